@@ -1,0 +1,3 @@
+package convert
+
+func accelerate(portable kernelSet) kernelSet { return portable }

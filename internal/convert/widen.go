@@ -1,0 +1,50 @@
+package convert
+
+// numberLoaders reads the types that float32 cannot hold or that have no kernel.
+var numberLoaders = map[DType]func([]byte) float64{
+	Bool:    func(b []byte) float64 { return float64(min(b[0], 1)) },
+	Int8:    func(b []byte) float64 { return float64(int8(b[0])) },
+	Int16:   func(b []byte) float64 { return float64(int16(le.Uint16(b))) },
+	Int32:   func(b []byte) float64 { return float64(int32(le.Uint32(b))) },
+	Int64:   func(b []byte) float64 { return float64(int64(le.Uint64(b))) },
+	Uint8:   func(b []byte) float64 { return float64(b[0]) },
+	Uint16:  func(b []byte) float64 { return float64(le.Uint16(b)) },
+	Uint32:  func(b []byte) float64 { return float64(le.Uint32(b)) },
+	Uint64:  func(b []byte) float64 { return float64(le.Uint64(b)) },
+	Float64: loadFloat64,
+}
+
+// Widen writes the values of the whole blocks in src to dst, as many as fit; a
+// complex number takes two places. It returns false, whatever the slices hold,
+// for a type whose values it cannot tell.
+func Widen(t DType, dst []float64, src []byte) bool {
+	switch t {
+	case Complex64:
+		t = Float32
+	case Complex128:
+		t = Float64
+	}
+	block := t.Block()
+	if load, ok := numberLoaders[t]; ok {
+		for i := range min(len(dst), len(src)/block.Bytes) {
+			dst[i] = load(src[i*block.Bytes:])
+		}
+		return true
+	}
+	decode, ok := fastest[pair{t, Float32}]
+	if !ok {
+		return false
+	}
+	buffer := floatBuffers.Get().(*floatBuffer)
+	defer floatBuffers.Put(buffer)
+	for len(src) >= block.Bytes && len(dst) > 0 {
+		elements := min(len(src)/block.Bytes*block.Elements, batchElements)
+		decode(buffer[:4*elements], src[:block.bytesOf(elements)])
+		n := min(elements, len(dst))
+		for i := range dst[:n] {
+			dst[i] = float64(loadFloat32(buffer[4*i : 4*i+4]))
+		}
+		dst, src = dst[n:], src[block.bytesOf(elements):]
+	}
+	return true
+}
