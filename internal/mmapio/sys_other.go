@@ -1,0 +1,9 @@
+//go:build !linux
+
+package mmapio
+
+import "os"
+
+func copyRange(*os.File, int64, Extent) int64 { return 0 }
+
+func startWriteback(*os.File, int64, int64) {}
