@@ -86,17 +86,7 @@ func (e *Entry) Data(cache *mmapio.Cache) mmapio.Source {
 	if e.Method == Store {
 		return e.Stored
 	}
-	return mmapio.Func(e.Size, func(p []byte, off int64) error {
-		r, err := e.Open()
-		if err != nil {
-			return err
-		}
-		defer r.Close()
-		if _, err = io.CopyN(io.Discard, r, off); err == nil {
-			_, err = io.ReadFull(r, p)
-		}
-		return err
-	})
+	return cache.Stream(e.Size, e.Open)
 }
 
 // Open reads the content from its start, and checks its size and CRC at the end.
