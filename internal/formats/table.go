@@ -2,6 +2,10 @@
 package formats
 
 import (
+	"fmt"
+	"slices"
+	"strings"
+
 	"ztfs/internal/formats/gguf"
 	"ztfs/internal/formats/hpt"
 	"ztfs/internal/formats/model"
@@ -27,4 +31,65 @@ var table = []*model.Format{
 	numpy.Format,
 	mtx.Format,
 	onnx.Format,
+}
+
+// preferred is the order of choice when a folder holds one model in several
+// formats. The rest of the table follows it.
+var preferred = []*model.Format{safetensors.Format, gguf.Format, ztensor.Format}
+
+// All returns every format.
+func All() []*model.Format { return slices.Clone(table) }
+
+// ByName returns the format to write, given its name in any letter case.
+func ByName(name string) (*model.Format, error) {
+	i := slices.IndexFunc(table, func(f *model.Format) bool { return strings.EqualFold(f.Name, name) })
+	switch {
+	case i < 0:
+		return nil, fmt.Errorf("unknown format %q; ztfs writes %s", name, writable())
+	case table[i].Write == nil:
+		return nil, fmt.Errorf("ztfs only reads the %s format; it writes %s", table[i].Name, writable())
+	}
+	return table[i], nil
+}
+
+// ByExtension returns the format to write, given the path of a new file.
+func ByExtension(path string) (*model.Format, error) {
+	switch format := ownerOfExtension(path); {
+	case format == nil:
+		return nil, fmt.Errorf("%s: its extension names no format; change it or give --format: ztfs writes %s", path, writable())
+	case format.Write == nil:
+		return nil, fmt.Errorf("%s: ztfs only reads the %s format; it writes %s", path, format.Name, writable())
+	case hasSuffix(path, ".gz"):
+		return nil, fmt.Errorf("%s: ztfs does not write gzip; write a %s file and compress that", path, format.Extensions[0])
+	default:
+		return format, nil
+	}
+}
+
+func ownerOfExtension(path string) *model.Format {
+	for _, format := range table {
+		if slices.ContainsFunc(format.Extensions, func(extension string) bool { return hasSuffix(path, extension) }) {
+			return format
+		}
+	}
+	return nil
+}
+
+func hasSuffix(name, lowerCase string) bool {
+	return strings.HasSuffix(strings.ToLower(name), lowerCase)
+}
+
+// writable lists the formats that can be written, each with its extension.
+func writable() string {
+	var names []string
+	for _, format := range table {
+		switch {
+		case format.Write == nil:
+		case len(format.Extensions) == 0:
+			names = append(names, format.Name)
+		default:
+			names = append(names, fmt.Sprintf("%s (%s)", format.Name, format.Extensions[0]))
+		}
+	}
+	return strings.Join(names, ", ")
 }

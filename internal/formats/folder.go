@@ -1,0 +1,167 @@
+package formats
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"ztfs/internal/formats/model"
+	"ztfs/internal/mmapio"
+)
+
+// folder opens the siblings of a model's entry file, each once. Their names come
+// from inside that file, so it lets none of them lead elsewhere.
+type folder struct {
+	dir, entry string
+	// realDir is dir without symlinks, and store is the folder that the entry's own link leads to.
+	realDir, store string
+
+	mu     sync.Mutex
+	byPath map[string]*mmapio.File
+	files  []*mmapio.File
+}
+
+func newFolder(entry string) *folder {
+	f := &folder{dir: filepath.Dir(entry), entry: entry, byPath: map[string]*mmapio.File{}}
+	f.realDir, _ = filepath.EvalSymlinks(f.dir) // If either fails, so does opening the entry.
+	target, _ := filepath.EvalSymlinks(entry)
+	f.store = filepath.Dir(target)
+	return f
+}
+
+// openEntry follows any link, since the user chose this file.
+func (f *folder) openEntry() (*mmapio.File, error) { return f.open(f.entry) }
+
+// Open implements [model.Folder].
+func (f *folder) Open(name string) (mmapio.Source, error) {
+	path, err := f.confine(name)
+	if err != nil {
+		return nil, err
+	}
+	file, err := f.open(path)
+	if err != nil {
+		return nil, err
+	}
+	return file, nil
+}
+
+func (f *folder) open(path string) (*mmapio.File, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if file := f.byPath[path]; file != nil {
+		return file, nil
+	}
+	file, err := mmapio.Open(path)
+	if err == nil {
+		f.byPath[path], f.files = file, append(f.files, file)
+	}
+	return file, err
+}
+
+// confine returns the path of name, unless it leads out of the folder. A link
+// may lead to where the entry's link leads, or into the store of a cache.
+func (f *folder) confine(name string) (string, error) {
+	if !filepath.IsLocal(name) {
+		return "", fmt.Errorf("the path %q leads outside the model's folder, and ztfs does not follow it; export the model again", name)
+	}
+	path := filepath.Join(f.dir, name)
+	target, err := filepath.EvalSymlinks(path)
+	if err != nil {
+		return "", err
+	}
+	if within(f.realDir, target) || filepath.Dir(target) == f.store || f.inCache(target) {
+		return path, nil
+	}
+	return "", fmt.Errorf("%q is a link that leads outside the model's folder, to %q; put the file itself there", name, target)
+}
+
+// inCache reports whether target is among the blobs that a Hugging Face cache keeps above its snapshots.
+func (f *folder) inCache(target string) bool {
+	for dir := filepath.Dir(f.realDir); dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		if within(filepath.Join(dir, "blobs"), target) {
+			return true
+		}
+	}
+	return false
+}
+
+func within(dir, path string) bool {
+	relative, err := filepath.Rel(dir, path)
+	return err == nil && filepath.IsLocal(relative)
+}
+
+func (f *folder) opened() []*mmapio.File {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return slices.Clone(f.files)
+}
+
+func (f *folder) close() (err error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, file := range f.files {
+		err = errors.Join(err, file.Close())
+	}
+	f.files = nil
+	return err
+}
+
+// otherFiles returns the top-level files that are no containers or indexes, nor
+// ztfs's own, and whose names the container's own files have not taken.
+func (f *folder) otherFiles(own []model.File) ([]model.File, error) {
+	names, err := listFolder(f.dir)
+	if err != nil {
+		return nil, err
+	}
+	taken := map[string]bool{}
+	for _, file := range own {
+		top, _, _ := strings.Cut(file.Name, "/")
+		taken[top] = true
+	}
+	var files []model.File
+	for _, name := range names {
+		path := filepath.Join(f.dir, name)
+		info, err := os.Stat(path)
+		if err != nil || !info.Mode().IsRegular() || taken[name] || f.byPath[path] != nil || classify(path).format != nil {
+			continue
+		}
+		data := openOnEachRead(path, info)
+		if _, err := f.confine(name); err != nil {
+			data = mmapio.Broken(info.Size(), err)
+		}
+		files = append(files, model.File{Name: name, Data: data})
+	}
+	return files, nil
+}
+
+// listFolder returns the sorted names in dir, except folders and what ztfs put there.
+func listFolder(dir string) ([]string, error) {
+	entries, err := os.ReadDir(dir)
+	var names []string
+	for _, entry := range entries {
+		if name := entry.Name(); !entry.IsDir() && !strings.HasSuffix(name, ".staging") && !strings.HasPrefix(name, ".ztfs") {
+			names = append(names, name)
+		}
+	}
+	return names, err
+}
+
+// openOnEachRead returns the file that info describes, at the cost of no descriptor.
+func openOnEachRead(path string, info fs.FileInfo) mmapio.Source {
+	return mmapio.Func(info.Size(), func(p []byte, off int64) error {
+		file, err := mmapio.Open(path)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		if now := file.Info(); !os.SameFile(info, now) || now.Size() != info.Size() || !now.ModTime().Equal(info.ModTime()) {
+			return fmt.Errorf("%s: %w", path, mmapio.ErrChanged)
+		}
+		return mmapio.ReadFull(file, p, off)
+	})
+}
