@@ -1,0 +1,237 @@
+package mmapio
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+	"sync"
+)
+
+const (
+	// nearGap is the widest gap that costs less to read than a system call to skip it.
+	nearGap = 4 << 10
+	// gatherBytes is how much of the source is held at a time: it stays in the second-level cache.
+	gatherBytes = 128 << 10
+)
+
+// Strided returns the row-major bytes of an array whose element [i, j, ...] is
+// the itemSize bytes of src at offset + i*strides[0] + j*strides[1] + .... A
+// stride may be zero or negative. If an element lies outside src, the result is [Broken].
+func Strided(src Source, offset int64, itemSize int, shape, strides []int64) Source {
+	if slices.Contains(shape, 0) {
+		return Zeros(0)
+	}
+	size, ok := stridedSize(src.Size(), offset, int64(itemSize), shape, strides)
+	if !ok {
+		return Broken(size, fmt.Errorf("an array of shape %v with strides %v at offset %d lies outside its %d bytes of storage",
+			shape, strides, offset, src.Size()))
+	}
+	if err := Err(src); err != nil {
+		return Broken(size, err)
+	}
+	run, axes := simplify(int64(itemSize), shape, strides)
+	if len(axes) == 0 {
+		return Slice(src, offset, size)
+	}
+	return &strided{src: src, offset: offset, size: size, run: run, axes: axes}
+}
+
+// stridedSize returns the size of an array that is not empty, or 0 if that
+// overflows, and whether the array lies within its storage.
+func stridedSize(storage, offset, itemSize int64, shape, strides []int64) (int64, bool) {
+	size := itemSize
+	for _, count := range shape {
+		if count < 0 || size > math.MaxInt64/count {
+			return 0, false
+		}
+		size *= count
+	}
+	if len(strides) != len(shape) || offset < 0 || offset > storage-itemSize {
+		return size, false
+	}
+	below, above := offset, storage-itemSize-offset
+	for i, stride := range strides {
+		switch steps := shape[i] - 1; {
+		case steps == 0:
+		case stride > above/steps || stride < -(below/steps):
+			return size, false
+		case stride > 0:
+			above -= stride * steps
+		default:
+			below += stride * steps
+		}
+	}
+	return size, true
+}
+
+// An axis has count indices, which lie stride bytes apart in the source and pitch bytes apart in the result.
+type axis struct{ count, stride, pitch int64 }
+
+func (a axis) distance() int64 { return max(a.stride, -a.stride) }
+
+func widestFirst(a, b axis) int { return cmp.Compare(b.distance(), a.distance()) }
+
+// simplify describes an array by the longest contiguous runs and the fewest axes.
+func simplify(itemSize int64, shape, strides []int64) (run int64, axes []axis) {
+	run, pitch := itemSize, itemSize
+	for i, count := range slices.Backward(shape) {
+		switch inner := len(axes) - 1; {
+		case count == 1:
+		case inner < 0 && strides[i] == run:
+			run *= count
+		case inner >= 0 && strides[i] == axes[inner].stride*axes[inner].count:
+			axes[inner].count *= count
+		default:
+			axes = append(axes, axis{count, strides[i], pitch})
+		}
+		pitch *= count
+	}
+	slices.Reverse(axes)
+	return run, axes
+}
+
+// strided is an array of runs, each of which is contiguous in src.
+type strided struct {
+	src               Source
+	offset, size, run int64
+	axes              []axis // outermost first
+}
+
+func (s *strided) Size() int64 { return s.size }
+
+// origin returns where the byte at off lies in the source.
+func (s *strided) origin(off int64) int64 {
+	at := s.offset + off%s.run
+	for _, a := range s.axes {
+		at += off / a.pitch % a.count * a.stride
+	}
+	return at
+}
+
+func (s *strided) ReadAt(p []byte, off int64) (int, error) {
+	p, end := Clip(p, off, s.size)
+	if err := s.fill(p, off); err != nil {
+		return 0, err
+	}
+	return len(p), end
+}
+
+// fill cuts the range into boxes: some indices of one axis, and all of those within it.
+func (s *strided) fill(p []byte, off int64) error {
+	g := gatherers.Get().(*gatherer)
+	defer gatherers.Put(g)
+	for len(p) > 0 {
+		var err error
+		n := int64(len(p))
+		if i := slices.IndexFunc(s.axes, func(a axis) bool { return off%a.pitch == 0 && n >= a.pitch }); i < 0 {
+			n = min(n, s.run-off%s.run)
+			err = ReadFull(s.src, p[:n], s.origin(off))
+		} else {
+			box := append(g.box[:0], s.axes[i:]...)
+			outer := &box[0]
+			outer.count = min(n/outer.pitch, outer.count-off/outer.pitch%outer.count)
+			n = outer.count * outer.pitch
+			slices.SortFunc(box, widestFirst)
+			err = s.gather(p[:n], s.origin(off), box, g.buffer[:])
+		}
+		if err != nil {
+			return err
+		}
+		p, off = p[n:], off+n
+	}
+	return nil
+}
+
+type gatherer struct {
+	buffer [gatherBytes]byte
+	box    [64]axis // each axis at least doubles a size that fits int64
+}
+
+var gatherers = sync.Pool{New: func() any { return new(gatherer) }}
+
+// gather reads the box whose first run is at origin. Its axes come widest first,
+// so it goes through the source in order, whatever the order of the result.
+func (s *strided) gather(dst []byte, origin int64, box []axis, buffer []byte) error {
+	if len(box) == 0 {
+		return ReadFull(s.src, dst[:s.run], origin)
+	}
+	outer := box[0]
+	_, inner, _ := footprint(box[1:], s.run)
+	_, _, near := footprint(box, s.run)
+	if !near || inner+outer.distance() > gatherBytes {
+		for i := range outer.count {
+			if err := s.gather(dst[i*outer.pitch:], origin+i*outer.stride, box[1:], buffer); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	defer func() { box[0] = outer }()
+	batch := (gatherBytes-inner)/max(outer.distance(), 1) + 1
+	for i := int64(0); i < outer.count; i += batch {
+		box[0].count = min(batch, outer.count-i)
+		before, span, _ := footprint(box, s.run)
+		if err := ReadFull(s.src, buffer[:span], origin+i*outer.stride-before); err != nil {
+			return err
+		}
+		scatter(dst[i*outer.pitch:], buffer, before, box, s.run)
+	}
+	return nil
+}
+
+// footprint returns how many bytes of the source a box covers before its first
+// run and in all, and whether its runs lie near enough to be read as one.
+func footprint(box []axis, run int64) (before, span int64, near bool) {
+	span, near = run, true
+	for _, a := range slices.Backward(box) {
+		near = near && a.distance()-span <= nearGap
+		before += max(-a.stride, 0) * (a.count - 1)
+		span += a.distance() * (a.count - 1)
+	}
+	return before, span, near
+}
+
+// scatter copies the box whose first run is at src[from].
+func scatter(dst, src []byte, from int64, box []axis, run int64) {
+	a := box[0]
+	end := a.count * a.pitch
+	switch {
+	case len(box) > 1:
+		for to := int64(0); to < end; to, from = to+a.pitch, from+a.stride {
+			scatter(dst[to:], src, from, box[1:], run)
+		}
+	case run == 2:
+		for to := int64(0); to < end; to, from = to+a.pitch, from+a.stride {
+			*(*[2]byte)(dst[to:]) = [2]byte(src[from:])
+		}
+	case run == 4:
+		for to := int64(0); to < end; to, from = to+a.pitch, from+a.stride {
+			*(*[4]byte)(dst[to:]) = [4]byte(src[from:])
+		}
+	default:
+		for to := int64(0); to < end; to, from = to+a.pitch, from+a.stride {
+			copy(dst[to:to+run], src[from:])
+		}
+	}
+}
+
+// Units returns a source that fill computes in whole units of unit bytes, from
+// the one numbered first on. The last may reach past size. A unit is at most 128 KiB.
+func Units(size, unit int64, fill func(dst []byte, first int64) error) Source {
+	return Func(size, func(p []byte, off int64) (err error) {
+		for len(p) > 0 && err == nil {
+			n := int64(len(p)) / unit * unit
+			if skip := off % unit; skip == 0 && n > 0 {
+				err = fill(p[:n], off/unit)
+			} else {
+				g := gatherers.Get().(*gatherer)
+				err = fill(g.buffer[:unit], off/unit)
+				n = int64(copy(p, g.buffer[skip:unit]))
+				gatherers.Put(g)
+			}
+			p, off = p[n:], off+n
+		}
+		return err
+	})
+}
