@@ -34,7 +34,11 @@ func Strided(src Source, offset int64, itemSize int, shape, strides []int64) Sou
 	if len(axes) == 0 {
 		return Slice(src, offset, size)
 	}
-	return &strided{src: src, offset: offset, size: size, run: run, axes: axes}
+	s := &strided{src: src, offset: offset, size: size, run: run, axes: axes}
+	if s.transposed() {
+		return Func(size, s.fillFromBands)
+	}
+	return Func(size, s.fill)
 }
 
 // stridedSize returns the size of an array that is not empty, or 0 if that
@@ -98,8 +102,6 @@ type strided struct {
 	axes              []axis // outermost first
 }
 
-func (s *strided) Size() int64 { return s.size }
-
 // origin returns where the byte at off lies in the source.
 func (s *strided) origin(off int64) int64 {
 	at := s.offset + off%s.run
@@ -107,14 +109,6 @@ func (s *strided) origin(off int64) int64 {
 		at += off / a.pitch % a.count * a.stride
 	}
 	return at
-}
-
-func (s *strided) ReadAt(p []byte, off int64) (int, error) {
-	p, end := Clip(p, off, s.size)
-	if err := s.fill(p, off); err != nil {
-		return 0, err
-	}
-	return len(p), end
 }
 
 // fill cuts the range into boxes: some indices of one axis, and all of those within it.
@@ -214,24 +208,4 @@ func scatter(dst, src []byte, from int64, box []axis, run int64) {
 			copy(dst[to:to+run], src[from:])
 		}
 	}
-}
-
-// Units returns a source that fill computes in whole units of unit bytes, from
-// the one numbered first on. The last may reach past size. A unit is at most 128 KiB.
-func Units(size, unit int64, fill func(dst []byte, first int64) error) Source {
-	return Func(size, func(p []byte, off int64) (err error) {
-		for len(p) > 0 && err == nil {
-			n := int64(len(p)) / unit * unit
-			if skip := off % unit; skip == 0 && n > 0 {
-				err = fill(p[:n], off/unit)
-			} else {
-				g := gatherers.Get().(*gatherer)
-				err = fill(g.buffer[:unit], off/unit)
-				n = int64(copy(p, g.buffer[skip:unit]))
-				gatherers.Put(g)
-			}
-			p, off = p[n:], off+n
-		}
-		return err
-	})
 }

@@ -74,7 +74,7 @@ func (d *dense) place(dst []byte, first int64, index *entryIndex) error {
 				// Copying a lone entry keeps its bits: -0, and the payload of a NaN.
 				if !slices.ContainsFunc(sum, func(b byte) bool { return b != 0 }) {
 					copy(sum, value)
-				} else if !d.add(sum, value, batch.raw[:8]) {
+				} else if !d.add(sum, value, batch.room[:]) {
 					return fmt.Errorf("element %d has several entries, which its type cannot add up; read .as/float32/.dense/", cell)
 				}
 			}

@@ -7,7 +7,7 @@ import (
 
 	"ztfs/internal/convert"
 	"ztfs/internal/formats/model"
-	"ztfs/internal/mmapio"
+	"ztfs/internal/formats/sla"
 )
 
 func isSparse(t *model.Tensor) bool {
@@ -45,7 +45,7 @@ type entries struct {
 	values [entryBatch * 16]byte
 
 	indices [entryBatch]int64
-	raw     [entryBatch * 8]byte
+	room    [8]byte // for an adder
 }
 
 // A locator works out the cells of n entries, from the one numbered first on.
@@ -159,39 +159,22 @@ func (c csr) rowOf(entry int64, batch *entries) (row int64, failure error) {
 }
 
 // indexArray is a part of integers.
-type indexArray struct {
-	data   mmapio.Source
-	width  int64
-	signed bool
-}
+type indexArray model.Part
 
 func indexPart(t *model.Tensor, role string, count int64) (indexArray, error) {
-	part := t.Part(role)
-	if part == nil {
+	switch part := t.Part(role); {
+	case part == nil:
 		return indexArray{}, fmt.Errorf("it has no part %q", role)
-	}
-	kind := part.DType.Kind()
-	if kind != convert.KindInt && kind != convert.KindUint {
+	case !sla.IsInteger(part.DType):
 		return indexArray{}, fmt.Errorf("its part %q is %s, not integers", role, part.DType)
+	case countElements(part) != count:
+		return indexArray{}, fmt.Errorf("its part %q has %d elements instead of %d", role, countElements(part), count)
+	default:
+		return indexArray(*part), nil
 	}
-	if have := countElements(part); have != count {
-		return indexArray{}, fmt.Errorf("its part %q has %d elements instead of %d", role, have, count)
-	}
-	return indexArray{part.Data, blockOf(part.DType).bytes, kind == convert.KindInt}, nil
 }
 
 // read returns n indices, which last until the next read into batch.
 func (a indexArray) read(batch *entries, first, n int64) ([]int64, error) {
-	if err := mmapio.ReadFull(a.data, batch.raw[:n*a.width], first*a.width); err != nil {
-		return nil, err
-	}
-	indices, spare := batch.indices[:n], uint(64-8*a.width)
-	for i := range indices {
-		// raw has room for a whole word at each index; the shifts drop the bytes of the next ones.
-		word := le.Uint64(batch.raw[int64(i)*a.width:]) << spare
-		if indices[i] = int64(word >> spare); a.signed {
-			indices[i] = int64(word) >> spare
-		}
-	}
-	return indices, nil
+	return batch.indices[:n], sla.ReadIntegers(model.Part(a), batch.indices[:n], first)
 }
