@@ -3,6 +3,7 @@ package numpy
 import (
 	"errors"
 	"fmt"
+	"io"
 	"math"
 	"regexp"
 	"slices"
@@ -16,7 +17,7 @@ import (
 // ReadArray reads one .npy file as a tensor: little-endian and row-major, however it was saved.
 // Strings, dates and other types that are not numbers get an unknown dtype. Its part has no Stored.
 func ReadArray(name string, src mmapio.Source) (*model.Tensor, error) {
-	a, err := readArray(src)
+	a, err := readArray(mmapio.NewReader(src), src)
 	if err != nil {
 		return nil, err
 	}
@@ -32,8 +33,9 @@ type array struct {
 	data      mmapio.Source
 }
 
-func readArray(src mmapio.Source) (*array, error) {
-	h, err := readHeader(src)
+// readArray takes the header from r, which reads src from its start.
+func readArray(r io.Reader, src mmapio.Source) (*array, error) {
+	h, err := readHeader(r, src.Size())
 	if err != nil {
 		return nil, err
 	}

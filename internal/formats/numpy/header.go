@@ -5,21 +5,21 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
 	"regexp"
 	"strconv"
 	"strings"
 
 	"ztfs/internal/convert"
 	"ztfs/internal/formats/model"
-	"ztfs/internal/mmapio"
 )
 
 const (
 	magic = "\x93NUMPY"
 	// alignment is that of the data in a file that NumPy writes.
 	alignment = 64
-	// maxHeader is far beyond the 10,000 bytes that NumPy itself reads by default.
-	maxHeader = 1 << 20
+	// maxHeader is the most that version 1 holds; NumPy itself stops at 10,000 bytes by default.
+	maxHeader = 1<<16 - 1
 )
 
 var le = binary.LittleEndian
@@ -61,38 +61,42 @@ type header struct {
 	size    int64 // of all that precedes the data
 }
 
-func readHeader(src mmapio.Source) (header, error) {
-	var prefix [len(magic) + 6]byte
-	have := prefix[:min(int64(len(prefix)), src.Size())]
-	if err := mmapio.ReadFull(src, have, 0); err != nil {
+// readHeader reads from the start of a file of the given size.
+func readHeader(r io.Reader, fileSize int64) (header, error) {
+	var consumed int64
+	next := func(n int64) ([]byte, error) {
+		if consumed += n; consumed > fileSize {
+			return nil, model.CutOff("the header", consumed, fileSize)
+		}
+		p := make([]byte, n)
+		_, err := io.ReadFull(r, p)
+		return p, err
+	}
+	prefix, err := next(int64(len(magic)) + 2)
+	if err != nil {
 		return header{}, err
 	}
-	if !bytes.HasPrefix(have, []byte(magic)) {
+	if !bytes.HasPrefix(prefix, []byte(magic)) {
 		return header{}, errors.New("it does not start as a .npy file does; write it with numpy.save")
 	}
-	if len(have) < len(prefix) {
-		return header{}, model.CutOff("the header", int64(len(prefix)), src.Size())
+	version := int64(prefix[len(magic)])
+	if version < 1 || version > 3 {
+		return header{}, fmt.Errorf("it is a .npy file of version %d, and ztfs reads 1 to 3; save it again with numpy.save", version)
 	}
-	start, length := int64(len(prefix)), int64(le.Uint32(prefix[len(magic)+2:]))
-	switch major := prefix[len(magic)]; major {
-	case 1:
-		start, length = start-2, length&0xffff
-	case 2, 3:
-	default:
-		return header{}, fmt.Errorf("it is a .npy file of version %d, and ztfs reads 1 to 3; save it again with numpy.save", major)
+	lengthField, err := next(min(2*version, 4)) // version 1 has a 16-bit length
+	if err != nil {
+		return header{}, err
 	}
+	length := int64(le.Uint32(append(lengthField, 0, 0)))
 	if length > maxHeader {
 		return header{}, fmt.Errorf("its header of %d bytes exceeds the limit of %d; save it again with numpy.save", length, maxHeader)
 	}
-	if start+length > src.Size() {
-		return header{}, model.CutOff("the header", start+length, src.Size())
-	}
-	text, err := mmapio.ReadAll(mmapio.Slice(src, start, length))
+	text, err := next(length)
 	if err != nil {
 		return header{}, err
 	}
 	h, err := parseHeader(string(text))
-	h.size = start + length
+	h.size = consumed
 	return h, err
 }
 
