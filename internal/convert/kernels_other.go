@@ -1,3 +1,5 @@
+//go:build !amd64 || noasm
+
 package convert
 
 func accelerate(portable kernelSet) kernelSet { return portable }
