@@ -20,9 +20,9 @@ import (
 // do in the middle of a pack.
 //
 // Of a folder's files, those in the most preferred format are considered: the
-// order is safetensors, GGUF, ztensor, the other formats that ztfs writes, then
-// PyTorch, NumPy and ONNX. An index beats the rest. Otherwise one file must be
-// left, and any file in another format that ztfs writes must have the same stem.
+// order is a torch-sla save, safetensors, GGUF, ztensor, the other formats that
+// ztfs writes, then PyTorch, NumPy and ONNX. An index beats the rest. Otherwise one
+// file must be left, and any in another format that ztfs writes must have its stem.
 func Resolve(source string) (string, error) {
 	path, err := absolute(source)
 	if err != nil {
@@ -137,7 +137,9 @@ func classify(path string) candidate {
 	if c.format == nil || c.format.Write != nil {
 		return c
 	}
-	if err := peek(path, func(*model.Format, model.Input) {}); err != nil && !errors.As(err, new(failedDownload)) {
+	// Only an extension marks a failed download as a container: any folder may have an empty metadata.json.
+	err := peek(path, func(*model.Format, model.Input) {})
+	if err != nil && (ownerOfExtension(path) == nil || !errors.As(err, new(failedDownload))) {
 		c.format = nil
 	}
 	return c

@@ -14,6 +14,7 @@ import (
 	"ztfs/internal/formats/onnx"
 	"ztfs/internal/formats/pytorch"
 	"ztfs/internal/formats/safetensors"
+	"ztfs/internal/formats/sla/partitioned"
 	"ztfs/internal/formats/tsar"
 	"ztfs/internal/formats/ztensor"
 )
@@ -26,6 +27,7 @@ var table = []*model.Format{
 	ztensor.Format1,
 	hpt.Format,
 	safetensors.Format,
+	partitioned.Format,
 	tsar.Format,
 	pytorch.Format,
 	numpy.Format,
@@ -35,7 +37,7 @@ var table = []*model.Format{
 
 // preferred is the order of choice when a folder holds one model in several
 // formats. The rest of the table follows it.
-var preferred = []*model.Format{safetensors.Format, gguf.Format, ztensor.Format}
+var preferred = []*model.Format{partitioned.Format, safetensors.Format, gguf.Format, ztensor.Format}
 
 // All returns every format.
 func All() []*model.Format { return slices.Clone(table) }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"slices"
 )
 
 // ShardError names the shard or part that err, from opening or reading it, is about.
@@ -12,4 +13,34 @@ func ShardError(name string, err error) error {
 		return fmt.Errorf("its shard %q is missing; download or copy it into the same folder", name)
 	}
 	return fmt.Errorf("its shard %q: %w", name, err)
+}
+
+// Distribute deals the tensors of an edited model out to its count shards, of
+// which old gives the former tensors. A tensor stays in the shard of its name,
+// or, if it was renamed, in that of its bytes. New ones go to the last.
+func Distribute(tensors []*Tensor, count int, old func(shard int) []*Tensor) [][]*Tensor {
+	byName, byBytes := map[string]int{}, map[*Stored]int{}
+	for i := range count {
+		for _, t := range old(i) {
+			byName[t.Name], byBytes[t.Parts[0].Stored] = i, i
+		}
+	}
+	shards := make([][]*Tensor, count)
+	for _, t := range tensors {
+		i, found := byName[t.Name]
+		if !found {
+			i, found = byBytes[t.Parts[0].Stored]
+		}
+		if !found {
+			i = count - 1
+		}
+		shards[i] = append(shards[i], t)
+	}
+	return shards
+}
+
+// Untouched reports whether t is old, a plain tensor as it was read from its container.
+func Untouched(old, t *Tensor) bool {
+	return t.Name == old.Name && t.Plain() && t.Parts[0].Stored == old.Parts[0].Stored &&
+		t.DType() == old.DType() && slices.Equal(t.Shape, old.Shape)
 }

@@ -24,7 +24,7 @@ const (
 )
 
 // Format is the row of this format in the table.
-var Format = &model.Format{Name: formatName, Detect: detect, Read: read}
+var Format = &model.Format{Name: formatName, Entries: []string{EntryFile}, Detect: detect, Read: read}
 
 func detect(head []byte, _ mmapio.Source) bool {
 	text := bytes.TrimLeft(head, "\ufeff \t\r\n")

@@ -1,0 +1,223 @@
+// Package shardindex reads and edits the *.index.json by which Hugging Face
+// spreads a safetensors or PyTorch model over several files.
+package shardindex
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	"ztfs/internal/convert"
+	"ztfs/internal/formats/model"
+	"ztfs/internal/mmapio"
+)
+
+const (
+	weightMapKey = "weight_map"
+	// maxBytes is ample for a million tensors.
+	maxBytes = 256 << 20
+)
+
+var firstMapping = regexp.MustCompile(`^\s*:\s*\{\s*(?:"(?:[^"\\]|\\.)*"\s*:\s*"([^"]*)")?`)
+
+// Detect reports whether src is an index, and gives the lower-case extension of its first shard.
+func Detect(head []byte, src mmapio.Source) (extension string, ok bool) {
+	if !bytes.HasPrefix(bytes.TrimLeft(head, "\ufeff \t\r\n"), []byte("{")) || bytes.IndexByte(head, 0) >= 0 {
+		return "", false
+	}
+	// Other fields, such as a quantizer's settings, may come before the map.
+	text, err := mmapio.ReadAll(mmapio.Slice(src, 0, min(src.Size(), 4<<20)))
+	_, rest, found := bytes.Cut(text, []byte(`"`+weightMapKey+`"`))
+	if err != nil || !found {
+		return "", false
+	}
+	if match := firstMapping.FindSubmatch(rest); match != nil {
+		extension = strings.ToLower(path.Ext(string(match[1])))
+	}
+	return extension, true
+}
+
+// Index is a sharded model as it was read.
+type Index struct {
+	// Name is the index's own file name.
+	Name string
+	// Shards are in the order of their names.
+	Shards []Shard
+
+	fields  model.Metadata
+	shardOf map[string]string
+}
+
+// Shard is one file of a model.
+type Shard struct {
+	Name string
+	// Container lacks the tensors that the index takes from another shard.
+	*model.Container
+	// Shadowed names those.
+	Shadowed []string
+}
+
+func parse(in model.Input) (*Index, error) {
+	if in.Source.Size() > maxBytes {
+		return nil, fmt.Errorf("its %d bytes exceed the limit of %d for an index of shards", in.Source.Size(), maxBytes)
+	}
+	text, err := mmapio.ReadAll(in.Source)
+	if err != nil {
+		return nil, err
+	}
+	value, err := model.ParseJSON(text)
+	if err != nil {
+		return nil, fmt.Errorf("the index of shards is damaged or cut off: %w", err)
+	}
+	x := &Index{Name: in.Name, shardOf: map[string]string{}}
+	x.fields, _ = value.(model.Metadata)
+	weights, ok := x.fields.Get(weightMapKey).(model.Metadata)
+	if !ok {
+		return nil, errors.New(`the index of shards has no object "weight_map"; download it again`)
+	}
+	for _, entry := range weights {
+		name, _ := entry.Value.(string)
+		if name == "" {
+			return nil, fmt.Errorf("the index names no file for tensor %q; download it again", entry.Key)
+		}
+		x.shardOf[entry.Key] = path.Clean(name)
+	}
+	return x, nil
+}
+
+func (x *Index) shardNames() []string {
+	distinct := map[string]bool{}
+	for _, name := range x.shardOf {
+		distinct[name] = true
+	}
+	// Shorter first, so that shard 2 comes before shard 10 even without leading zeros.
+	return slices.SortedFunc(maps.Keys(distinct), func(a, b string) int { return cmp.Or(len(a)-len(b), strings.Compare(a, b)) })
+}
+
+// Shards implements [model.Format.Shards].
+func Shards(in model.Input) []string {
+	head, _ := mmapio.ReadAll(mmapio.Slice(in.Source, 0, min(in.Source.Size(), 64))) // A failed read leaves zeros.
+	if _, ok := Detect(head, in.Source); ok {
+		if x, err := parse(in); err == nil {
+			return x.shardNames()
+		}
+	}
+	return nil
+}
+
+// Read reads an index, and its shards by means of readShard. The container has
+// the index as its Origin.Native, and the origin of the first shard otherwise.
+func Read(in model.Input, readShard func(model.Input) (*model.Container, error)) (*model.Container, error) {
+	x, err := parse(in)
+	if err != nil {
+		return nil, err
+	}
+	if len(x.shardOf) == 0 {
+		return nil, errors.New(`the "weight_map" of the index names no tensor; export the model again`)
+	}
+	c, found := &model.Container{}, make(map[string]bool, len(x.shardOf))
+	for _, name := range x.shardNames() {
+		shard := Shard{Name: name}
+		if in.Source, err = in.Folder.Open(name); err == nil {
+			in.Name = name
+			shard.Container, err = readShard(in)
+		}
+		if err != nil {
+			return nil, model.ShardError(name, err)
+		}
+		shard.Tensors = slices.DeleteFunc(shard.Tensors, func(t *model.Tensor) bool {
+			if home, listed := x.shardOf[t.Name]; listed && home != name {
+				shard.Shadowed = append(shard.Shadowed, t.Name)
+				return true
+			}
+			found[t.Name] = true
+			return false
+		})
+		x.Shards, c.Tensors = append(x.Shards, shard), append(c.Tensors, shard.Tensors...)
+		if len(c.Tensors) > model.MaxTensors {
+			return nil, fmt.Errorf("its shards exceed the limit of %d tensors", model.MaxTensors)
+		}
+	}
+	for _, entry := range x.weights() {
+		if !found[entry.Key] {
+			return nil, fmt.Errorf("the index puts tensor %q in %q, which lacks it; take the index and all shards from one revision", entry.Key, entry.Value)
+		}
+	}
+	c.Metadata, c.Origin = Metadata(x.Shards), x.Shards[0].Origin
+	c.Origin.Native = x
+	return c, nil
+}
+
+func (x *Index) weights() model.Metadata { return x.fields.Get(weightMapKey).(model.Metadata) }
+
+// Metadata returns that of a model with the given shards: each key as the first shard that has it says.
+func Metadata(shards []Shard) (all model.Metadata) {
+	seen := map[string]bool{}
+	for _, shard := range shards {
+		for _, entry := range shard.Metadata {
+			if !seen[entry.Key] {
+				seen[entry.Key], all = true, append(all, entry)
+			}
+		}
+	}
+	return all
+}
+
+// contents is what an index says of its shards.
+type contents struct {
+	shardOf         map[string]string
+	bytes, elements int64
+}
+
+func contentsOf(shards []Shard) contents {
+	c := contents{shardOf: map[string]string{}}
+	for _, shard := range shards {
+		for _, t := range shard.Tensors {
+			elements, _ := convert.Elements(t.Shape) // The shape has been validated.
+			c.shardOf[t.Name], c.bytes, c.elements = shard.Name, c.bytes+t.Size(), c.elements+elements
+		}
+	}
+	return c
+}
+
+// Update returns the text of the index for the given shards, or nil if the present one will do.
+func (x *Index) Update(shards []Shard) ([]byte, error) {
+	before, after := contentsOf(x.Shards), contentsOf(shards)
+	fields := x.fields
+	if !maps.Equal(before.shardOf, after.shardOf) {
+		fields = fields.With(model.Entry{Key: weightMapKey, Value: weightMap(after.shardOf)})
+	}
+	if totals, ok := fields.Get("metadata").(model.Metadata); ok {
+		// Writers differ in what they count, so the totals are moved rather than computed.
+		totals = move(move(totals, "total_size", after.bytes-before.bytes), "total_parameters", after.elements-before.elements)
+		fields = fields.With(model.Entry{Key: "metadata", Value: totals})
+	}
+	if fields.Equal(x.fields) {
+		return nil, nil
+	}
+	var text bytes.Buffer
+	err := json.Indent(&text, append(model.AppendJSON(nil, fields), '\n'), "", "  ")
+	return text.Bytes(), err
+}
+
+func weightMap(shardOf map[string]string) model.Metadata {
+	weights := make(model.Metadata, 0, len(shardOf))
+	for _, name := range slices.Sorted(maps.Keys(shardOf)) {
+		weights = append(weights, model.Entry{Key: name, Value: shardOf[name]})
+	}
+	return weights
+}
+
+func move(totals model.Metadata, key string, by int64) model.Metadata {
+	if total, ok := totals.Get(key).(int64); ok {
+		return totals.With(model.Entry{Key: key, Value: max(total+by, 0)})
+	}
+	return totals
+}
