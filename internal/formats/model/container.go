@@ -37,6 +37,28 @@ type Origin struct {
 	Verify func() error
 	// Native is the format's own record of the container, for its writer.
 	Native any
+	// Outline is set if the file holds a program around its tensors. Given the
+	// container as edited or viewed, it parts the two, for a format that keeps both.
+	Outline func(*Container) (*Outline, error)
+}
+
+// Outline is a model whose program finds its large tensors in a data file.
+type Outline struct {
+	// Files are the container's own, and the program under the name Program.
+	Files             []File
+	Program, DataFile string
+	// Placed make up the data file. Unused are the tensors that the program does not
+	// know. All others are within the program.
+	Placed []Placement
+	Unused []*Tensor
+}
+
+// Placement is the place of a tensor in a data file.
+type Placement struct {
+	Tensor *Tensor
+	Offset int64
+	// Number tells the tensor from the program's others.
+	Number int
 }
 
 // File is a file that comes with a model. Its name is a clean, relative path with slashes.

@@ -1,6 +1,6 @@
-// Package zipfile reads zip archives as byte sources. It parses the directory
-// itself because archive/zip misreads records with two zip64 blocks, which some
-// releases of Rust's zip write.
+// Package zipfile reads zip archives as byte sources, and writes them. archive/zip
+// would not do: it misreads records with two zip64 blocks, which some releases of
+// Rust's zip write, and cannot name or take back an entry after writing it.
 package zipfile
 
 import (
