@@ -23,11 +23,12 @@
 
 // TWO_GROUPS is RUN for the types where each group has factors of its own.
 #define TWO_GROUPS(n, LOAD, FINISH) \
-	VMOVDQU Y1, (SP);      \
-	LOAD(2*n);             \
-	GROUP(0, 2*n, FINISH); \
-	LOAD(2*n+1);           \
-	GROUP(1, 2*n+1, FINISH)
+	VMOVDQU    Y1, (SP);         \
+	PREFETCHT0 (AHEAD+32*n)(SI); \
+	LOAD(2*n);                   \
+	GROUP((SP), 2*n, FINISH);    \
+	LOAD(2*n+1);                 \
+	GROUP(16(SP), 2*n+1, FINISH)
 
 // CRUMBS loads run n's 2-bit fields of the 64 bytes at an offset.
 #define CRUMBS(offset, n, y) \
@@ -57,7 +58,7 @@
 TEXT ·dequantizeQ2KAVX2(SB), NOSPLIT, $160-48
 	SET_UP_MASKS
 	LOOP
-	HALF(80(SI), Y2)
+	BLOCK_SCALE(80(SI))
 	HALF(82(SI), Y3)
 	Q2K_FACTORS(0)
 	Q2K_FACTORS(8)
@@ -88,7 +89,7 @@ TEXT ·dequantizeQ3KAVX2(SB), NOSPLIT, $96-48
 	SPLAT($3, Y9)
 	SPLAT($32, Y8)
 	LOOP
-	HALF(108(SI), Y2)
+	BLOCK_SCALE(108(SI))
 	VPMOVZXBD    96(SI), Y4
 	VPBROADCASTD 104(SI), Y5
 	VPSRLVD      Y10, Y5, Y5
@@ -113,9 +114,10 @@ TEXT ·dequantizeQ3KAVX2(SB), NOSPLIT, $96-48
 	FIELD(2, Y10, Y4, Y6);          \
 	VPOR         Y6, Y5, Y5;        \
 	VPAND        Y9, Y4, Y4;        \
-	VPERM2I128   $0x20, Y5, Y4, Y6; \
-	VPERM2I128   $0x31, Y5, Y4, Y7; \
-	HALF((SI), Y2);                 \
+	VINSERTI128  $1, X5, Y4, Y6;    \
+	VEXTRACTI128 $1, Y4, X7;        \
+	VPBLENDD     $0x0f, Y7, Y5, Y7; \
+	BLOCK_SCALE((SI));              \
 	HALF(2(SI), Y3);                \
 	FACTORS(Y6, Y2, SCALES);        \
 	FACTORS(Y7, Y3, BIASES)
@@ -170,7 +172,7 @@ TEXT ·dequantizeQ6KAVX2(SB), NOSPLIT, $96-48
 	SET_UP_MASKS
 	SPLAT($0x20202020, Y11)
 	LOOP
-	HALF(208(SI), Y2)
+	BLOCK_SCALE(208(SI))
 	VPMOVSXBD 192(SI), Y4
 	VPMOVSXBD 200(SI), Y5
 	FACTORS(Y4, Y2, SCALES)

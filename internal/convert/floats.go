@@ -11,6 +11,7 @@ const (
 	sign32     = 1 << 31
 	infinity32 = 0x7f800000
 	quietNaN32 = 0x7fc00000
+	mantissa32 = 0x007fffff
 
 	sign16     = 1 << 15
 	infinity16 = 0x7c00
@@ -125,16 +126,19 @@ func float64ToOddFloat32(dst, src []byte) {
 	for ; len(src) >= 8; dst, src = dst[4:], src[8:] {
 		x := le.Uint64(src)
 		odd := (x | (x&lostBits + lostBits)) &^ lostBits
-		magnitude := math.Abs(math.Float64frombits(x))
-		sign := uint32(x>>32) & sign32
+		sign, exponent := uint32(x>>32)&sign32, int(x>>52&0x7ff)-1023
+		var magnitude uint32
 		switch {
-		case math.IsNaN(magnitude):
-			le.PutUint32(dst, sign|infinity32|uint32(odd>>29)&^sign32)
-		case magnitude < 0x1p-126: // subnormal in float32, which keeps fewer bits
-			whole, fraction := math.Modf(magnitude * 0x1p149)
-			le.PutUint32(dst, sign|uint32(whole)|uint32(math.Ceil(fraction)))
-		default:
-			storeFloat32(dst, float32(math.Float64frombits(odd)))
+		case exponent == 1024: // infinity or NaN
+			magnitude = infinity32 | uint32(odd>>29)&mantissa32
+		case exponent > 127:
+			magnitude = infinity32
+		case exponent >= -126:
+			magnitude = uint32(exponent+127)<<23 | uint32(odd>>29)&mantissa32
+		default: // subnormal in float32, which keeps fewer bits
+			whole, fraction := math.Modf(math.Abs(math.Float64frombits(x)) * 0x1p149)
+			magnitude = uint32(whole) | uint32(math.Ceil(fraction))
 		}
+		le.PutUint32(dst, sign|magnitude)
 	}
 }

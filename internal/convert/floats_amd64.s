@@ -6,9 +6,15 @@
 #define UNORDERED    $3
 #define NEAREST_EVEN $0
 
+// STREAM is LOOP for a body that takes a cache line at most from each side.
+#define STREAM \
+	LOOP;                 \
+	PREFETCHT0 AHEAD(SI); \
+	PREFETCHT0 AHEAD(DI)
+
 // func float64ToFloat32AVX2(dst, src []byte)
 TEXT ·float64ToFloat32AVX2(SB), NOSPLIT, $0-48
-	LOOP
+	STREAM
 	VCVTPD2PSY (SI), X1
 	VCVTPD2PSY 32(SI), X2
 	VMOVUPS    X1, (DI)
@@ -18,7 +24,7 @@ TEXT ·float64ToFloat32AVX2(SB), NOSPLIT, $0-48
 
 // func float32ToFloat64AVX2(dst, src []byte)
 TEXT ·float32ToFloat64AVX2(SB), NOSPLIT, $0-48
-	LOOP
+	STREAM
 	VCVTPS2PD (SI), Y1
 	VCVTPS2PD 16(SI), Y2
 	VMOVUPD   Y1, (DI)
@@ -38,7 +44,7 @@ TEXT ·float32ToFloat64AVX2(SB), NOSPLIT, $0-48
 // func float16ToFloat32AVX2(dst, src []byte)
 TEXT ·float16ToFloat32AVX2(SB), NOSPLIT, $0-48
 	SPLAT($0x00400000, Y15)
-	LOOP
+	STREAM
 	VCVTPH2PS (SI), Y1
 	VCVTPH2PS 16(SI), Y2
 	VCMPPS    UNORDERED, Y1, Y2, Y0
@@ -55,6 +61,28 @@ nan:
 	KEEP_SIGNALLING((SI), Y1)
 	KEEP_SIGNALLING(16(SI), Y2)
 	JMP store
+
+// WIDEN_TO_FLOAT64 writes four float16 values, and clears the quiet bit, in Y15, as KEEP_SIGNALLING does.
+#define WIDEN_TO_FLOAT64(from, to) \
+	VCVTPH2PS from, X1;              \
+	VCVTPS2PD X1, Y1;                \
+	VPMOVZXWQ from, Y0;              \
+	VPSLLQ    $42, Y0, Y0;           \
+	VPANDN    Y15, Y0, Y0;           \
+	VCMPPD    UNORDERED, Y1, Y1, Y3; \
+	VPAND     Y3, Y0, Y0;            \
+	VPXOR     Y0, Y1, Y1;            \
+	VMOVUPD   Y1, to
+
+// func float16ToFloat64AVX2(dst, src []byte)
+TEXT ·float16ToFloat64AVX2(SB), NOSPLIT, $0-48
+	SPLAT($0x00080000, Y15)
+	VPSLLQ $32, Y15, Y15
+	STREAM
+	WIDEN_TO_FLOAT64((SI), (DI))
+	WIDEN_TO_FLOAT64(8(SI), 32(DI))
+	NEXT(16, 64)
+	RET
 
 // PACK_WORDS joins the 16-bit values in the lanes of Y1 and Y2, in order, in Y1.
 #define PACK_WORDS \
@@ -77,7 +105,7 @@ TEXT ·float32ToFloat16AVX2(SB), NOSPLIT, $0-48
 	SPLAT($0x03ff, Y15)
 	SPLAT($1, Y14)
 	SPLAT($0xfc00, Y13)
-	LOOP
+	STREAM
 	VMOVUPS     (SI), Y1
 	VMOVUPS     32(SI), Y2
 	VCMPPS      UNORDERED, Y1, Y2, Y0
@@ -100,7 +128,7 @@ nan:
 
 // func bfloat16ToFloat32AVX2(dst, src []byte)
 TEXT ·bfloat16ToFloat32AVX2(SB), NOSPLIT, $0-48
-	LOOP
+	STREAM
 	VPMOVZXWD (SI), Y1
 	VPMOVZXWD 16(SI), Y2
 	VPSLLD    $16, Y1, Y1
@@ -125,7 +153,7 @@ TEXT ·bfloat16ToFloat32AVX2(SB), NOSPLIT, $0-48
 // func bfloat16ToFloat16AVX2(dst, src []byte)
 TEXT ·bfloat16ToFloat16AVX2(SB), NOSPLIT, $0-48
 	SET_UP_PLAIN_NANS
-	LOOP
+	STREAM
 	VPMOVZXWD (SI), Y1
 	VPSLLD    $16, Y1, Y1
 	PLAIN_NANS(Y1)
@@ -147,7 +175,7 @@ TEXT ·float32ToBFloat16AVX2(SB), NOSPLIT, $0-48
 	SET_UP_PLAIN_NANS
 	SPLAT($1, Y13)
 	SPLAT($0x7fff, Y12)
-	LOOP
+	STREAM
 	ROUND_TO_BFLOAT16((SI), Y1)
 	ROUND_TO_BFLOAT16(32(SI), Y2)
 	PACK_WORDS
@@ -178,7 +206,7 @@ TEXT ·float32ToBFloat16AVX2(SB), NOSPLIT, $0-48
 // func e5m2ToFloat32AVX2(dst, src []byte)
 TEXT ·e5m2ToFloat32AVX2(SB), NOSPLIT, $0-48
 	SET_UP_FLOAT8($0x7c007c00)
-	LOOP
+	STREAM
 	FLOAT8_AS_HALVES($0)
 	VMOVUPS Y1, (DI)
 	VMOVUPS Y2, 32(DI)
@@ -189,7 +217,7 @@ TEXT ·e5m2ToFloat32AVX2(SB), NOSPLIT, $0-48
 TEXT ·e4m3fnToFloat32AVX2(SB), NOSPLIT, $0-48
 	SET_UP_FLOAT8($0x7e007e00)
 	SPLAT($0x43800000, Y12) // 2^8, as the exponent biases are 7 and 15
-	LOOP
+	STREAM
 	FLOAT8_AS_HALVES($1)
 	VMULPS  Y12, Y1, Y1
 	VMULPS  Y12, Y2, Y2
@@ -235,7 +263,7 @@ TEXT ·float32ToMinifloatAVX2(SB), NOSPLIT, $0-68
 	VPSRLD  $1, Y0, Y0
 	VPADDD  Y0, Y13, Y13
 
-	LOOP
+	STREAM
 	ROUND_TO_MINIFLOAT((SI), Y1)
 	ROUND_TO_MINIFLOAT(32(SI), Y2)
 	PACK_WORDS

@@ -13,6 +13,7 @@ func accelerate(portable kernelSet) kernelSet {
 	for p, vectors := range map[pair]kernel{
 		{Float64, Float32}:      float64ToFloat32AVX2,
 		{Float16, Float32}:      float16ToFloat32AVX2,
+		{Float16, Float64}:      float16ToFloat64AVX2,
 		{BFloat16, Float32}:     bfloat16ToFloat32AVX2,
 		{BFloat16, Float16}:     bfloat16ToFloat16AVX2,
 		{Float8E4M3FN, Float32}: e4m3fnToFloat32AVX2,
@@ -27,7 +28,8 @@ func accelerate(portable kernelSet) kernelSet {
 	}
 	for t, dequantize := range map[DType]kernel{
 		Q4_0: dequantizeQ4_0AVX2, Q4_1: dequantizeQ4_1AVX2, Q5_0: dequantizeQ5_0AVX2, Q5_1: dequantizeQ5_1AVX2,
-		Q8_0: dequantizeQ8_0AVX2, IQ4NL: dequantizeIQ4NLAVX2, IQ4XS: dequantizeIQ4XSAVX2, MXFP4: dequantizeMXFP4AVX2,
+		Q8_0: dequantizeQ8_0AVX2, IQ4NL: dequantizeIQ4NLAVX2, IQ4XS: dequantizeIQ4XSAVX2,
+		MXFP4: dequantizeMXFP4AVX2, NVFP4: dequantizeNVFP4AVX2,
 		Q2K: dequantizeQ2KAVX2, Q3K: dequantizeQ3KAVX2, Q4K: dequantizeQ4KAVX2, Q5K: dequantizeQ5KAVX2, Q6K: dequantizeQ6KAVX2,
 	} {
 		set[pair{t, Float32}] = dequantize
@@ -79,6 +81,7 @@ func (f minifloat) fromFloat32AVX2(dst, src []byte) {
 
 func float64ToFloat32AVX2(dst, src []byte)
 func float16ToFloat32AVX2(dst, src []byte)
+func float16ToFloat64AVX2(dst, src []byte)
 func bfloat16ToFloat32AVX2(dst, src []byte)
 func bfloat16ToFloat16AVX2(dst, src []byte)
 func e4m3fnToFloat32AVX2(dst, src []byte)
@@ -99,6 +102,7 @@ func dequantizeQ8_0AVX2(dst, src []byte)
 func dequantizeIQ4NLAVX2(dst, src []byte)
 func dequantizeIQ4XSAVX2(dst, src []byte)
 func dequantizeMXFP4AVX2(dst, src []byte)
+func dequantizeNVFP4AVX2(dst, src []byte)
 
 // In dequantize_k_amd64.s.
 

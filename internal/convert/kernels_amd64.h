@@ -1,6 +1,9 @@
 // What the AVX2 kernels share. SI walks src up to DX, and DI walks dst.
 // AX and Y0 are scratch in every macro.
 
+// AHEAD is how many bytes early memory is asked for. The processor's own prefetching stops at each page.
+#define AHEAD 1024
+
 // LOOP and NEXT enclose the body of a kernel, which may run no times.
 #define LOOP \
 	MOVQ dst_base+0(FP), DI;  \

@@ -16,23 +16,14 @@ func (x lanes) field(shift, width int) lanes { return x >> (shift & 7) & (eachLa
 // minus subtracts n from each lane, which must be below 128, and gives signed bytes.
 func (x lanes) minus(n lanes) lanes { return (x + eachLane*(128-n)) ^ eachLane*128 }
 
-// negate negates the lanes whose bit is set in signs. No lane may be zero.
-func (x lanes) negate(signs byte) lanes { return x ^ bitLanes[signs]*0xff + bitLanes[signs] }
+// bitLanes and crumbLanes give a lane to each bit of a byte, and to each two bits.
+var bitLanes, crumbLanes = spreadFields(1), spreadFields(2)
 
-// bitLanes spreads the bits of a byte over the lanes.
-var bitLanes = func() (table [256]lanes) {
+func spreadFields(width int) (table [256]lanes) {
 	for b := range table {
-		for bit := range 8 {
-			table[b] |= lanes(b>>bit&1) << (8 * bit)
+		for i := range 8 / width {
+			table[b] |= lanes(b).field(i*width, width) << (8 * i)
 		}
 	}
 	return table
-}()
-
-// spreadCrumbs gives each 2-bit field of x a lane.
-func spreadCrumbs(x uint16) lanes {
-	spread := lanes(x)
-	spread = (spread | spread<<24) & 0x000000ff000000ff
-	spread = (spread | spread<<12) & 0x000f000f000f000f
-	return (spread | spread<<6).field(0, 2)
 }

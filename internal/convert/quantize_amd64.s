@@ -32,16 +32,17 @@
 	OP operand, Y4, Y4
 
 // REDUCE fills y with OP of all the values.
-#define REDUCE(OP, y) \
-	OP         Y1, Y2, y;     \
-	OP         Y3, Y4, Y0;    \
-	OP         Y0, y, y;      \
-	VPERM2I128 $1, y, y, Y0;  \
-	OP         Y0, y, y;      \
-	VPSHUFD    $0x4e, y, Y0;  \
-	OP         Y0, y, y;      \
-	VPSHUFD    $0xb1, y, Y0;  \
-	OP         Y0, y, y
+#define REDUCE(OP, x, y) \
+	OP           Y1, Y2, y;    \
+	OP           Y3, Y4, Y0;   \
+	OP           Y0, y, y;     \
+	VEXTRACTI128 $1, y, X0;    \
+	OP           X0, x, x;     \
+	VPSHUFD      $0x4e, x, X0; \
+	OP           X0, x, x;     \
+	VPSHUFD      $0xb1, x, X0; \
+	OP           X0, x, x;     \
+	VINSERTI128  $1, x, y, y
 
 #define VALUES \
 	VMOVUPS (SI), Y1;   \
@@ -51,11 +52,13 @@
 
 // MAGNITUDES loads those of the values, and the largest into Y5. It leaves the loop if that is not finite.
 #define MAGNITUDES \
-	VALUES;               \
-	EACH(VPAND, Y15);     \
-	REDUCE(VPMAXUD, Y5);  \
-	VMOVD X5, AX;         \
-	CMPL  AX, $0x7f800000; \
+	PREFETCHT0 AHEAD(SI);      \
+	PREFETCHT0 (AHEAD+64)(SI); \
+	VALUES;                    \
+	EACH(VPAND, Y15);          \
+	REDUCE(VPMAXUD, X5, Y5);   \
+	VMOVD X5, AX;              \
+	CMPL  AX, $0x7f800000;     \
 	JAE   done
 
 // IN_ORDER puts right the bytes of y, which packing Y1 to Y4 has left in runs of four.
@@ -118,24 +121,24 @@
 	VPMINUB Y9, Y1, Y1
 
 #define ABOVE_MINIMUM \
-	MAGNITUDES;            \
-	VALUES;                \
-	REDUCE(VMAXPS, Y5);    \
-	REDUCE(VMINPS, Y6);    \
-	FIRST(Y6);             \
-	STORE_HALF(X6, 2(DI)); \
-	VSUBPS Y6, Y5, Y5;     \
-	VPAND  Y15, Y5, Y5;    \
-	EACH(VSUBPS, Y6);      \
-	SCALE;                 \
-	EACH(VADDPS, Y11);     \
+	MAGNITUDES;             \
+	VALUES;                 \
+	REDUCE(VMAXPS, X5, Y5); \
+	REDUCE(VMINPS, X6, Y6); \
+	FIRST(Y6);              \
+	STORE_HALF(X6, 2(DI));  \
+	VSUBPS Y6, Y5, Y5;      \
+	VPAND  Y15, Y5, Y5;     \
+	EACH(VSUBPS, Y6);       \
+	SCALE;                  \
+	EACH(VADDPS, Y11);      \
 	TRUNCATE
 
 // STORE_FIFTH_BITS also takes them out of the codes.
 #define STORE_FIFTH_BITS(address) \
-	VPSLLD    $3, Y1, Y0;  \
-	VPMOVMSKB Y0, AX;      \
-	MOVL      AX, address; \
+	VPSLLD    $3, Y1, Y0;   \
+	VPMOVMSKB Y0, AX;       \
+	MOVL      AX, address;  \
 	SPLAT($0x0f0f0f0f, Y0); \
 	VPAND     Y0, Y1, Y1
 

@@ -9,9 +9,10 @@ import "math"
 // q2_0: scale 2, codes 16 in order from the low bits up.
 func unpackQ2_0(groups []group, block []byte) {
 	scale := loadHalf(block)
-	for i := range groups {
-		codes := le.Uint32(block[2+4*i:])
-		groups[i].set(spreadCrumbs(uint16(codes)).minus(1), spreadCrumbs(uint16(codes>>16)).minus(1), scale, 0)
+	g, codes := (*[4]group)(groups), (*[16]byte)(block[2:])
+	eight := func(i int) lanes { return (crumbLanes[codes[i]] | crumbLanes[codes[i+1]]<<32).minus(1) }
+	for i := range g {
+		g[i].set(eight(4*i), eight(4*i+2), scale, 0)
 	}
 }
 
