@@ -35,6 +35,9 @@ func HoldStrings(entry Entry) (Entry, bool) {
 	return Entry{Key: entry.Key, Value: entry.Value}, ok && utf8.ValidString(text)
 }
 
+// HoldJSON is the Hold of a format that keeps metadata as JSON, which has every value and no types.
+func HoldJSON(entry Entry) (Entry, bool) { return Entry{Key: entry.Key, Value: entry.Value}, true }
+
 // Carry returns metadata that the format can hold, in its order, and from which
 // [Restore] makes m again. Notes are added only if something needs them.
 func Carry(m Metadata, format Capacity) Metadata {
