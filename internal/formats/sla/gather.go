@@ -25,15 +25,7 @@ func findPartition(tensors map[string]*model.Tensor, prefix string) (*partition,
 		return nil, false
 	}
 	return &partition{entries, prefix, owned, sync.OnceValues(func() ([]int64, error) {
-		// The table grows as it is read, since a compressed tensor may claim any size.
-		var table []int64
-		for first, total := int64(0), length(mapping); first < total; first += batch {
-			table = append(table, make([]int64, min(batch, total-first))...)
-			if err := ReadIntegers(mapping.Parts[0], table[first:], first); err != nil {
-				return nil, err
-			}
-		}
-		return table, nil
+		return AllIntegers(mapping.Parts[0])
 	})}, true
 }
 

@@ -56,6 +56,19 @@ func ReadIntegers(part model.Part, dst []int64, first int64) error {
 	return nil
 }
 
+// AllIntegers returns the elements of part. The result grows as they are read,
+// since a compressed part may claim any size.
+func AllIntegers(part model.Part) ([]int64, error) {
+	var all []int64
+	for first, total := int64(0), Count(part); first < total; first += batch {
+		all = append(all, make([]int64, min(batch, total-first))...)
+		if err := ReadIntegers(part, all[first:], first); err != nil {
+			return nil, err
+		}
+	}
+	return all, nil
+}
+
 // asInt64 returns the integers of part as torch wants its indices.
 func asInt64(part model.Part) mmapio.Source {
 	if part.DType.Block().Bytes == 8 {
