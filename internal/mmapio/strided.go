@@ -76,6 +76,8 @@ func (a axis) distance() int64 { return max(a.stride, -a.stride) }
 
 func widestFirst(a, b axis) int { return cmp.Compare(b.distance(), a.distance()) }
 
+func outermostFirst(a, b axis) int { return cmp.Compare(b.pitch, a.pitch) }
+
 // simplify describes an array by the longest contiguous runs and the fewest axes.
 func simplify(itemSize int64, shape, strides []int64) (run int64, axes []axis) {
 	run, pitch := itemSize, itemSize
@@ -127,7 +129,7 @@ func (s *strided) fill(p []byte, off int64) error {
 			outer.count = min(n/outer.pitch, outer.count-off/outer.pitch%outer.count)
 			n = outer.count * outer.pitch
 			slices.SortFunc(box, widestFirst)
-			err = s.gather(p[:n], s.origin(off), box, g.buffer[:])
+			err = s.gather(p[:n], s.origin(off), box, g)
 		}
 		if err != nil {
 			return err
@@ -139,38 +141,61 @@ func (s *strided) fill(p []byte, off int64) error {
 
 type gatherer struct {
 	buffer [gatherBytes]byte
-	box    [64]axis // each axis at least doubles a size that fits int64
+	// box is what is gathered, and tile the part of it that is in buffer. Each axis at least doubles a size that fits int64.
+	box, tile [64]axis
 }
 
 var gatherers = sync.Pool{New: func() any { return new(gatherer) }}
 
 // gather reads the box whose first run is at origin. Its axes come widest first,
 // so it goes through the source in order, whatever the order of the result.
-func (s *strided) gather(dst []byte, origin int64, box []axis, buffer []byte) error {
+func (s *strided) gather(dst []byte, origin int64, box []axis, g *gatherer) error {
 	if len(box) == 0 {
 		return ReadFull(s.src, dst[:s.run], origin)
 	}
-	outer := box[0]
-	_, inner, _ := footprint(box[1:], s.run)
-	_, _, near := footprint(box, s.run)
-	if !near || inner+outer.distance() > gatherBytes {
-		for i := range outer.count {
-			if err := s.gather(dst[i*outer.pitch:], origin+i*outer.stride, box[1:], buffer); err != nil {
-				return err
-			}
-		}
-		return nil
+	outer, inner := box[0], box[1:]
+	_, span, near := footprint(inner, s.run)
+	spacing := outer.distance()
+	if spacing-span > nearGap {
+		near, spacing = near && len(inner) > 0, span
 	}
-	defer func() { box[0] = outer }()
-	batch := (gatherBytes-inner)/max(outer.distance(), 1) + 1
+	tiled, batch := near && span+spacing <= gatherBytes, int64(1)
+	if tiled {
+		batch += (gatherBytes - span) / max(spacing, 1)
+	}
 	for i := int64(0); i < outer.count; i += batch {
-		box[0].count = min(batch, outer.count-i)
-		before, span, _ := footprint(box, s.run)
-		if err := ReadFull(s.src, buffer[:span], origin+i*outer.stride-before); err != nil {
+		var err error
+		if dst, origin := dst[i*outer.pitch:], origin+i*outer.stride; tiled {
+			tile := append(g.tile[:0], box...)
+			tile[0].count = min(batch, outer.count-i)
+			err = s.gatherTile(dst, origin, tile, g.buffer[:])
+		} else {
+			err = s.gather(dst, origin, inner, g)
+		}
+		if err != nil {
 			return err
 		}
-		scatter(dst[i*outer.pitch:], buffer, before, box, s.run)
 	}
+	return nil
+}
+
+// gatherTile reads a box into buffer, without the gaps of its first axis if they
+// are far, and copies it from there. It does that in the order of the result,
+// since writes far apart would evict each other from the processor's cache.
+func (s *strided) gatherTile(dst []byte, origin int64, tile []axis, buffer []byte) error {
+	reads, stride := int64(1), tile[0].stride
+	before, span, near := footprint(tile, s.run)
+	if !near {
+		before, span, _ = footprint(tile[1:], s.run)
+		reads, tile[0].stride = tile[0].count, span
+	}
+	for i := range reads {
+		if err := ReadFull(s.src, buffer[i*span:][:span], origin+i*stride-before); err != nil {
+			return err
+		}
+	}
+	slices.SortFunc(tile, outermostFirst)
+	scatter(dst, buffer, before, tile, s.run)
 	return nil
 }
 
@@ -194,6 +219,10 @@ func scatter(dst, src []byte, from int64, box []axis, run int64) {
 	case len(box) > 1:
 		for to := int64(0); to < end; to, from = to+a.pitch, from+a.stride {
 			scatter(dst[to:], src, from, box[1:], run)
+		}
+	case run == 1:
+		for to := int64(0); to < end; to, from = to+a.pitch, from+a.stride {
+			dst[to] = src[from]
 		}
 	case run == 2:
 		for to := int64(0); to < end; to, from = to+a.pitch, from+a.stride {

@@ -106,11 +106,20 @@ func TestDenseCSRWithEmptyAndUnorderedRows(t *testing.T) {
 }
 
 func TestDenseOfMoreEntriesThanAreSortedAtOnce(t *testing.T) {
-	const count, elements = sortedRun + 1000, 1 << 16
+	const count, elements, runLength = 20_000, 5000, entryBatch + 7
 	cells := randomCells(1, count, elements)
-	slices.Reverse(cells)
 	tensor := cooTensor(randomPart("values", convert.Int32, count), []int64{elements}, cells...)
-	require.True(t, bytes.Equal(addNaively(content(t, tensor.Data()), cells, elements), content(t, densify(tensor, newCache(t)).Data())))
+	index, err := indexEntries(tensor, newCache(t), runLength)
+	require.NoError(t, err)
+	require.Len(t, index.runs, count/runLength+1)
+	d := &dense{width: 4, add: addIntegers, index: func() (*entryIndex, error) { return index, nil }}
+	want := addNaively(content(t, tensor.Data()), cells, elements)
+	rapid.Check(t, func(t *rapid.T) {
+		first := rapid.Int64Range(0, elements-10).Draw(t, "first")
+		got := make([]byte, 40)
+		require.NoError(t, d.fill(got, first))
+		require.Equal(t, want[4*first:][:40], got)
+	})
 }
 
 func TestDenseReadsOnlyNearbyEntries(t *testing.T) {

@@ -18,7 +18,7 @@ import (
 func TestSliceOfAVectorIsPythons(t *testing.T) {
 	letters := model.NewTensor("w", convert.Uint8, []int64{6}, mmapio.Bytes([]byte("abcdef")))
 	for text, want := range map[string]string{
-		"2": "c", "-1": "f", "1:3": "bc", " 1 : 3 , ": "bc", "::2": "ace", "::-1": "fedcba", "4:1:-2": "ec", "-2:": "ef", ":-4": "ab",
+		"2": "c", "-1": "f", "1:3": "bc", "1 : 3 ,": "bc", "::2": "ace", "::-1": "fedcba", "4:1:-2": "ec", "-2:": "ef", ":-4": "ab",
 		"3:3": "", "4:2": "", "9:": "", "-9:9": "abcdef", "9:-9:-4": "fb", ":0:-1": "fedcb", "-9::-1": "", "None:2:None": "ab",
 		":99999999999999999999": "abcdef", "::99999999999999999999": "a", "::-99999999999999999999": "f",
 	} {

@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// sortedRun is how many unordered entries are sorted in memory at a time. It is a multiple of entryBatch.
+	// sortedRun is how many unordered entries are sorted in memory at a time.
 	sortedRun = 512 << 10
 	// spareRuns is how many runs beyond what sorting would leave are searched rather than sorted.
 	spareRuns = 16
@@ -26,6 +26,7 @@ type entryIndex struct {
 	// load fills in the cells and values of n entries, from the one numbered first on.
 	load        func(batch *entries, first, n int64) error
 	count, page int64
+	runLength   int64 // of the runs that sorting makes
 	runs        []run
 }
 
@@ -47,7 +48,7 @@ func (r run) around(first, end, page int64) (from, to int64) {
 
 var errUnordered = errors.New("its entries are not in order")
 
-func indexEntries(t *model.Tensor, cache *mmapio.Cache) (*entryIndex, error) {
+func indexEntries(t *model.Tensor, cache *mmapio.Cache, runLength int64) (*entryIndex, error) {
 	batch := entryBatches.Get().(*entries)
 	defer entryBatches.Put(batch)
 	count, width := countValues(t), blockOf(t.DType()).bytes
@@ -55,7 +56,7 @@ func indexEntries(t *model.Tensor, cache *mmapio.Cache) (*entryIndex, error) {
 	if err != nil {
 		return nil, err
 	}
-	index := &entryIndex{count: count, page: max(minPage, count/maxFences)}
+	index := &entryIndex{count: count, page: max(minPage, count/maxFences), runLength: runLength}
 	index.load = func(batch *entries, first, n int64) error {
 		if err := locator(batch, first, n); err != nil {
 			return err
@@ -80,7 +81,7 @@ func (x *entryIndex) survey(batch *entries) error {
 		}
 		for _, cell := range batch.cells[:n] {
 			if current == nil || cell < current.lastCell {
-				if int64(len(x.runs)) > x.count/sortedRun+spareRuns {
+				if int64(len(x.runs)) > x.count/x.runLength+spareRuns {
 					return errUnordered
 				}
 				x.runs = append(x.runs, run{first: entry})
@@ -114,7 +115,7 @@ func (x *entryIndex) sorted(width int64, cache *mmapio.Cache) *entryIndex {
 		}
 		return nil
 	}
-	return &entryIndex{load: load, count: x.count, page: x.page}
+	return &entryIndex{load: load, count: x.count, page: x.page, runLength: x.runLength}
 }
 
 // sorter streams the records of the entries, a sorted run at a time.
@@ -129,7 +130,7 @@ func (s *sorter) Read(p []byte) (n int, err error) {
 		if s.next == s.from.count {
 			return 0, io.EOF
 		}
-		count := min(sortedRun, s.from.count-s.next)
+		count := min(s.from.runLength, s.from.count-s.next)
 		if s.pending, err = s.sort(s.next, count); err != nil {
 			return 0, err
 		}
