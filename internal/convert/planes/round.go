@@ -20,9 +20,7 @@ func Round(values []byte, dtype convert.DType, maxError float64) {
 	case convert.BFloat16:
 		round16(values, newGrid(8, 7, step))
 	case convert.Float32:
-		for g := newGrid(8, 23, step); len(values) >= 4; values = values[4:] {
-			le.PutUint32(values, uint32(g.round(uint64(le.Uint32(values)))))
-		}
+		round32(values, step)
 	case convert.Float64:
 		for g := newGrid(11, 52, step); len(values) >= 8; values = values[8:] {
 			le.PutUint64(values, g.round(le.Uint64(values)))
@@ -33,6 +31,24 @@ func Round(values []byte, dtype convert.DType, maxError float64) {
 func round16(values []byte, g *grid) {
 	for ; len(values) >= 2; values = values[2:] {
 		le.PutUint16(values, uint16(g.round(uint64(le.Uint16(values)))))
+	}
+}
+
+// round32 leaves most values to the processor: next to a number whose last bit is
+// worth one step, a sum has no room for anything finer.
+func round32(values []byte, step int) {
+	g := newGrid(8, 23, step)
+	var shifter float32
+	var limit uint32 // the bits of the least magnitude that would change the sum's exponent
+	if 1 < g.exact && g.exact < 254 {
+		shifter, limit = math.Float32frombits(uint32(g.exact)<<23|1<<22), uint32(g.exact-1)<<23
+	}
+	for ; len(values) >= 4; values = values[4:] {
+		if value := le.Uint32(values); value&math.MaxInt32 < limit {
+			le.PutUint32(values, math.Float32bits(float32(math.Float32frombits(value)+shifter)-shifter))
+		} else {
+			le.PutUint32(values, uint32(g.round(uint64(value))))
+		}
 	}
 }
 

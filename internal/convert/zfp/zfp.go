@@ -39,6 +39,7 @@ type Decoder struct {
 	// Start is the position, in bits, of the first block.
 	Start int64
 
+	tables      *tables
 	width       int
 	minExponent int
 	maxPlanes   int
@@ -49,7 +50,7 @@ type Decoder struct {
 func NewDecoder(header [HeaderBytes]byte, width int) (Decoder, error) {
 	bits := le.Uint64(header[:])
 	mode := int(bits & longMode)
-	d := Decoder{Start: shortHeaderBits, width: width, minExponent: mode - shortModeBias, maxPlanes: 8 * width}
+	d := Decoder{Start: shortHeaderBits, tables: sharedTables(), width: width, minExponent: mode - shortModeBias, maxPlanes: 8 * width}
 	fixedAccuracy := true
 	if mode == longMode {
 		minBits, maxBits := bits>>12&0x7fff+1, int(bits>>27&0x7fff+1)
@@ -64,16 +65,16 @@ func NewDecoder(header [HeaderBytes]byte, width int) (Decoder, error) {
 }
 
 // maxBlockBits counts the flag and the exponent, the planes, and three group tests.
-func (d Decoder) maxBlockBits() int { return 12 + BlockValues*d.maxPlanes + BlockValues - 1 }
+func (d *Decoder) maxBlockBits() int { return 12 + BlockValues*d.maxPlanes + BlockValues - 1 }
 
 // MaxStoredBytes bounds the part of a stream that decodes to size bytes.
-func (d Decoder) MaxStoredBytes(size int) int {
+func (d *Decoder) MaxStoredBytes(size int) int {
 	return (size/d.width/BlockValues+1)*d.maxBlockBits()/8 + 2
 }
 
 // Decode fills dst with little-endian values, from the block at the given bit of
 // src on, and returns the position of the next block.
-func (d Decoder) Decode(dst, src []byte, position int) (next int, err error) {
+func (d *Decoder) Decode(dst, src []byte, position int) (next int, err error) {
 	blockBytes := BlockValues * d.width
 	for len(dst) > 0 && position <= 8*len(src) {
 		// Blocks that cannot reach the end of either buffer need no checks.
@@ -94,16 +95,16 @@ func (d Decoder) Decode(dst, src []byte, position int) (next int, err error) {
 	return position, nil
 }
 
-func (d Decoder) decodeBlocks(dst, src []byte, position int) int {
+func (d *Decoder) decodeBlocks(dst, src []byte, position int) int {
 	if d.width == 4 {
 		return int(d.decodeFloat32(dst, src, uint(position)))
 	}
 	return int(d.decodeFloat64(dst, src, uint(position)))
 }
 
-func (d Decoder) planes(exponent int) int { return min(d.maxPlanes, exponent-d.minExponent+4) }
+func (d *Decoder) planes(exponent int) int { return min(d.maxPlanes, exponent-d.minExponent+4) }
 
-func (d Decoder) decodeFloat32(dst, src []byte, at uint) uint {
+func (d *Decoder) decodeFloat32(dst, src []byte, at uint) uint {
 	for ; len(dst) >= 16; dst = dst[16:] {
 		head := peek(src, at)
 		if head&1 == 0 {
@@ -113,7 +114,7 @@ func (d Decoder) decodeFloat32(dst, src []byte, at uint) uint {
 		}
 		exponent := int(head>>1&0xff) - 127
 		var a, b, c, e uint64
-		a, b, c, e, at = readPlanes(src, at+9, d.planes(exponent))
+		a, b, c, e, at = d.tables.readPlanes(src, at+9, head>>9, d.planes(exponent))
 		x, y, z, w := unlift(int32(a>>32), int32(b>>32), int32(c>>32), int32(e>>32))
 		scale := float32(powerOfTwo(exponent - 30))
 		le.PutUint32(dst, math.Float32bits(scale*float32(x)))
@@ -124,7 +125,7 @@ func (d Decoder) decodeFloat32(dst, src []byte, at uint) uint {
 	return at
 }
 
-func (d Decoder) decodeFloat64(dst, src []byte, at uint) uint {
+func (d *Decoder) decodeFloat64(dst, src []byte, at uint) uint {
 	for ; len(dst) >= 32; dst = dst[32:] {
 		head := peek(src, at)
 		if head&1 == 0 {
@@ -134,7 +135,7 @@ func (d Decoder) decodeFloat64(dst, src []byte, at uint) uint {
 		}
 		exponent := int(head>>1&0x7ff) - 1023
 		var a, b, c, e uint64
-		a, b, c, e, at = readPlanes(src, at+12, d.planes(exponent))
+		a, b, c, e, at = d.tables.readPlanes(src, at+12, head>>12, d.planes(exponent))
 		x, y, z, w := unlift(int64(a), int64(b), int64(c), int64(e))
 		scale := powerOfTwo(exponent - 62)
 		le.PutUint64(dst, math.Float64bits(scale*float64(x)))
