@@ -108,7 +108,6 @@ func Restore(stored Metadata) Metadata {
 
 	m := stored.Without(NotesKey)
 	slices.SortStableFunc(m, func(a, b Entry) int { return order[b.Key] - order[a.Key] })
-	present := byKey(m)
 	for i := range m {
 		entry := &m[i]
 		if text, isText := entry.Value.(string); isText && asJSON[entry.Key] > 0 {
@@ -122,11 +121,23 @@ func Restore(stored Metadata) Metadata {
 			}
 		}
 		entry.restoreType(types[entry.Key])
-		if key, ok := Text(keys[entry.Key]); ok && present[key] == nil {
-			entry.Key, present[key] = key, true
+	}
+	return restoreKeys(m, keys)
+}
+
+// restoreKeys renames all at once, since one entry's key may be another's alias.
+// If that would make two keys alike, the aliases stay.
+func restoreKeys(m Metadata, keys map[string]any) Metadata {
+	renamed := slices.Clone(m)
+	for i, entry := range m {
+		if key, ok := Text(keys[entry.Key]); ok {
+			renamed[i].Key = key
 		}
 	}
-	return m
+	if len(byKey(renamed)) < len(m) {
+		return m
+	}
+	return renamed
 }
 
 func (e *Entry) restoreType(note any) {

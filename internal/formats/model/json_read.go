@@ -164,7 +164,8 @@ func (p *jsonParser) word() (any, error) {
 	}
 	word := string(p.text[p.at:end])
 	var value any
-	if n, err := strconv.ParseInt(word, 10, 64); err == nil && (word == "0" || word[0] > '0' || word[0] == '-') {
+	digits := strings.TrimPrefix(word, "-")
+	if n, err := strconv.ParseInt(word, 10, 64); err == nil && (digits == "0" || digits[0] > '0') {
 		value = n
 	} else if word == "true" || word == "false" {
 		value = word == "true"
@@ -185,22 +186,20 @@ func (p *jsonParser) word() (any, error) {
 func (p *jsonParser) stringRest() (string, error) {
 	var unescaped []byte
 	for start := p.at; p.at < len(p.text) && p.text[p.at] >= ' '; {
-		switch p.text[p.at] {
-		case '"':
-			plain := p.text[start:p.at]
+		switch c, plain := p.text[p.at], p.text[start:p.at]; {
+		case c != '"' && c != '\\':
 			p.at++
-			if !utf8.Valid(plain) {
-				return "", p.errorf("a string is not UTF-8; save the file as UTF-8")
-			}
+		case !utf8.Valid(plain):
+			return "", p.errorf("a string is not UTF-8; save the file as UTF-8")
+		case c == '"':
+			p.at++
 			return string(unescaped) + string(plain), nil
-		case '\\':
+		default:
 			var ok bool
-			if unescaped, ok = p.escape(append(unescaped, p.text[start:p.at]...)); !ok {
+			if unescaped, ok = p.escape(append(unescaped, plain...)); !ok {
 				return "", p.unexpected(`an escape such as \\ or \u00e9`)
 			}
 			start = p.at
-		default:
-			p.at++
 		}
 	}
 	return "", p.unexpected("a closing quote")
