@@ -125,7 +125,7 @@ func (r *record) tensor(name string, in model.Input) *model.Tensor {
 		}
 	}
 	if r.bigEndian && dtype.Block().Bytes > 1 {
-		stored.Encoding, data = "big-endian+"+stored.Encoding, swapped(data, dtype)
+		stored.Encoding, data = "big-endian+"+stored.Encoding, model.FromBigEndian(dtype, data)
 	}
 	return &model.Tensor{Name: name, Shape: r.shape, Parts: []model.Part{{DType: dtype, Data: data, Stored: stored}}}
 }
@@ -161,27 +161,6 @@ func (r *record) frames(cache *mmapio.Cache, chunks []chunk) mmapio.Source {
 	return cache.Frames(ends, func(i int, dst []byte) error {
 		if err := r.codec.decode(dst, r.stored(chunks[i])); err != nil {
 			return fmt.Errorf("the %s chunk at offset %d: %w", r.codec.name, chunks[i].offset, err)
-		}
-		return nil
-	})
-}
-
-// swapped returns the big-endian elements of src as little-endian ones.
-func swapped(src mmapio.Source, dtype convert.DType) mmapio.Source {
-	width := int64(dtype.Block().Bytes)
-	return mmapio.Func(src.Size(), func(p []byte, off int64) error {
-		for len(p) > 0 {
-			skip := off % width
-			whole := p[:int64(len(p))/width*width]
-			if skip > 0 || len(whole) == 0 {
-				whole = make([]byte, width)
-			}
-			if err := mmapio.ReadFull(src, whole, off-skip); err != nil {
-				return err
-			}
-			convert.SwapBytes(dtype, whole)
-			n := copy(p, whole[skip:])
-			p, off = p[n:], off+int64(n)
 		}
 		return nil
 	})

@@ -6,9 +6,6 @@ import (
 	"ztfs/internal/mmapio"
 )
 
-// bandSize is how many bytes of rows are gathered from the columns at a time.
-const bandSize = 4 << 20
-
 // dense returns the array in rows. The file has it in columns, so each band of
 // rows needs a little of every block: the values are a stream, which the cache
 // parses only once even if they do not fit in memory.
@@ -17,23 +14,26 @@ func (f *file) dense(cache *mmapio.Cache) mmapio.Source {
 	stored := cache.Stream(f.entries*width, func() (io.ReadCloser, error) {
 		return io.NopCloser(&valueReader{file: f, blocks: f.blocks}), nil
 	})
-	var ends []int64
-	for end, size := int64(0), f.rows*f.cols*width; end < size; {
-		end = min(end+bandSize, size)
-		ends = append(ends, end)
+	if f.symmetry == general {
+		return transposed(stored, f.cols, f.rows, width)
 	}
-	return cache.Frames(ends, func(i int, dst []byte) error {
-		first := int64(i) * bandSize / width
-		err := transpose(dst, first, f.cols, width, func(run []byte, col, row int64) error {
-			above := min(max(f.firstRow(col)-row, 0), int64(len(run))/width)
-			clear(run[:above*width])
-			return mmapio.ReadFull(stored, run[above*width:], (f.columnStart(col)+row+above-f.firstRow(col))*width)
-		})
-		if err != nil || f.symmetry == general {
+	var columns []mmapio.Source
+	for col := range f.cols {
+		above := f.firstRow(col)
+		columns = append(columns, mmapio.Zeros(above*width), mmapio.Slice(stored, f.columnStart(col)*width, (f.rows-above)*width))
+	}
+	lower := transposed(mmapio.Join(columns...), f.cols, f.rows, width)
+	return mmapio.Units(lower.Size(), width, func(dst []byte, first int64) error {
+		if err := mmapio.ReadFull(lower, dst, first*width); err != nil {
 			return err
 		}
 		return f.fillUpperTriangle(dst, first, stored)
 	})
+}
+
+// transposed returns the columns of src, one after another.
+func transposed(src mmapio.Source, rows, cols, width int64) mmapio.Source {
+	return mmapio.Strided(src, 0, int(width), []int64{cols, rows}, []int64{width, cols * width})
 }
 
 // fillUpperTriangle completes the elements from first on. To the right of the
@@ -52,23 +52,6 @@ func (h *header) fillUpperTriangle(dst []byte, first int64, stored mmapio.Source
 		}
 		for ; len(run) > 0; run = run[width:] {
 			h.field.put(run, h.symmetry.mirror(h.field.get(run)))
-		}
-	}
-	return nil
-}
-
-// transpose fills dst with the elements, from first on, of a matrix with rows of
-// the given length. It asks readColumn once for what it needs of each column.
-func transpose(dst []byte, first, length, width int64, readColumn func(run []byte, col, row int64) error) error {
-	count := int64(len(dst)) / width
-	buffer := make([]byte, (count/length+1)*width)
-	for i := range min(count, length) {
-		n := (count - i + length - 1) / length
-		if err := readColumn(buffer[:n*width], (first+i)%length, (first+i)/length); err != nil {
-			return err
-		}
-		for k := range n {
-			copy(dst[(i+k*length)*width:], buffer[k*width:][:width])
 		}
 	}
 	return nil

@@ -84,13 +84,7 @@ func naturalField(dtype convert.DType) field {
 
 func (m *matrix) usePlain() {
 	m.inRows = m.values
-	width := int64(m.values.DType.Block().Bytes)
-	// Only whole elements are ever read from this source.
-	m.values.Data = mmapio.Func(m.inRows.Data.Size(), func(p []byte, off int64) error {
-		return transpose(p, off/width, m.rows, width, func(run []byte, row, col int64) error {
-			return mmapio.ReadFull(m.inRows.Data, run, (row*m.cols+col)*width)
-		})
-	})
+	m.values.Data = transposed(m.inRows.Data, m.rows, m.cols, int64(m.values.DType.Block().Bytes))
 	m.locate = func(b *batch, first int64) error {
 		for i := range b.entries {
 			b.entries[i].row, b.entries[i].col = (first+int64(i))%m.rows, (first+int64(i))/m.rows

@@ -198,9 +198,8 @@ func TestLinesAndRepeatsAreFollowedAcrossBlocks(t *testing.T) {
 	require.ErrorContains(t, err, fmt.Sprintf("line %d:", entries+3))
 }
 
-func TestAnArrayIsGatheredAcrossBands(t *testing.T) {
-	const size = 520
-	require.Greater(t, size*size*16, bandSize)
+func TestAnArrayIsGatheredAcrossBlocks(t *testing.T) {
+	const size = 400
 	text := fmt.Appendf(nil, "%sarray complex skew-symmetric\n%d %d\n", banner, size, size)
 	for col := range size {
 		for row := col + 1; row < size; row++ {

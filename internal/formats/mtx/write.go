@@ -101,33 +101,17 @@ func (m *matrix) body(textStart func(batch int) int64) mmapio.Source {
 	}
 	return mmapio.Func(textStart(count), func(p []byte, off int64) error {
 		from, to := batchAt(off)*batchSize, min((batchAt(off+int64(len(p))-1)+1)*batchSize, m.count)
-		run, err := m.prefetch(from, to)
-		if err == nil {
-			err = run.eachBatch(from, to, m.print, func(b *batch, first int64) error {
-				i := int(first / batchSize)
-				if int64(len(b.text)) != textStart(i+1)-textStart(i) {
-					return mmapio.ErrChanged
-				}
-				copy(p[max(textStart(i)-off, 0):], b.text[max(off-textStart(i), 0):])
-				return nil
-			})
-		}
+		err := m.eachBatch(from, to, m.print, func(b *batch, first int64) error {
+			i := int(first / batchSize)
+			if int64(len(b.text)) != textStart(i+1)-textStart(i) {
+				return mmapio.ErrChanged
+			}
+			copy(p[max(textStart(i)-off, 0):], b.text[max(off-textStart(i), 0):])
+			return nil
+		})
 		if err != nil {
 			return fmt.Errorf("tensor %q: %w", m.name, err)
 		}
 		return nil
 	})
-}
-
-// prefetch returns m with an array's values between two indices in memory. They lie
-// across the tensor's rows, and gathering them at once takes the fewest reads.
-func (m *matrix) prefetch(from, to int64) (*matrix, error) {
-	if m.coordinate {
-		return m, nil
-	}
-	width := int64(m.values.DType.Block().Bytes)
-	values, err := mmapio.ReadAll(mmapio.Slice(m.values.Data, from*width, (to-from)*width))
-	run := *m
-	run.values.Data = mmapio.Join(mmapio.Zeros(from*width), mmapio.Bytes(values))
-	return &run, err
 }

@@ -74,17 +74,15 @@ func asInt64(part model.Part) mmapio.Source {
 	if part.DType.Block().Bytes == 8 {
 		return part.Data
 	}
-	count := Count(part)
-	return mmapio.Func(8*count, func(p []byte, off int64) error {
+	return mmapio.Units(8*Count(part), 8, func(dst []byte, first int64) error {
 		s := scratches.Get().(*scratch)
 		defer scratches.Put(s)
-		for len(p) > 0 {
-			numbers := s.rows[:min(batch, (off%8+int64(len(p))+7)/8)]
-			if err := ReadIntegers(part, numbers, off/8); err != nil {
+		for ; len(dst) > 0; first += batch {
+			numbers := s.rows[:min(batch, len(dst)/8)]
+			if err := ReadIntegers(part, numbers, first); err != nil {
 				return err
 			}
-			n := copy(p, s.encode(numbers)[off%8:])
-			p, off = p[n:], off+int64(n)
+			dst = dst[copy(dst, s.encode(numbers)):]
 		}
 		return nil
 	})

@@ -12,13 +12,15 @@ const (
 	partitionedFormat = "dsparse_tensor"
 	partitionsKey     = "num_partitions"
 	partitionPrefix   = "partition_"
+	// maxPartitions is far more than any cluster has ranks.
+	maxPartitions = 1 << 20
 )
 
 // Partitions returns the number of partitions that the metadata of a partitioned
 // save announces, and 0 for other metadata.
 func Partitions(m model.Metadata) int {
 	n, _ := m.Get(partitionsKey).(int64)
-	if m.Get(formatKey) != partitionedFormat || n < 0 || n > model.MaxTensors {
+	if m.Get(formatKey) != partitionedFormat || n < 0 || n > maxPartitions {
 		return 0
 	}
 	return int(n)

@@ -6,7 +6,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"io/fs"
 
 	"ztfs/internal/formats/model"
 	"ztfs/internal/formats/safetensors"
@@ -14,17 +13,15 @@ import (
 	"ztfs/internal/mmapio"
 )
 
-// EntryFile is the name of the file that describes the save.
-const EntryFile = "metadata.json"
-
 const (
+	entryFile  = "metadata.json"
 	formatName = "torch-sla"
 	// maxEntryBytes is ample: the file has some 200 bytes for each partition.
 	maxEntryBytes = 64 << 20
 )
 
 // Format is the row of this format in the table.
-var Format = &model.Format{Name: formatName, Entries: []string{EntryFile}, Detect: detect, Read: read}
+var Format = &model.Format{Name: formatName, Entries: []string{entryFile}, Detect: detect, Read: read, Shards: shards}
 
 func detect(head []byte, _ mmapio.Source) bool {
 	text := bytes.TrimLeft(head, "\ufeff \t\r\n")
@@ -43,12 +40,9 @@ func read(in model.Input) (*model.Container, error) {
 	}
 	c := &model.Container{Metadata: metadata, Origin: model.Origin{Format: formatName}}
 	for r := range count {
-		name := sla.Prefix(r) + "safetensors"
-		partition, err := readPartition(in, name)
-		if errors.Is(err, fs.ErrNotExist) {
-			return nil, fmt.Errorf("the shard %q is missing; copy all %d partitions into the folder", name, count)
-		} else if err != nil {
-			return nil, fmt.Errorf("%s: %w", name, err)
+		partition, err := readPartition(in, fileName(r))
+		if err != nil {
+			return nil, model.ShardError(fileName(r), err)
 		}
 		for _, t := range partition.Tensors {
 			renamed := *t
@@ -59,9 +53,19 @@ func read(in model.Input) (*model.Container, error) {
 	return c, nil
 }
 
+func fileName(r int) string { return sla.Prefix(r) + "safetensors" }
+
+func shards(in model.Input) (names []string) {
+	metadata, _ := readMetadata(in.Source) // Read reports what is wrong with it.
+	for r := range sla.Partitions(metadata) {
+		names = append(names, fileName(r))
+	}
+	return names
+}
+
 func readMetadata(src mmapio.Source) (model.Metadata, error) {
 	if src.Size() > maxEntryBytes {
-		return nil, fmt.Errorf("its %d bytes exceed the limit of %d for a partitioned save's %s", src.Size(), maxEntryBytes, EntryFile)
+		return nil, fmt.Errorf("its %d bytes exceed the limit of %d for a partitioned save's %s", src.Size(), maxEntryBytes, entryFile)
 	}
 	text, err := mmapio.ReadAll(src)
 	if err != nil {
