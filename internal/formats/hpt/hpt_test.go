@@ -220,8 +220,9 @@ func TestCheckNamesWhatCannotBeHeld(t *testing.T) {
 	sparse.Layout = model.SparseCOO
 	var findings model.Findings
 	check(&model.Container{Tensors: []*model.Tensor{
-		sparse, modeltest.Random("q", convert.Q8_0, 32), modeltest.Random("\xff", convert.Int8, 1),
+		sparse, modeltest.Random("q", convert.Q8_0, 32), modeltest.Random("\xff", convert.Int8, 1), striped("empty", 0, 4),
 	}}, model.Options{Compression: model.Compression{Codec: "gzip", Level: 10}}, &findings)
+	require.Len(t, findings.Warnings, 1)
 	require.Len(t, findings.Problems, 4)
 	for i, remedy := range []string{"--compress", ".dense/", "--dtype", "rename"} {
 		require.Contains(t, findings.Problems[i], remedy)

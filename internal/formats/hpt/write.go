@@ -34,6 +34,8 @@ func check(c *model.Container, options model.Options, findings *model.Findings) 
 			findings.Problemf("tensor %q: hpt has no %s; convert it with --dtype float32 or .as/float32/", t.Name, t.DType())
 		case !known && nativeRecord(t) == nil:
 			findings.Problemf("tensor %q: hpt has no %s; remove it, or keep its own format", t.Name, t.DType())
+		case t.Size() == 0:
+			findings.Warnf("tensor %q is empty, and Hpt's TensorLoader panics when asked for an empty tensor, as by load_all", t.Name)
 		}
 	}
 }
