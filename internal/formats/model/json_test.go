@@ -129,11 +129,12 @@ func FuzzJSON(f *testing.F) {
 			return
 		}
 		var want, again any
-		if json.Unmarshal(text, &want) != nil {
+		switch {
+		case json.Unmarshal(text, &want) != nil:
 			require.Error(t, err)
-		} else if err != nil {
+		case err != nil:
 			require.ErrorContains(t, err, "appears twice")
-		} else {
+		default:
 			require.Equal(t, want, asStandard(value))
 			require.NoError(t, json.Unmarshal(AppendJSON(nil, value), &again))
 			require.Equal(t, want, again)
