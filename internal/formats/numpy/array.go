@@ -1,6 +1,7 @@
 package numpy
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -21,6 +22,9 @@ func ReadArray(name string, src mmapio.Source) (*model.Tensor, error) {
 	if err != nil {
 		return nil, err
 	}
+	if followed, err := startsWith(a.rest, magic); err != nil || followed {
+		return nil, cmp.Or(err, errors.New("it holds several arrays; save each to a file of its own"))
+	}
 	return a.tensor(name), nil
 }
 
@@ -31,6 +35,7 @@ type array struct {
 	itemSize  int64
 	bigEndian bool
 	data      mmapio.Source
+	rest      mmapio.Source // of the file
 }
 
 // readArray takes the header from r, which reads src from its start.
@@ -53,7 +58,7 @@ func readArray(r io.Reader, src mmapio.Source) (*array, error) {
 	if size > src.Size()-h.size {
 		return nil, model.CutOff("an array of shape "+convert.FormatShape(h.shape), h.size+size, src.Size())
 	}
-	a.data = mmapio.Slice(src, h.size, size)
+	a.data, a.rest = mmapio.Slice(src, h.size, size), mmapio.Slice(src, h.size+size, src.Size()-h.size-size)
 	return a, nil
 }
 
@@ -97,17 +102,12 @@ func (a *array) tensor(name string) *model.Tensor {
 		data = mmapio.Strided(data, 0, int(a.itemSize), a.shape, strides)
 	}
 	if a.bigEndian {
-		data = swapped(data, a.dtype)
+		data = model.FromBigEndian(a.dtype, data)
 	}
 	return model.NewTensor(name, a.dtype, a.shape, data)
 }
 
-// swapped returns big-endian elements as little-endian ones.
-func swapped(src mmapio.Source, dtype convert.DType) mmapio.Source {
-	width := int64(dtype.Block().Bytes)
-	return mmapio.Units(src.Size(), width, func(dst []byte, first int64) error {
-		err := mmapio.ReadFull(src, dst, first*width)
-		convert.SwapBytes(dtype, dst)
-		return err
-	})
+func startsWith(src mmapio.Source, prefix string) (bool, error) {
+	head, err := mmapio.ReadAll(mmapio.Slice(src, 0, min(int64(len(prefix)), src.Size())))
+	return string(head) == prefix, err
 }

@@ -43,21 +43,30 @@ func isArray(name string) bool {
 
 func read(in model.Input) (*model.Container, error) {
 	c := &model.Container{Origin: model.Origin{Format: "numpy"}}
-	head, err := mmapio.ReadAll(mmapio.Slice(in.Source, 0, min(4, in.Source.Size())))
-	if err != nil {
+	zipped, err := startsWith(in.Source, "PK")
+	switch {
+	case err != nil:
 		return nil, err
-	}
-	if zipfile.Detect(head) {
+	case zipped:
 		return c, readArchive(c, in)
 	}
-	a, err := readArray(mmapio.NewReader(in.Source), in.Source)
-	if err != nil {
-		return nil, err
+	return c, readArrays(c, in)
+}
+
+// readArrays reads a .npy file, to which numpy.save may have appended further arrays.
+func readArrays(c *model.Container, in model.Input) error {
+	stem := strings.TrimSuffix(path.Base(in.Name), extension)
+	for rest, name := in.Source, stem; ; name = fmt.Sprintf("%s.%d", stem, len(c.Tensors)) {
+		a, err := readArray(mmapio.NewReader(rest), rest)
+		if err != nil {
+			return fmt.Errorf("array %q: %w", name, err)
+		}
+		stored := model.Stored{File: in.Name, Offset: in.Source.Size() - rest.Size(), Encoding: model.Raw}
+		c.Tensors, rest = append(c.Tensors, a.storedTensor(name, stored)), a.rest
+		if more, err := startsWith(rest, magic); err != nil || !more {
+			return err
+		}
 	}
-	name := path.Base(in.Name)
-	whole := model.Stored{File: in.Name, Size: in.Source.Size(), Encoding: model.Raw}
-	c.Tensors = append(c.Tensors, a.storedTensor(strings.TrimSuffix(name, extension), whole))
-	return c, nil
 }
 
 // readArchive makes a tensor of each .npy file in a zip archive, and a file of anything else.

@@ -86,6 +86,7 @@ func TestReadArrayRefuses(t *testing.T) {
 	for cause, files := range map[string][][]byte{
 		"does not start":    {[]byte("raw tensor bytes")},
 		"cut off":           {nil, vector[:9], vector[:30], vector[:len(vector)-1]},
+		"several arrays":    {slices.Concat(vector, vector)},
 		"version 4":         {npy(4, "{}")},
 		"Python objects":    {npy(1, dict("'|O'", "False", "(1,)"))},
 		"structured":        {npy(1, dict("[('x', '<f4')]", "False", "(1,)"))},
@@ -118,6 +119,15 @@ func TestALoneArrayIsNamedAfterItsFile(t *testing.T) {
 	require.Equal(t, "embedding", c.Tensors[0].Name)
 	want := model.Stored{File: "embedding.npy", Offset: int64(len(vector) - 4), Size: 4, Encoding: model.Raw}
 	require.Equal(t, &want, c.Tensors[0].Parts[0].Stored)
+}
+
+func TestAppendedArraysAreNumbered(t *testing.T) {
+	c, err := modeltest.Read(t, Format, slices.Concat(fortran, vector, []byte("padding")))
+	require.NoError(t, err)
+	require.Len(t, c.Tensors, 2)
+	require.Equal(t, "model.1", c.Tensors[1].Name)
+	require.EqualValues(t, len(fortran)+len(vector)-4, c.Tensors[1].Parts[0].Stored.Offset)
+	require.Equal(t, []byte{1, 0, 2, 0}, modeltest.Bytes(t, c.Tensors[1].Data()))
 }
 
 func TestArchive(t *testing.T) {

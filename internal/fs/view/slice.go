@@ -28,7 +28,7 @@ func (s Spec) slice(t *model.Tensor) *model.Tensor {
 	blocks := []block{blockOf(t.DType())}
 	if !t.Plain() {
 		g, ok := parseGrouped(t)
-		if !ok || !selected.keeps(t.Shape, g.group) {
+		if !ok || len(sliced.Shape) == 0 || !selected.keeps(t.Shape, g.group) {
 			return nil
 		}
 		blocks = g.blocks()

@@ -1,7 +1,6 @@
 package view
 
 import (
-	"cmp"
 	"errors"
 	"io"
 	"slices"
@@ -142,7 +141,6 @@ func (s *sorter) Read(p []byte) (n int, err error) {
 }
 
 func (s *sorter) sort(first, count int64) ([]byte, error) {
-	type key struct{ cell, entry int64 }
 	batch := entryBatches.Get().(*entries)
 	defer entryBatches.Put(batch)
 	keys, values := make([]key, 0, count), make([]byte, 0, count*s.width)
@@ -156,16 +154,38 @@ func (s *sorter) sort(first, count int64) ([]byte, error) {
 		}
 		values = append(values, batch.values[:n*s.width]...)
 	}
-	// Entries of one cell keep their order, on which a sum of floats depends.
-	slices.SortFunc(keys, func(a, b key) int {
-		if a.cell != b.cell {
-			return cmp.Compare(a.cell, b.cell)
-		}
-		return cmp.Compare(a.entry, b.entry)
-	})
 	records := make([]byte, 0, count*(8+s.width))
-	for _, k := range keys {
+	for _, k := range sortKeys(keys) {
 		records = append(le.AppendUint64(records, uint64(k.cell)), values[k.entry*s.width:][:s.width]...)
 	}
 	return records, nil
+}
+
+type key struct{ cell, entry int64 }
+
+// sortKeys is a radix sort by cell. Entries of one cell keep their order, on which a sum of floats depends.
+func sortKeys(keys []key) []key {
+	const digitBits, digitMask = 11, 1<<11 - 1
+	var used int64
+	for _, k := range keys {
+		used |= k.cell
+	}
+	spare := make([]key, len(keys))
+	for shift := uint(0); used>>shift != 0; shift += digitBits {
+		var places [1 << digitBits]int
+		for _, k := range keys {
+			places[k.cell>>shift&digitMask]++
+		}
+		next := 0
+		for digit, count := range places {
+			places[digit], next = next, next+count
+		}
+		for _, k := range keys {
+			place := &places[k.cell>>shift&digitMask]
+			spare[*place] = k
+			*place++
+		}
+		keys, spare = spare, keys
+	}
+	return keys
 }
