@@ -64,9 +64,13 @@ func expandGroups(dst []byte, groups []group) {
 	for i := range groups {
 		g, out := &groups[i], (*[4 * groupElements]byte)(dst[4*groupElements*i:])
 		scale, bias := g.scale, g.bias
-		for j, code := range &g.codes {
-			// The conversion keeps the compiler from fusing the two operations.
-			storeFloat32(out[4*j:4*j+4], float32(scale*codeValues[code])-bias)
+		// The conversion keeps the compiler from fusing the two operations.
+		put := func(j int) { storeFloat32(out[4*j:4*j+4], float32(scale*codeValues[g.codes[j]])-bias) }
+		for j := 0; j <= groupElements-4; j += 4 {
+			put(j)
+			put(j + 1)
+			put(j + 2)
+			put(j + 3)
 		}
 	}
 }

@@ -14,8 +14,11 @@ func digest(b []byte) string {
 	return hex.EncodeToString(sum[:8])
 }
 
-// blocksForDigest is enough to reach every entry of the largest codebook.
-func blocksForDigest(t DType) []byte { return roughBytes(t.Block().bytesOf(1 << 18)) }
+// blocksForDigest gives a type with a grid at least 16 lookups for each point, to reach them all.
+func blocksForDigest(t DType) []byte {
+	points := map[DType]int{IQ1S: 2048, IQ1M: 2048, IQ2S: 1024, IQ2XS: 512, IQ3S: 512}[t]
+	return roughBytes(t.Block().bytesOf(8 * 16 * max(points, 256)))
+}
 
 // The digests are of what ggml's dequantize_row_* functions give. NaNs count
 // as one value, because the sign of 0*infinity depends on the processor.
@@ -23,33 +26,34 @@ func TestDequantizersMatchGGML(t *testing.T) {
 	for from, want := range map[DType]string{
 		IQ1M:   "d50c3d8875a9c6e2",
 		IQ1S:   "b3aef6ab09cd0669",
-		IQ2S:   "e553a3ccd5394087",
-		IQ2XS:  "ffe4191a7f00d172",
-		IQ2XXS: "4d1338b7b7fb7ba4",
-		IQ3S:   "b271eb8c70953ae4",
-		IQ3XXS: "ccbe556fcedfbf91",
-		IQ4NL:  "cbff33dfcb20e7af",
-		IQ4XS:  "fb773f649f3be704",
-		MXFP4:  "663788383125cd9b",
-		NVFP4:  "b5f5f8baff03d0d4",
-		Q1_0:   "eb2108483f50213c",
-		Q2_0:   "62de12f1d3df8523",
-		Q2K:    "1c54d81e3cd81321",
-		Q3K:    "6a5e55c6de535281",
-		Q4_0:   "726c589ae2c9bbc9",
-		Q4_1:   "c3b0695b19fd443f",
-		Q4K:    "c439145e29fb608b",
-		Q5_0:   "0554ea2e7febcd78",
-		Q5_1:   "b63536e614f60233",
-		Q5K:    "e33ae5ca05333522",
-		Q6K:    "09fba4acd6506c6a",
-		Q8_0:   "20c5951da4df4052",
-		Q8K:    "8d12692b5dcde44a",
-		TQ1_0:  "8938bd389fcfd15c",
-		TQ2_0:  "a4241888a50e703a",
+		IQ2S:   "4faf8fe91d54e43e",
+		IQ2XS:  "7592a8cae4a16af5",
+		IQ2XXS: "625e8a48c3f456d6",
+		IQ3S:   "d5585c109554017d",
+		IQ3XXS: "cfc5aa712612787b",
+		IQ4NL:  "901e72de59762d1c",
+		IQ4XS:  "323ffc00147c19dc",
+		MXFP4:  "75e9370f6319a0f5",
+		NVFP4:  "7f79d5d7745d8938",
+		Q1_0:   "5386021493ec7c5e",
+		Q2_0:   "6603d2a21f4f416a",
+		Q2K:    "f467009eac6ad9bd",
+		Q3K:    "4d88e094a4af2121",
+		Q4_0:   "a8904d0d8128f9d0",
+		Q4_1:   "0e252aa4be8ce8b0",
+		Q4K:    "da0cd9d84eeaead4",
+		Q5_0:   "83f425da662fcbdd",
+		Q5_1:   "7f6c44fc6026d7ed",
+		Q5K:    "73428ba4628bf163",
+		Q6K:    "ea08d00a86a3123e",
+		Q8_0:   "09ac98e39be73e38",
+		Q8K:    "9db856635a8c7a3d",
+		TQ1_0:  "0671adcc6f62a716",
+		TQ2_0:  "6f7b234648077aaf",
 	} {
+		src := blocksForDigest(from)
 		for _, set := range []kernelSet{portable, fastest} {
-			floats := set.run(t, pair{from, Float32}, blocksForDigest(from))
+			floats := set.run(t, pair{from, Float32}, src)
 			for b := floats; len(b) > 0; b = b[4:] {
 				if isNaN32(le.Uint32(b)) {
 					le.PutUint32(b, quietNaN32)
