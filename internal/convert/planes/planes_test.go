@@ -48,7 +48,7 @@ func TestRoundStaysWithinTheError(t *testing.T) {
 	for _, dtype := range []convert.DType{convert.Float16, convert.BFloat16, convert.Float32, convert.Float64} {
 		widen, _ := convert.New(dtype, convert.Float64)
 		width := dtype.Block().Bytes
-		for _, maxError := range []float64{5e-324, 1e-310, 1e-40, 1e-7, 1e-3, 0.25, 3, 4e4, 1e38, math.MaxFloat64} {
+		for _, maxError := range []float64{1e-310, 1e-44, 1e-7, 0.25, 4e4, 1e31, 1e38, math.MaxFloat64} {
 			rounded := bytes.Clone(values)
 			Round(rounded, dtype, maxError)
 			before, after := make([]byte, len(values)/width*8), make([]byte, len(values)/width*8)

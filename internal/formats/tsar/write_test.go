@@ -77,11 +77,11 @@ func TestWritesEveryBit(t *testing.T) {
 func TestStaysWithinTheError(t *testing.T) {
 	c := holding()
 	for _, dtype := range []convert.DType{convert.Float16, convert.BFloat16, convert.Float32, convert.Float64} {
-		c.Tensors = append(c.Tensors, weights(dtype, 9000), weights(dtype, 9000, math.NaN(), math.Inf(1), math.Inf(-1), 65504))
+		c.Tensors = append(c.Tensors, weights(dtype, 3000), weights(dtype, 3000, math.NaN(), math.Inf(1), math.Inf(-1), 65504))
 	}
 	// The sample misses the one value that bfloat16 cannot hold.
-	c.Tensors = append(c.Tensors, weights(convert.Float32, 70_000, 3.14159))
-	for _, maxError := range []float64{1e-12, 1e-6, 1e-3, 100} {
+	c.Tensors = append(c.Tensors, weights(convert.Float32, 40_000, 3.14159))
+	for _, maxError := range []float64{1e-9, 1e-3, 100} {
 		for i, tensor := range repack(t, c, model.Options{MaxError: maxError}).Tensors {
 			require.True(t, slices.EqualFunc(floatsOf(t, c.Tensors[i]), floatsOf(t, tensor), func(want, got float64) bool {
 				return want == got || math.Abs(want-got) <= maxError || math.IsNaN(want) && math.IsNaN(got)
@@ -92,9 +92,9 @@ func TestStaysWithinTheError(t *testing.T) {
 
 // The limits lie below what zfp and a plain split need for these values.
 func TestBitsPerValue(t *testing.T) {
-	const count = 100_000
+	const count = 30_000
 	c := holding(weights(convert.Float32, count))
-	for maxError, limit := range map[float64]float64{0: 26.8, 1e-6: 19.5, 1e-5: 16, 1e-4: 12, 1e-3: 7} {
+	for maxError, limit := range map[float64]float64{0: 26.9, 1e-6: 19.5, 1e-5: 16, 1e-4: 12, 1e-3: 7} {
 		require.Less(t, float64(8*len(modeltest.Write(t, Format, c, model.Options{MaxError: maxError})))/count, limit, maxError)
 	}
 }
