@@ -55,9 +55,16 @@ func (d Disk) SyncDir(path string) error {
 
 // Create makes a new file. It neither follows a link nor reuses a file that is there.
 func (d Disk) Create(path string, mode fs.FileMode) (*Output, error) {
+	return d.open(path, os.O_EXCL, mode)
+}
+
+// Open opens a file in a folder of our own for writing, and makes it if it is missing.
+func (d Disk) Open(path string) (*Output, error) { return d.open(path, 0, 0o600) }
+
+func (d Disk) open(path string, flags int, mode fs.FileMode) (*Output, error) {
 	out := &Output{disk: d}
 	return out, d.do("create", path, func() (err error) {
-		out.file, err = os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_EXCL, mode)
+		out.file, err = os.OpenFile(path, os.O_RDWR|os.O_CREATE|flags, mode)
 		return err
 	})
 }

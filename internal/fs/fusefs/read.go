@@ -1,0 +1,89 @@
+package fusefs
+
+import (
+	"sync"
+	"syscall"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+
+	"ztfs/internal/mmapio"
+)
+
+// mappedReply is the size from which a copy costs more than the page faults of the mapping.
+const mappedReply = 64 << 10
+
+func (f *filesystem) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
+	n := f.inodes.get(in.NodeId)
+	forWriting := in.Flags&syscall.O_ACCMODE != syscall.O_RDONLY
+	if forWriting && !f.mayWrite(&in.InHeader) {
+		return fuse.EACCES
+	}
+	if err := n.Open(forWriting); err != nil {
+		return f.status("open", n.name, err)
+	}
+	out.OpenFlags = fuse.FOPEN_KEEP_CACHE
+	if !forWriting {
+		// For a writer, close must wait for the pages that it dirtied through a mapping.
+		out.OpenFlags |= fuse.FOPEN_NOFLUSH
+	}
+	return fuse.OK
+}
+
+func (f *filesystem) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
+	// A release is asynchronous, and can be overtaken by the forget that follows it.
+	if n := f.inodes.get(in.NodeId); n != nil {
+		n.Close()
+	}
+}
+
+// Read fills the request or fails: the kernel takes a short reply for the end of
+// the file. It ignores cancellation, since EINTR under a mapping is SIGBUS.
+func (f *filesystem) Read(_ <-chan struct{}, in *fuse.ReadIn, buffer []byte) (fuse.ReadResult, fuse.Status) {
+	n, off := f.inodes.get(in.NodeId), int64(in.Offset)
+	buffer, _ = mmapio.Clip(buffer, off, n.Data.Size())
+	r := replies.Get().(*reply)
+	if err := r.fill(n.Data, buffer, off); err != nil {
+		replies.Put(r)
+		f.tree.Log.Printf("read %q at %d: %v", n.name, off, err)
+		return nil, fuse.EIO
+	}
+	r.filesystem, r.inode = f, n
+	return r, fuse.OK
+}
+
+var replies = sync.Pool{New: func() any { return new(reply) }}
+
+// reply is a [fuse.ReadResult] that costs no allocation.
+type reply struct {
+	data []byte
+	// mapped is the file whose mapping data lies in, if it does.
+	mapped     *mmapio.File
+	filesystem *filesystem
+	inode      *inode
+}
+
+func (r *reply) fill(src mmapio.Source, buffer []byte, off int64) error {
+	if size := int64(len(buffer)); size >= mappedReply {
+		if extent, plain := mmapio.Locate(src, off); plain && extent.Length >= size {
+			if data := extent.File.Mapped(extent.Offset, size); data != nil {
+				r.data, r.mapped = data, extent.File
+				return extent.File.Check()
+			}
+		}
+	}
+	r.data, r.mapped = buffer, nil
+	return mmapio.ReadFull(src, buffer, off)
+}
+
+func (r *reply) Size() int                          { return len(r.data) }
+func (r *reply) Bytes([]byte) ([]byte, fuse.Status) { return r.data, fuse.OK }
+
+// Done runs after the kernel has copied the data. If another program wrote to
+// the container in that moment, the pages must not stay in the cache.
+func (r *reply) Done() {
+	if r.mapped != nil && r.mapped.Check() != nil {
+		go r.filesystem.server.InodeNotify(r.inode.id, 0, 0)
+	}
+	*r = reply{}
+	replies.Put(r)
+}

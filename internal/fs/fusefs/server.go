@@ -1,0 +1,93 @@
+package fusefs
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+
+	"ztfs/internal/fs/tree"
+)
+
+const (
+	typeName = "ztfs"
+	// maxRequest is the most that Linux puts in one request by default.
+	maxRequest = 1 << 20
+	// preferredIO is the buffer size that cp and cat take from stat.
+	preferredIO = 1 << 20
+)
+
+// Options are those of the kernel's mount.
+type Options struct {
+	// Source is shown by mount and df.
+	Source     string
+	AllowOther bool
+}
+
+// Server is a mounted tree.
+type Server struct {
+	dir    string
+	server *fuse.Server
+	served chan struct{}
+}
+
+// Mount serves t at dir, an absolute path without symlinks, and returns when it is ready.
+func Mount(t *tree.Tree, dir string, options Options) (*Server, error) {
+	if err := checkPrerequisites(dir); err != nil {
+		return nil, err
+	}
+	root, err := t.Lookup(".")
+	if err != nil {
+		return nil, err
+	}
+	mountOptions := &fuse.MountOptions{
+		Name:       typeName,
+		FsName:     options.Source,
+		AllowOther: options.AllowOther,
+		Options:    []string{"default_permissions"},
+		Logger:     t.Log,
+		// Otherwise go-fuse runs fusermount3 even as root, or hides why mount(2) failed.
+		DirectMountStrict: os.Geteuid() == 0,
+
+		MaxWrite:      maxRequest,
+		MaxBackground: 32,
+		// Replies come from memory, and splice only adds a pipe that is too small for them.
+		DisableSplice: true,
+		// Without this, cp -a fails on ACLs, and every write costs a question about capabilities.
+		DisableXAttrs:            true,
+		ExplicitDataCacheControl: true,
+	}
+	if t.Access == tree.ReadOnly {
+		mountOptions.Options = append(mountOptions.Options, "ro")
+	}
+	server, err := fuse.NewServer(&filesystem{
+		RawFileSystem: fuse.NewDefaultRawFileSystem(),
+		tree:          t,
+		owner:         *fuse.CurrentOwner(),
+		inodes:        newInodes(root),
+	}, dir, mountOptions)
+	if err != nil {
+		return nil, explainMountError(dir, options, err)
+	}
+	s := &Server{dir: dir, server: server, served: make(chan struct{})}
+	go func() {
+		defer close(s.served)
+		server.Serve()
+	}()
+	if err := server.WaitMount(); err != nil {
+		return nil, errors.Join(fmt.Errorf("mounting on %s: %w", dir, err), Detach(dir))
+	}
+	tune(dir)
+	return s, nil
+}
+
+// Done is closed when serving has ended and every request has been answered.
+func (s *Server) Done() <-chan struct{} { return s.served }
+
+// Aborted reports, after Done, whether the connection was cut rather than
+// unmounted, as by umount -f. Then a writer may have been stopped half way.
+func (s *Server) Aborted() bool {
+	mount, _ := Find(s.dir)
+	return mount != nil && mount.Stale()
+}

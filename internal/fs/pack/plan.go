@@ -1,0 +1,201 @@
+// Package pack judges an edited container and writes it, so that every file is
+// whole at every instant.
+package pack
+
+import (
+	"cmp"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"ztfs/internal/formats"
+	"ztfs/internal/formats/gguf"
+	"ztfs/internal/formats/model"
+	"ztfs/internal/fs/flat"
+	"ztfs/internal/fs/staging"
+	"ztfs/internal/mmapio"
+)
+
+// Job is a pack that has been asked for.
+type Job struct {
+	// Source is nil for a new container, whose Base is empty.
+	Source  *formats.Model
+	Base    *flat.Listing
+	Changes []flat.Change
+	// Dest is an absolute path, or empty to pack over Source.
+	Dest string
+	staging.Settings
+}
+
+// Plan is a job that has been judged and can be written.
+type Plan struct {
+	Report Report
+
+	job      Job
+	format   *model.Format
+	options  model.Options
+	retyping *Retyping
+	findings model.Findings
+	outputs  []output
+}
+
+// output is a file to write, or to remove if it has no write.
+type output struct {
+	path  string
+	write func(*mmapio.Writer) error
+	// least is the size that it is sure to reach, and estimate a guess for showing progress.
+	least, estimate int64
+	// standalone says that it is a whole container, which can be opened to check it.
+	standalone bool
+}
+
+// Prepare judges a job and reads no tensor data. Its error is [Problems].
+func Prepare(job Job) (*Plan, error) {
+	p := &Plan{job: job, options: model.Options{Compression: job.Compression, MaxError: job.MaxError}}
+	var edited *model.Container
+	edited, p.findings = job.Base.Apply(job.Changes)
+	if err := edited.Validate(); err != nil {
+		p.findings.Problemf("%v", err)
+	}
+	p.Report.compare(job.Base.Container, edited)
+	if len(edited.Tensors) == 0 && len(p.Report.Removed) > 0 && !job.Force {
+		p.findings.Problemf("every tensor would be removed; if you mean that, add --force")
+	}
+	if job.Dest == "" {
+		p.prepareInPlace(edited)
+	} else {
+		p.prepareNew(edited)
+	}
+	p.Report.Written = []string{}
+	for _, out := range p.outputs {
+		p.Report.Written = append(p.Report.Written, out.path)
+	}
+	p.Report.Warnings = append([]string{}, p.findings.Warnings...)
+	if len(p.findings.Problems) > 0 {
+		return nil, Problems(p.findings.Problems)
+	}
+	return p, nil
+}
+
+func (p *Plan) prepareNew(c *model.Container) {
+	p.Report.File = p.job.Dest
+	var err error
+	if p.format, err = CheckDest(p.job.Dest, p.job.Settings, p.job.Source); err != nil {
+		p.findings.Problemf("%v", err)
+		return
+	}
+	if strings.EqualFold(filepath.Ext(p.job.Dest), ".gz") && slices.Contains(p.format.Codecs, "gzip") {
+		p.options.Compression.Codec = cmp.Or(p.options.Compression.Codec, "gzip")
+	}
+	if p.job.DType != "" {
+		p.retyping = Retype(c, p.job.DType, p.format == gguf.Format)
+		c = p.retyping.Container
+	}
+	p.noteOtherRuntime(c)
+	if p.check(c) {
+		p.addContainer(p.job.Dest, c)
+	}
+}
+
+func (p *Plan) prepareInPlace(c *model.Container) {
+	source := p.job.Source
+	p.Report.File, p.format = source.Path, source.Format
+	c, containerChanged := p.takeLooseFiles(c)
+	r := p.Report
+	containerChanged = containerChanged || len(r.Added)+len(r.Replaced)+len(r.Removed) > 0 || !c.Metadata.Equal(source.Metadata)
+	if err := CheckInPlace(source); err != nil && (containerChanged || len(p.outputs) > 0) {
+		p.findings.Problemf("%v; pack to another file with --output", err)
+		return
+	}
+	if !containerChanged || !p.check(c) {
+		return
+	}
+	if notice := source.Origin.Notice; notice != "" {
+		p.findings.Warnf("%s", notice)
+	}
+	if p.format.Relay != nil {
+		shards, err := p.format.Relay(source.Container, c)
+		if err != nil {
+			p.findings.Problemf("%v", err)
+		}
+		for _, shard := range shards {
+			p.addFile(filepath.Join(filepath.Dir(source.Path), shard.Name), shard.Data)
+		}
+		if shards != nil || err != nil {
+			return
+		}
+	}
+	p.addContainer(source.Path, c)
+}
+
+// check asks the format, and reports whether all is well so far.
+func (p *Plan) check(c *model.Container) bool {
+	p.format.Check(c, p.options, &p.findings)
+	if len(c.Files) > 0 && !p.format.HoldsFiles {
+		var names []string
+		for _, file := range c.Files {
+			names = append(names, file.Name)
+		}
+		p.findings.Warnf("%s cannot carry the files of %s/, so these are left out: %s", p.format.Name, flat.FilesDir, Some(names))
+	}
+	var attributed []string
+	for _, t := range c.Tensors {
+		if len(t.Attributes) > 0 && !p.format.HoldsAttributes {
+			attributed = append(attributed, t.Name)
+		}
+	}
+	if len(attributed) > 0 {
+		p.findings.Warnf("%s cannot carry attributes, so those of these tensors are left out: %s", p.format.Name, Some(attributed))
+	}
+	return len(p.findings.Problems) == 0
+}
+
+// noteOtherRuntime speaks up when a model crosses into or out of GGUF. What was
+// copied into a new container shows where it came from only by its metadata.
+func (p *Plan) noteOtherRuntime(c *model.Container) {
+	_, fromGGUF := c.Metadata.Find("general.architecture")
+	if p.job.Source != nil && p.job.Source.Format == gguf.Format {
+		fromGGUF = true
+	}
+	if fromGGUF != (p.format == gguf.Format) {
+		p.findings.Warnf("only the container is converted: tensors are neither renamed nor permuted for another runtime")
+	}
+}
+
+func (p *Plan) addFile(path string, data mmapio.Source) {
+	out := output{path: path}
+	if data != nil {
+		out.write = func(w *mmapio.Writer) error { return w.Copy(data) }
+		out.least, out.estimate = data.Size(), data.Size()
+	}
+	p.outputs = append(p.outputs, out)
+}
+
+func (p *Plan) addContainer(path string, c *model.Container) {
+	out := output{path: path, standalone: true, write: func(w *mmapio.Writer) error { return p.format.Write(w, c, p.options) }}
+	keepsStored := c.Origin.Format == p.format.Name && p.options == model.Options{}
+	compresses := p.format.Lossy || p.options.Compression.Codec != model.NoCodec &&
+		(p.options.Compression.Codec != "" || keepsStored && c.Origin.Compression.Codec != "")
+	// Tied tensors share their bytes, and stay tied if the format allows.
+	type place struct {
+		file   string
+		offset int64
+	}
+	stored := map[place]bool{}
+	for _, t := range c.Tensors {
+		for _, part := range t.Parts {
+			size, sure := part.Data.Size(), !compresses
+			if keepsStored && part.Stored != nil {
+				size, sure = part.Stored.Size, true
+			}
+			if part.Stored != nil && len(p.format.Codecs) > 0 {
+				at := place{part.Stored.File, part.Stored.Offset}
+				sure, stored[at] = sure && !stored[at], true
+			}
+			if out.estimate += size; sure {
+				out.least += size
+			}
+		}
+	}
+	p.outputs = append(p.outputs, out)
+}

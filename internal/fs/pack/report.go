@@ -1,0 +1,87 @@
+package pack
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"ztfs/internal/formats/model"
+	"ztfs/internal/fs/flat"
+)
+
+// Report says what a pack does.
+type Report struct {
+	// File is the container, or the file that stands for a sharded one.
+	File string `json:"file"`
+	// Written lists the files that are written or removed. It is empty if nothing changed.
+	Written []string `json:"written"`
+
+	Added    []string `json:"added"`
+	Replaced []string `json:"replaced"`
+	Removed  []string `json:"removed"`
+	Tensors  int      `json:"tensors"`
+
+	KeysChanged []string `json:"metadata_changed"`
+	KeysRemoved []string `json:"metadata_removed"`
+
+	Warnings []string `json:"warnings"`
+}
+
+// Problems is everything that prevents a pack, each naming its remedy.
+type Problems []string
+
+func (p Problems) Error() string {
+	if len(p) == 1 {
+		return p[0]
+	}
+	return "the changes cannot be packed:\n  " + strings.Join(p, "\n  ")
+}
+
+func (r *Report) compare(old, edited *model.Container) {
+	r.Tensors = len(edited.Tensors)
+	r.Added, r.Replaced, r.Removed = difference(old.Tensors, edited.Tensors,
+		func(t *model.Tensor) string { return t.Name }, sameTensor)
+	var added []string
+	added, r.KeysChanged, r.KeysRemoved = difference(old.Metadata, edited.Metadata,
+		func(e model.Entry) string { return e.Key }, model.Entry.Equal)
+	r.KeysChanged = append(r.KeysChanged, added...)
+}
+
+func sameTensor(a, b *model.Tensor) bool {
+	return a == b || flat.Describe(a).Equal(flat.Describe(b)) &&
+		slices.EqualFunc(a.Parts, b.Parts, func(x, y model.Part) bool { return x.Stored != nil && x.Stored == y.Stored })
+}
+
+func difference[T any](old, edited []T, key func(T) string, same func(a, b T) bool) (added, changed, removed []string) {
+	added, changed, removed = []string{}, []string{}, []string{}
+	if len(old) > 0 && len(old) == len(edited) && &old[0] == &edited[0] {
+		return added, changed, removed
+	}
+	unseen := make(map[string]T, len(old))
+	for _, item := range old {
+		unseen[key(item)] = item
+	}
+	for _, item := range edited {
+		if before, existed := unseen[key(item)]; !existed {
+			added = append(added, key(item))
+		} else if !same(before, item) {
+			changed = append(changed, key(item))
+		}
+		delete(unseen, key(item))
+	}
+	for _, item := range old {
+		if _, gone := unseen[key(item)]; gone {
+			removed = append(removed, key(item))
+		}
+	}
+	return added, changed, removed
+}
+
+// Some names the first few of many things, for a message.
+func Some(names []string) string {
+	const shown = 5
+	if len(names) > shown {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
+	}
+	return strings.Join(names, ", ")
+}

@@ -1,0 +1,114 @@
+package staging
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// lockPatience outlasts a command that holds the lock only to look.
+	lockPatience = 300 * time.Millisecond
+	lockPoll     = 10 * time.Millisecond
+)
+
+// lock takes the owner's lock, first making the folder if asked to.
+func (f *Folder) lock(mountPoint string, create bool) error {
+	for deadline := time.Now().Add(lockPatience); ; time.Sleep(lockPoll) {
+		err := f.tryLock(create)
+		if err == nil {
+			// Only for messages and a shorter wait, so a full disk need not stop us.
+			_ = f.owner.Truncate(0)
+			_, _ = f.owner.WriteString(mountPoint)
+			return nil
+		}
+		raced := errors.Is(err, ErrBusy) || create && errors.Is(err, fs.ErrNotExist)
+		if !raced || time.Now().After(deadline) {
+			return err
+		}
+	}
+}
+
+func (f *Folder) tryLock(create bool) error {
+	err := fs.ErrExist
+	if create {
+		err = f.disk.Mkdir(f.Path, 0o700)
+	}
+	if errors.Is(err, fs.ErrExist) {
+		err = f.checkTrust()
+	}
+	if err != nil {
+		return err
+	}
+	f.owner, err = flock(f.join(ownerLock), os.O_RDWR|os.O_CREATE, unix.LOCK_EX|unix.LOCK_NB)
+	return err
+}
+
+// checkTrust guards against a folder that someone else put in a shared directory:
+// its plan would rename files with our rights, and it would show them our data.
+func (f *Folder) checkTrust() error {
+	info, err := os.Lstat(f.Path)
+	if errors.Is(err, syscall.ENAMETOOLONG) || errors.Is(err, syscall.ENOTDIR) {
+		return fs.ErrNotExist
+	} else if err != nil {
+		return err
+	}
+	if uid := int(info.Sys().(*syscall.Stat_t).Uid); uid != os.Geteuid() {
+		return fmt.Errorf("%s %w: it belongs to user %d, who can commit or discard it", f.Path, ErrForeign, uid)
+	}
+	if info.IsDir() {
+		entries, err := os.ReadDir(f.Path)
+		if err != nil || len(entries) == 0 || slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() == ownerLock }) {
+			return err
+		}
+	}
+	return fmt.Errorf("%s %w: ztfs did not make it, so move it out of the way", f.Path, ErrForeign)
+}
+
+// flock opens and locks a file. It fails with [ErrBusy] if another process has
+// the lock, or removed the file while we reached for it.
+func flock(path string, flags, how int) (*os.File, error) {
+	file, err := os.OpenFile(path, flags|unix.O_NOFOLLOW, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
+		err = unix.Flock(int(file.Fd()), how)
+	}
+	locked, _ := file.Stat()
+	named, _ := os.Lstat(path)
+	switch {
+	case errors.Is(err, unix.EWOULDBLOCK), err == nil && !os.SameFile(locked, named):
+		err = ErrBusy
+	case err != nil:
+		err = &fs.PathError{Op: "lock", Path: path, Err: err}
+	default:
+		return file, nil
+	}
+	file.Close()
+	return nil, err
+}
+
+// BeginPack makes other commands wait until the folder is released.
+func (f *Folder) BeginPack() (err error) {
+	if f.packing == nil {
+		f.packing, err = flock(f.join(packLock), os.O_RDWR|os.O_CREATE, unix.LOCK_EX)
+	}
+	return err
+}
+
+// release leaves the folder, with its changes, to others.
+func (f *Folder) release() {
+	for _, lock := range []*os.File{f.owner, f.packing} {
+		if lock != nil {
+			lock.Close()
+		}
+	}
+	f.owner, f.packing = nil, nil
+}

@@ -1,0 +1,129 @@
+package volume
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"ztfs/internal/formats"
+	"ztfs/internal/fs/flat"
+	"ztfs/internal/fs/pack"
+	"ztfs/internal/fs/staging"
+)
+
+// Request is what the user adds to a volume's options when asking for the pack.
+type Request struct {
+	// Output is an absolute path to pack to instead.
+	Output string `json:"output,omitempty"`
+	Force  bool   `json:"force,omitempty"`
+	// Changes are packed besides the staged ones.
+	Changes []flat.Change `json:"-"`
+}
+
+func override(settings, given staging.Settings) staging.Settings {
+	return staging.Settings{
+		Format:      cmp.Or(given.Format, settings.Format),
+		DType:       cmp.Or(given.DType, settings.DType),
+		Compression: cmp.Or(given.Compression, settings.Compression),
+		MaxError:    cmp.Or(given.MaxError, settings.MaxError),
+		Force:       given.Force || settings.Force,
+	}
+}
+
+// redirect adapts the settings that were chosen for one file to another. Leave to
+// replace the first says nothing of the second, and a new format has its own flags.
+func redirect(settings staging.Settings, from, to string) staging.Settings {
+	settings.Force = false
+	before, _ := formats.ByExtension(from)
+	if after, err := formats.ByExtension(to); err == nil && after != before {
+		return staging.Settings{DType: settings.DType}
+	}
+	return settings
+}
+
+func (v *Volume) prepare(request Request) (*pack.Plan, error) {
+	changes, _ := v.Tree.Area.Changes()
+	job := pack.Job{
+		Source: v.Model, Base: v.Tree.Base, Changes: append(changes, request.Changes...),
+		Dest: cmp.Or(request.Output, v.Dest), Settings: v.options.Settings,
+	}
+	if job.Dest != v.Dest {
+		job.Settings = redirect(job.Settings, v.File(), job.Dest)
+	}
+	job.Force = job.Force || request.Force
+	if err := v.checkOutdated(job); err != nil {
+		return nil, err
+	}
+	plan, err := pack.Prepare(job)
+	if err == nil && v.outdated {
+		plan.Report.Warnings = append(plan.Report.Warnings, v.Model.Path+" has changed since it was mounted, and is taken as it is now")
+	}
+	return plan, err
+}
+
+// Check says what would prevent the pack.
+func (v *Volume) Check(request Request) error {
+	plan, err := v.prepare(request)
+	if err != nil {
+		return err
+	}
+	return plan.CheckSpace()
+}
+
+// Pack writes the changes and drops them from the staging folder. If it fails,
+// they are still there. No change may be made meanwhile, or afterwards.
+func (v *Volume) Pack(request Request, progress pack.Progress) (*pack.Report, error) {
+	if v.folder != nil {
+		if err := v.folder.BeginPack(); err != nil {
+			return nil, err
+		}
+	}
+	if err := v.Tree.Area.Sync(); err != nil {
+		return nil, fmt.Errorf("saving the changes: %w", err)
+	}
+	plan, err := v.prepare(request)
+	if err != nil {
+		return nil, err
+	}
+	if len(plan.Report.Written) > 0 {
+		if err := v.write(plan, progress); err != nil {
+			return nil, err
+		}
+	}
+	return &plan.Report, v.Discard()
+}
+
+// write holds the folder of the file that it writes. That is the volume's own,
+// unless the changes go elsewhere, as they must when their disk is full.
+func (v *Volume) write(plan *pack.Plan, progress pack.Progress) error {
+	disk, file := v.options.Disk, plan.Report.File
+	if v.folder == nil && file == v.File() || v.folder != nil && v.folder.Serves(file) {
+		folder, err := v.claim()
+		if err != nil {
+			return err
+		}
+		return plan.Write(disk, folder, progress)
+	}
+	folder, err := staging.Claim(disk, file, "", staging.Manifest{})
+	if err != nil {
+		return fmt.Errorf("%s: %w", file, err)
+	}
+	return errors.Join(plan.Write(disk, folder, progress), folder.Close())
+}
+
+// Discard drops the changes. No change may be made afterwards.
+func (v *Volume) Discard() error {
+	err := v.Tree.Area.Close()
+	if v.folder != nil {
+		err = errors.Join(err, v.folder.Remove())
+		v.folder = nil
+	}
+	return err
+}
+
+// Dirty reports whether unmounting has anything to pack or drop.
+func (v *Volume) Dirty() bool {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return v.folder != nil
+}

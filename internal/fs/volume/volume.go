@@ -1,0 +1,181 @@
+// Package volume ties a container to its staged changes: it opens both, gives
+// the tree that shows them, and packs or drops them.
+package volume
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"ztfs/internal/formats"
+	"ztfs/internal/formats/model"
+	"ztfs/internal/fs/flat"
+	"ztfs/internal/fs/pack"
+	"ztfs/internal/fs/staging"
+	"ztfs/internal/fs/tree"
+	"ztfs/internal/mmapio"
+)
+
+// DefaultCacheSize bounds the decoded bytes that are kept in memory.
+const DefaultCacheSize = 512 << 20
+
+// Options say what to open and how.
+type Options struct {
+	Source string
+	// Access is lowered to read-only, with a notice, if Source cannot be packed in place.
+	Access tree.Access
+	// Create says that Source is new and starts empty.
+	Create bool
+	// Output, if set, is packed to instead of Source.
+	Output   string
+	Settings staging.Settings
+	// Leftovers says what to do about changes to Source that were left behind.
+	Leftovers Leftovers
+	// MountPoint is recorded with the changes. It is absolute, or empty without a mount.
+	MountPoint string
+
+	CacheSize int64 // DefaultCacheSize if 0
+	CacheDir  string
+	// Log takes notices and the causes of failed reads.
+	Log  *log.Logger
+	Disk mmapio.Disk
+}
+
+// Leftovers is a way to treat changes that were left behind.
+type Leftovers int
+
+// The ways.
+const (
+	Mention Leftovers = iota
+	Refuse
+	Resume
+)
+
+// Volume is an open container and its changes.
+type Volume struct {
+	// Model is nil for a new container.
+	Model *formats.Model
+	Tree  *tree.Tree
+	// Dest is where a pack goes, or empty if that is over Model.
+	Dest string
+	// Refusal says why the volume is read-only, if more was asked for.
+	Refusal error
+
+	options Options
+	cache   *mmapio.Cache
+	// outdated says that resumed changes were made to an earlier content of the source.
+	outdated bool
+
+	mu     sync.Mutex
+	folder *staging.Folder // nil until the first change
+}
+
+// Open opens a volume. It waits for a pack in progress, and finishes one that was interrupted.
+func Open(options Options) (*Volume, error) {
+	v := &Volume{options: options, cache: mmapio.NewCache(cmp.Or(options.CacheSize, DefaultCacheSize), options.CacheDir)}
+	if err := v.open(); err != nil {
+		return nil, errors.Join(err, v.Close())
+	}
+	return v, nil
+}
+
+func (v *Volume) open() (err error) {
+	o := &v.options
+	if o.Source, err = filepath.Abs(o.Source); err != nil {
+		return err
+	}
+	if o.Create {
+		v.Dest, o.Source = o.Source, ""
+	} else if o.Output != "" {
+		if v.Dest, err = filepath.Abs(o.Output); err != nil {
+			return err
+		}
+	}
+	if err := v.takeLeftovers(); err != nil {
+		return err
+	}
+	if o.Source != "" {
+		if v.Model, err = v.openSettled(o.Source); err != nil {
+			return err
+		}
+	}
+	if v.Dest != "" {
+		if _, err := pack.CheckDest(v.Dest, o.Settings, v.Model); err != nil && v.folder == nil {
+			return err
+		}
+	} else if err := pack.CheckInPlace(v.Model); err != nil && o.Access != tree.ReadOnly && v.folder == nil {
+		v.refuseWrites(fmt.Errorf("%w; to edit it, write another file with --output", err))
+	}
+	v.plantTree()
+	if v.folder != nil {
+		return v.resume()
+	}
+	if v.Dest != "" {
+		_, err = v.claim() // There will be a pack, changes or not, and others must know to wait for it.
+	}
+	return err
+}
+
+func (v *Volume) refuseWrites(cause error) {
+	if v.options.Access != tree.ReadOnly {
+		v.options.Access, v.Refusal = tree.ReadOnly, cause
+	}
+}
+
+func (v *Volume) plantTree() {
+	c, modTime := &model.Container{}, time.Now()
+	if v.Model != nil {
+		c, modTime = v.Model.Container, v.Model.Opened[0].Info().ModTime()
+	}
+	base := flat.NewListing(c)
+	v.Tree = tree.New(tree.Config{
+		Base: base, Area: staging.NewArea(base, modTime, v.claim), Access: v.options.Access, ModTime: modTime,
+		Cache: v.cache, Log: v.options.Log, SpaceDir: filepath.Dir(staging.RealPath(v.File())),
+	})
+}
+
+// File returns the path of the file that a pack writes, or that stands for those it writes.
+func (v *Volume) File() string {
+	if v.Dest != "" {
+		return v.Dest
+	}
+	return v.Model.Path
+}
+
+// openSettled opens a model whose shards are all of one age.
+func (v *Volume) openSettled(source string) (*formats.Model, error) {
+	file := FileOf(source)
+	for range 5 {
+		m, err := formats.Open(source, v.cache)
+		if !staging.Replacing(file) && (err != nil || pack.CheckUnchanged(m) == nil) {
+			return m, err
+		}
+		if err == nil {
+			m.Close()
+		}
+		if _, err := Settle(v.options.Disk, file, v.options.Log); err != nil {
+			return nil, err
+		}
+	}
+	return nil, fmt.Errorf("%s keeps changing; wait until it has been written", source)
+}
+
+// Close keeps whatever changes are pending, durably, and releases everything. No read may be in progress.
+func (v *Volume) Close() (err error) {
+	if v.Tree != nil {
+		err = errors.Join(v.Tree.Area.Sync(), v.Tree.Area.Close())
+	}
+	if v.folder != nil {
+		err = errors.Join(err, v.folder.Close())
+		v.folder = nil
+	}
+	err = errors.Join(err, v.cache.Close())
+	if v.Model != nil {
+		err = errors.Join(err, v.Model.Close())
+	}
+	return err
+}
