@@ -1,6 +1,7 @@
 package fusefs
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -77,12 +78,23 @@ func Unmount(dir string) error {
 // Detach takes the mount off dir even if it is in use.
 func Detach(dir string) error { return unmount(dir, true) }
 
-func checkPrerequisites(dir string) error {
+// CheckFree fails if dir has a ztfs mount already.
+func CheckFree(dir string) error {
 	switch mount, _ := Find(dir); {
 	case mount != nil && mount.Stale():
 		return fmt.Errorf("%s is a mount whose daemon has died (transport endpoint is not connected); clear it with `ztfs umount %[1]s`", dir)
 	case mount != nil:
 		return fmt.Errorf("%s is already a mount of %s; run `ztfs umount %[1]s` first, or choose another folder", dir, mount.Source)
 	}
-	return Available()
+	return nil
+}
+
+func prepare(dir string) error {
+	if err := cmp.Or(CheckFree(dir), Available()); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(dir, 0o777); err != nil {
+		return fmt.Errorf("the mount point must be a folder: %w", err)
+	}
+	return nil
 }

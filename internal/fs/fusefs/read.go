@@ -29,12 +29,7 @@ func (f *filesystem) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut)
 	return fuse.OK
 }
 
-func (f *filesystem) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
-	// A release is asynchronous, and can be overtaken by the forget that follows it.
-	if n := f.inodes.get(in.NodeId); n != nil {
-		n.Close()
-	}
-}
+func (f *filesystem) Release(_ <-chan struct{}, in *fuse.ReleaseIn) { f.inodes.get(in.NodeId).Close() }
 
 // Read fills the request or fails: the kernel takes a short reply for the end of
 // the file. It ignores cancellation, since EINTR under a mapping is SIGBUS.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
@@ -27,14 +28,14 @@ type Options struct {
 
 // Server is a mounted tree.
 type Server struct {
-	dir    string
-	server *fuse.Server
+	device string
 	served chan struct{}
 }
 
 // Mount serves t at dir, an absolute path without symlinks, and returns when it is ready.
+// It makes dir if that is missing.
 func Mount(t *tree.Tree, dir string, options Options) (*Server, error) {
-	if err := checkPrerequisites(dir); err != nil {
+	if err := prepare(dir); err != nil {
 		return nil, err
 	}
 	root, err := t.Lookup(".")
@@ -70,24 +71,52 @@ func Mount(t *tree.Tree, dir string, options Options) (*Server, error) {
 	if err != nil {
 		return nil, explainMountError(dir, options, err)
 	}
-	s := &Server{dir: dir, server: server, served: make(chan struct{})}
+	s := &Server{served: make(chan struct{})}
 	go func() {
 		defer close(s.served)
 		server.Serve()
 	}()
 	if err := server.WaitMount(); err != nil {
-		return nil, errors.Join(fmt.Errorf("mounting on %s: %w", dir, err), Detach(dir))
+		return nil, errors.Join(fmt.Errorf("mounting on %s: %w", dir, err), unmount(dir, true))
 	}
-	tune(dir)
+	if mount, _ := Find(dir); mount != nil {
+		s.device = mount.device
+	}
+	tune(s.device)
 	return s, nil
 }
 
 // Done is closed when serving has ended and every request has been answered.
 func (s *Server) Done() <-chan struct{} { return s.served }
 
+// entry finds our mount, which follows its folder through a rename. It is nil once that has been unmounted.
+func (s *Server) entry() *Entry {
+	entries, _ := Mounts()
+	if i := slices.IndexFunc(entries, func(e Entry) bool { return e.device == s.device }); i >= 0 {
+		return &entries[i]
+	}
+	return nil
+}
+
+// Unmount fails if the mount is in use. It does not wait for Done.
+func (s *Server) Unmount() error {
+	if mount := s.entry(); mount != nil {
+		return Unmount(mount.Dir)
+	}
+	return nil
+}
+
+// Detach unmounts even if the mount is in use. Serving goes on until the last user leaves.
+func (s *Server) Detach() error {
+	if mount := s.entry(); mount != nil {
+		return unmount(mount.Dir, true)
+	}
+	return nil
+}
+
 // Aborted reports, after Done, whether the connection was cut rather than
 // unmounted, as by umount -f. Then a writer may have been stopped half way.
 func (s *Server) Aborted() bool {
-	mount, _ := Find(s.dir)
+	mount := s.entry()
 	return mount != nil && mount.Stale()
 }

@@ -80,10 +80,8 @@ func unmount(dir string, lazily bool) error {
 }
 
 // tune does what helps but may fail.
-func tune(dir string) {
-	if mount, _ := Find(dir); mount != nil {
-		_ = os.WriteFile(filepath.Join("/sys/class/bdi", mount.device, "read_ahead_kb"), []byte(readAheadKiB), 0) // Only root may.
-	}
+func tune(mountDevice string) {
+	_ = os.WriteFile(filepath.Join("/sys/class/bdi", mountDevice, "read_ahead_kb"), []byte(readAheadKiB), 0) // Only root may.
 	// go-fuse leaves the device open across exec, and a child that inherits it keeps a dead mount hanging.
 	descriptors, _ := os.ReadDir("/proc/self/fd")
 	for _, entry := range descriptors {

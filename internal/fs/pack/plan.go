@@ -14,6 +14,7 @@ import (
 	"ztfs/internal/fs/flat"
 	"ztfs/internal/fs/staging"
 	"ztfs/internal/mmapio"
+	"ztfs/internal/printable"
 )
 
 // Job is a pack that has been asked for.
@@ -136,7 +137,7 @@ func (p *Plan) check(c *model.Container) bool {
 		for _, file := range c.Files {
 			names = append(names, file.Name)
 		}
-		p.findings.Warnf("%s cannot carry the files of %s/, so these are left out: %s", p.format.Name, flat.FilesDir, Some(names))
+		p.findings.Warnf("%s cannot carry the files of %s/, so these are left out: %s", p.format.Name, flat.FilesDir, printable.Some(names))
 	}
 	var attributed []string
 	for _, t := range c.Tensors {
@@ -145,7 +146,7 @@ func (p *Plan) check(c *model.Container) bool {
 		}
 	}
 	if len(attributed) > 0 {
-		p.findings.Warnf("%s cannot carry attributes, so those of these tensors are left out: %s", p.format.Name, Some(attributed))
+		p.findings.Warnf("%s cannot carry attributes, so those of these tensors are left out: %s", p.format.Name, printable.Some(attributed))
 	}
 	return len(p.findings.Problems) == 0
 }

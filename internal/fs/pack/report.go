@@ -7,6 +7,7 @@ import (
 
 	"ztfs/internal/formats/model"
 	"ztfs/internal/fs/flat"
+	"ztfs/internal/printable"
 )
 
 // Report says what a pack does.
@@ -77,11 +78,26 @@ func difference[T any](old, edited []T, key func(T) string, same func(a, b T) bo
 	return added, changed, removed
 }
 
-// Some names the first few of many things, for a message.
-func Some(names []string) string {
-	const shown = 5
-	if len(names) > shown {
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
+// String is the report for people, in lines without a final line break.
+func (r *Report) String() string {
+	if len(r.Written) == 0 {
+		return fmt.Sprintf("%s: nothing changed, so it was not rewritten", r.File)
 	}
-	return strings.Join(names, ", ")
+	text := fmt.Sprintf("%s: tensors: %d added, %d replaced, %d removed, %d in all",
+		r.File, len(r.Added), len(r.Replaced), len(r.Removed), r.Tensors)
+	for _, list := range []struct {
+		label string
+		names []string
+	}{
+		{"added", r.Added}, {"replaced", r.Replaced}, {"removed", r.Removed},
+		{"metadata changed", r.KeysChanged}, {"metadata removed", r.KeysRemoved},
+	} {
+		if len(list.names) > 0 {
+			text += fmt.Sprintf("\n  %s: %s", list.label, printable.Some(list.names))
+		}
+	}
+	if !slices.Equal(r.Written, []string{r.File}) {
+		text += "\n  files changed: " + printable.Some(r.Written)
+	}
+	return text
 }

@@ -9,6 +9,7 @@ import (
 	"ztfs/internal/convert"
 	"ztfs/internal/formats/model"
 	"ztfs/internal/fs/view"
+	"ztfs/internal/printable"
 )
 
 // Retyping is what --dtype makes of a container, and what the user should know of that.
@@ -39,11 +40,11 @@ func (r *Retyping) Warnings() (warnings []string) {
 	defer r.mu.Unlock()
 	if len(r.overflowed) > 0 {
 		warnings = append(warnings, fmt.Sprintf("finite values too large for %s became infinities or NaN in: %s; a wider type would keep them",
-			r.dtype, Some(slices.Sorted(maps.Keys(r.overflowed)))))
+			r.dtype, printable.Some(slices.Sorted(maps.Keys(r.overflowed)))))
 	}
 	if len(r.unscaled) > 0 {
 		warnings = append(warnings, fmt.Sprintf("FP8 weights were converted without applying their scale tensors: %s; multiply by those before use",
-			Some(r.unscaled)))
+			printable.Some(r.unscaled)))
 	}
 	return warnings
 }

@@ -25,6 +25,8 @@ const (
 	ReadWrite               // the root too
 )
 
+func (a Access) String() string { return [...]string{"ro", "staging", "rw"}[a] }
+
 // StagingDir lists the files that changed.
 const StagingDir = ".staging"
 

@@ -13,6 +13,7 @@ import (
 	"ztfs/internal/fs/staging"
 	"ztfs/internal/fs/tree"
 	"ztfs/internal/mmapio"
+	"ztfs/internal/printable"
 )
 
 // FileOf returns the absolute path of the file that stands for a model, which need not exist yet.
@@ -93,7 +94,7 @@ func (v *Volume) adopt(file string) (err error) {
 	if recorded.InPlace {
 		source = filepath.Join(filepath.Dir(v.folder.Path), source)
 	}
-	if file == v.Dest && staging.RealPath(FileOf(source)) != staging.RealPath(FileOf(o.Source)) {
+	if file == v.Dest && (source == "" != (o.Source == "") || staging.RealPath(FileOf(source)) != staging.RealPath(FileOf(o.Source))) {
 		return fmt.Errorf("the changes to %s were made to another source; name only %[1]s, to `ztfs mount --resume`, `commit` or `discard`", file)
 	}
 	o.Source = source
@@ -127,7 +128,7 @@ func (v *Volume) checkOutdated(job pack.Job) error {
 		return fmt.Errorf("%s has changed since it was mounted; pack to another file with --output", v.Model.Path)
 	case len(mixed) > 0 && !job.Force:
 		return fmt.Errorf("%s has changed since it was mounted, and these staged files take some of their bytes from it: %s; "+
-			"restore it, or take the bytes that it has now with --force", v.Model.Path, pack.Some(mixed))
+			"restore it, or take the bytes that it has now with --force", v.Model.Path, printable.Some(mixed))
 	}
 	return nil
 }
@@ -161,4 +162,13 @@ func (v *Volume) claim() (*staging.Folder, error) {
 	}
 	v.folder = folder
 	return folder, nil
+}
+
+// DiscardLeftovers drops the changes to file that were left behind. It needs neither the source nor a sound journal.
+func DiscardLeftovers(disk mmapio.Disk, file string) error {
+	folder, err := staging.Adopt(disk, file, "")
+	if err != nil {
+		return fmt.Errorf("%s: %w", file, err)
+	}
+	return folder.Remove()
 }

@@ -90,7 +90,10 @@ func (v *Volume) Pack(request Request, progress pack.Progress) (*pack.Report, er
 			return nil, err
 		}
 	}
-	return &plan.Report, v.Discard()
+	if err := v.Discard(); err != nil {
+		plan.Report.Warnings = append(plan.Report.Warnings, fmt.Sprintf("the pack is complete, but its staging folder is left: %v", err))
+	}
+	return &plan.Report, nil
 }
 
 // write holds the folder of the file that it writes. That is the volume's own,

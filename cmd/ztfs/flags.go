@@ -1,0 +1,147 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"ztfs/internal/formats/model"
+	"ztfs/internal/fs/pack"
+	"ztfs/internal/fs/staging"
+	"ztfs/internal/fs/tree"
+	"ztfs/internal/fs/volume"
+)
+
+// parsed is a flag whose text a function takes apart.
+type parsed struct {
+	placeholder string
+	parse       func(text string) error
+}
+
+func (p parsed) String() string        { return "" }
+func (p parsed) Type() string          { return p.placeholder }
+func (p parsed) Set(text string) error { return p.parse(text) }
+
+func addPathFlag(command *cobra.Command, path *string, name, placeholder, usage string) {
+	command.Flags().Var(parsed{placeholder, func(text string) (err error) {
+		if text == "" {
+			return errors.New("it is empty")
+		}
+		*path, err = filepath.Abs(text)
+		return err
+	}}, name, usage)
+}
+
+// newOptions returns the defaults for opening a volume.
+func newOptions() *volume.Options {
+	return &volume.Options{Log: messages}
+}
+
+func addCacheFlags(command *cobra.Command, o *volume.Options) {
+	command.Flags().Var(parsed{"SIZE", func(text string) (err error) {
+		o.CacheSize, err = parseSize(text)
+		return err
+	}}, "cache-size", "memory for decoded data, such as 512MiB or 2GB")
+	command.Flags().Var(parsed{"DIR", func(text string) (err error) {
+		if info, err := os.Stat(text); err != nil || !info.IsDir() {
+			return errors.New("it is not a folder; make it first")
+		}
+		o.CacheDir, err = filepath.Abs(text)
+		return err
+	}}, "cache-dir", "where decoded streams spill when memory is not enough")
+}
+
+func addDTypeFlag(command *cobra.Command, s *staging.Settings) {
+	command.Flags().Var(parsed{"T", func(text string) (err error) {
+		s.DType, err = tree.ParseTarget(text)
+		return err
+	}}, "dtype", "convert float and quantized tensors to T")
+}
+
+// addWriteFlags adds the flags of whatever writes a new container.
+func addWriteFlags(command *cobra.Command, s *staging.Settings) {
+	flags := command.Flags()
+	flags.Var(parsed{"FORMAT", func(text string) error {
+		s.Format = text
+		return nil
+	}}, "format", "safetensors, gguf, zt, zt1, tsar, hpt or mtx (default: by the extension)")
+	addDTypeFlag(command, s)
+	flags.Var(parsed{"CODEC[:LEVEL]", func(text string) (err error) {
+		s.Compression, err = parseCompression(text)
+		return err
+	}}, "compress", "zstd, gzip, deflate or zlib, as the format allows, or none")
+	flags.Var(parsed{"E", func(text string) (err error) {
+		if s.MaxError, err = strconv.ParseFloat(strings.TrimSpace(text), 64); err != nil || !(s.MaxError >= 0) || math.IsInf(s.MaxError, 0) {
+			return errors.New("it must be a number from 0 up, such as 1e-4 or 0.0001")
+		}
+		return nil
+	}}, "max-error", "the absolute error allowed in a tsar (default 0, bit-exact)")
+	addForceFlag(command, &s.Force)
+}
+
+func addForceFlag(command *cobra.Command, force *bool) {
+	command.Flags().BoolVar(force, "force", false, "replace an existing file, or pack although every tensor is removed")
+}
+
+// checkWriteFlags finds the wrong calls among the flags for writing dest.
+func checkWriteFlags(dest string, s staging.Settings) error {
+	if _, err := pack.FormatFor(dest, s); err != nil {
+		return usageError{err}
+	}
+	return nil
+}
+
+var sizePattern = regexp.MustCompile(`^(\d+\.?\d*)\s*(?:([kmgt])(i?b?)|b?)$`)
+
+// parseSize takes kB, MB and GB as powers of 1000, and K, Ki and KiB and so on as powers of 1024.
+func parseSize(text string) (int64, error) {
+	match := sizePattern.FindStringSubmatch(strings.ToLower(strings.TrimSpace(text)))
+	if match == nil {
+		return 0, errors.New("write a size such as 512MiB, 1.5GB or 1048576")
+	}
+	size, _ := strconv.ParseFloat(match[1], 64)
+	if match[2] != "" {
+		base := 1024.0
+		if match[3] == "b" {
+			base = 1000
+		}
+		size *= math.Pow(base, float64(1+strings.Index("kmgt", match[2])))
+	}
+	if size < 1<<20 || size > 1<<50 {
+		return 0, errors.New("it must lie between 1MiB and 1024TiB; a number without a unit counts bytes")
+	}
+	return int64(size), nil
+}
+
+// highestLevels bounds each codec's level.
+var highestLevels = map[string]int{"zstd": 22, "gzip": 9, "deflate": 9, "zlib": 9, model.NoCodec: 0}
+
+func parseCompression(text string) (model.Compression, error) {
+	codec, level, hasLevel := strings.Cut(strings.ToLower(strings.TrimSpace(text)), ":")
+	highest, known := highestLevels[codec]
+	if !known || hasLevel && highest == 0 {
+		return model.Compression{}, errors.New("write zstd, gzip, deflate or zlib, perhaps with a level as in zstd:9, or none")
+	}
+	n, err := strconv.Atoi(level)
+	if hasLevel && (err != nil || n < 1 || n > highest) {
+		return model.Compression{}, fmt.Errorf("the level of %s goes from 1 to %d", codec, highest)
+	}
+	return model.Compression{Codec: codec, Level: n}, nil
+}
+
+// withVolume runs body on the volume that o describes.
+func withVolume(o *volume.Options, source string, body func(*volume.Volume) error) error {
+	o.Source = source
+	v, err := volume.Open(*o)
+	if err != nil {
+		return err
+	}
+	return errors.Join(body(v), v.Close())
+}

@@ -1,0 +1,98 @@
+package main
+
+import (
+	"bufio"
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/spf13/cobra"
+
+	"ztfs/internal/convert"
+	"ztfs/internal/formats"
+	"ztfs/internal/formats/model"
+	"ztfs/internal/fs/flat"
+	"ztfs/internal/fs/volume"
+	"ztfs/internal/printable"
+)
+
+func lsCommand() *cobra.Command {
+	var asJSON bool
+	command := newCommand("ls SOURCE", "List a container's tensors",
+		"List each tensor's name, dtype, shape, size and encoding. --json adds its file,\noffset and stored size.",
+		func(args []string) error {
+			return withVolume(newOptions(), args[0], func(v *volume.Volume) error {
+				if asJSON {
+					return listJSON(v.Model)
+				}
+				return listTable(v.Model)
+			})
+		})
+	addJSONFlag(command, &asJSON)
+	return command
+}
+
+func listTable(m *formats.Model) error {
+	out := bufio.NewWriter(os.Stdout)
+	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "NAME\tDTYPE\tSHAPE\tSIZE\tENCODING")
+	for _, t := range m.Tensors {
+		dtype := string(t.DType())
+		if !t.Plain() {
+			dtype = t.Layout + ":" + dtype
+		}
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", printable.Name(t.Name), printable.Name(dtype),
+			convert.FormatShape(t.Shape), formatSize(t.Size()), printable.Name(encodingOf(t)))
+	}
+	return errors.Join(table.Flush(), out.Flush())
+}
+
+func encodingOf(t *model.Tensor) string {
+	var encodings []string
+	for _, part := range t.Parts {
+		if part.Stored != nil && !slices.Contains(encodings, part.Stored.Encoding) {
+			encodings = append(encodings, part.Stored.Encoding)
+		}
+	}
+	return cmp.Or(strings.Join(encodings, ","), "computed")
+}
+
+// listJSON gives each tensor's sidecar, one a line, with where it is stored: its main part, and each of several.
+func listJSON(m *formats.Model) error {
+	text := model.AppendString([]byte(`{"format": `), m.Format.Name)
+	text = append(text, `, "tensors": [`...)
+	out := results()
+	for i, t := range m.Tensors {
+		fields := append(flat.Describe(t), storage(t.Parts[0].Stored)...).With(model.Entry{Key: "encoding", Value: encodingOf(t)})
+		if parts, ok := fields.Get("parts").(model.Metadata); ok {
+			for j := range parts {
+				parts[j].Value = append(parts[j].Value.(model.Metadata).Without("file"), storage(t.Parts[j].Stored)...)
+			}
+		}
+		if i > 0 {
+			text = append(text, ',')
+		}
+		if text = model.AppendJSON(append(text, "\n  "...), fields); len(text) > 1<<16 {
+			if _, err := out.Write(text); err != nil {
+				return err
+			}
+			text = text[:0]
+		}
+	}
+	_, err := out.Write(append(text, "\n]}\n"...))
+	return err
+}
+
+func storage(s *model.Stored) model.Metadata {
+	if s == nil {
+		return nil
+	}
+	return model.Metadata{
+		{Key: "encoding", Value: s.Encoding}, {Key: "file", Value: s.File},
+		{Key: "offset", Value: s.Offset}, {Key: "stored_size", Value: s.Size},
+	}
+}

@@ -1,0 +1,136 @@
+// Command ztfs mounts tensor containers as directories, and edits and converts them.
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime/debug"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"ztfs/internal/daemon"
+)
+
+// The exit statuses, besides 0.
+const (
+	exitFailure = 1
+	exitUsage   = 2
+)
+
+// version is set by the Makefile.
+var version string
+
+// exitError is an error with a status of its own. It has no cause if all has been said.
+type exitError struct {
+	status int
+	cause  error
+}
+
+func (e exitError) Error() string { return fmt.Sprint(e.cause) }
+
+// usageError marks a wrong call.
+type usageError struct{ error }
+
+func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+func main() { os.Exit(run(os.Args[0], os.Args[1:])) }
+
+func run(program string, args []string) int {
+	root := newRoot()
+	args, err := translateMountHelper(root, program, args)
+	command := root
+	if err == nil {
+		root.SetArgs(protectNegativeValue(args))
+		command, err = root.ExecuteC()
+	}
+	var exit exitError
+	switch {
+	case err == nil:
+		return 0
+	case errors.As(err, &exit):
+		if exit.cause != nil {
+			messages.Print(exit.cause)
+		}
+		return exit.status
+	}
+	// Only cobra's own errors and usageError get here: action wraps the rest.
+	messages.Printf("%v\nusage: %s\nsee `%s --help`", err, command.UseLine(), command.CommandPath())
+	return exitUsage
+}
+
+// action adapts a command's body to cobra, keeping its failures apart from wrong calls.
+func action(body func(args []string) error) func(*cobra.Command, []string) error {
+	return func(_ *cobra.Command, args []string) error {
+		err := body(args)
+		switch {
+		case err == nil, errors.As(err, &usageError{}), errors.As(err, &exitError{}):
+			return err
+		case errors.Is(err, daemon.ErrReported):
+			return exitError{status: exitFailure}
+		}
+		return exitError{exitFailure, err}
+	}
+}
+
+func newRoot() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "ztfs COMMAND",
+		Short: "Mount a tensor container as a directory",
+		Long: `ztfs mounts a model (safetensors, GGUF, ztensor, tsar and more) as a directory.
+Each tensor is a raw NAME.bin with a NAME.json beside it. Decompression and dtype
+conversion happen as you read. Writes are staged, and packed on unmount.
+
+SOURCE is a container, any part of a split GGUF, a *.index.json, or a folder that
+holds one model. Only mount and umount need FUSE.`,
+		Example: `  ztfs mount model.gguf model
+  dd if=model/.as/float32/token_embd.weight.bin bs=1M count=1 | od -f | head
+  ztfs umount model`,
+		Version:       buildVersion(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+		RunE: func(command *cobra.Command, _ []string) error {
+			fmt.Fprint(os.Stderr, command.UsageString())
+			return exitError{status: exitUsage}
+		},
+	}
+	root.SetVersionTemplate("ztfs {{.Version}}\n")
+	cobra.EnableCommandSorting = false
+	root.AddCommand(
+		mountCommand(), umountCommand(), statusCommand(), commitCommand(), discardCommand(),
+		lsCommand(), catCommand(), convertCommand(), extractCommand(), packCommand(),
+		metaCommand(), verifyCommand(), diffCommand(),
+	)
+	return root
+}
+
+func buildVersion() string {
+	if info, ok := debug.ReadBuildInfo(); ok && version == "" {
+		return info.Main.Version
+	}
+	return version
+}
+
+// operands demands one argument for each name. A name in brackets is optional.
+func operands(names ...string) cobra.PositionalArgs {
+	return func(_ *cobra.Command, args []string) error {
+		switch {
+		case len(args) > len(names):
+			return fmt.Errorf("unexpected argument %q", args[len(names)])
+		case len(args) < len(names) && names[len(args)][0] != '[':
+			return fmt.Errorf("%s is missing", names[len(args)])
+		}
+		for i, arg := range args {
+			if arg == "" && names[i] != "KEY" && names[i] != "[VALUE]" {
+				return fmt.Errorf("%s is empty", names[i])
+			}
+		}
+		return nil
+	}
+}
+
+// newCommand takes its operands from use, such as "cat SOURCE PATH".
+func newCommand(use, short, long string, body func(args []string) error) *cobra.Command {
+	return &cobra.Command{Use: use, Short: short, Long: long, Args: operands(strings.Fields(use)[1:]...), RunE: action(body)}
+}

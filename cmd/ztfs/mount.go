@@ -1,0 +1,120 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+
+	"ztfs/internal/daemon"
+	"ztfs/internal/fs/fusefs"
+	"ztfs/internal/fs/staging"
+	"ztfs/internal/fs/tree"
+	"ztfs/internal/fs/volume"
+)
+
+type mountFlags struct {
+	daemon.Config
+	foreground, readOnly, readWrite, resume, quiet bool
+}
+
+func mountCommand() *cobra.Command {
+	m := &mountFlags{Config: daemon.Config{Options: *newOptions()}}
+	command := newCommand("mount SOURCE DIR", "Mount a container as a directory",
+		`Mount SOURCE on DIR, which is made if it is missing, and return when it is ready.
+
+By default only DIR/.staging/ takes writes. Writes never touch the container: they
+are kept in FILE.staging/ beside it, and packed on unmount.`,
+		func(args []string) error { return m.run(args[0], args[1]) })
+	flags := command.Flags()
+	flags.SortFlags = false
+	flags.BoolVarP(&m.foreground, "foreground", "f", false, "stay in the foreground; Ctrl-C unmounts and packs")
+	flags.BoolVar(&m.readOnly, "ro", false, "take no writes")
+	flags.BoolVar(&m.readWrite, "rw", false, "take writes in the root too: edit in place, rm, mv")
+	flags.BoolVar(&m.Create, "create", false, "SOURCE is new and starts empty; implies --rw")
+	addPathFlag(command, &m.Output, "output", "DEST", "pack to DEST, edited or not, and leave SOURCE alone; implies --rw")
+	flags.BoolVar(&m.resume, "resume", false, "take up changes that were left behind")
+	addWriteFlags(command, &m.Settings)
+	addCacheFlags(command, &m.Options)
+	flags.BoolVar(&m.AllowOther, "allow-other", false, "let other users read the mount")
+	addPathFlag(command, &m.LogFile, "log", "FILE", "append errors and the pack's report to FILE")
+	flags.BoolVarP(&m.quiet, "quiet", "q", false, "print no hint")
+	for _, writing := range []string{"rw", "create", "output", "resume"} {
+		command.MarkFlagsMutuallyExclusive("ro", writing)
+	}
+	command.MarkFlagsMutuallyExclusive("create", "output")
+	return command
+}
+
+func (m *mountFlags) run(source, dir string) error {
+	if err := m.complete(source, dir); err != nil {
+		return err
+	}
+	if err := fusefs.CheckFree(m.MountPoint); err != nil {
+		return err
+	}
+	if !m.foreground && !daemon.IsChild() {
+		return daemon.Spawn()
+	}
+	bar := progress{label: "packing"}
+	m.Ready, m.Progress = func(v *volume.Volume) { m.printHint(v, dir) }, bar.update
+	report, err := daemon.Run(m.Config)
+	bar.clear()
+	return printReport(messages.Writer(), report, err)
+}
+
+// complete turns the flags into the daemon's configuration.
+func (m *mountFlags) complete(source, dir string) (err error) {
+	m.Source, m.Access, m.Leftovers = source, tree.Staged, volume.Refuse
+	dest := m.Output
+	if m.Create {
+		dest = source
+	}
+	switch {
+	case m.readOnly:
+		m.Access, m.Leftovers = tree.ReadOnly, volume.Mention
+	case m.readWrite || dest != "":
+		m.Access = tree.ReadWrite
+	}
+	switch {
+	case m.resume:
+		m.Leftovers = volume.Resume
+	case dest != "":
+		err = checkWriteFlags(dest, m.Settings)
+	case m.Settings != staging.Settings{Force: m.Settings.Force}:
+		err = usagef("--format, --dtype, --compress and --max-error are for a new container; add --output or --create, or read from DIR/.as/T/")
+	}
+	if err != nil {
+		return err
+	}
+	m.MountPoint, err = mountPoint(dir)
+	return err
+}
+
+// mountPoint returns dir as the table of mounts has it.
+func mountPoint(dir string) (string, error) {
+	dir, err := filepath.Abs(dir)
+	return staging.RealPath(dir), err
+}
+
+func (m *mountFlags) printHint(v *volume.Volume, dir string) {
+	if v.Refusal != nil {
+		messages.Printf("mounted read-only: %v", v.Refusal)
+	}
+	if m.quiet {
+		return
+	}
+	writing := map[tree.Access]string{
+		tree.ReadOnly:  `read-only: numpy.memmap needs mode="r"`,
+		tree.Staged:    `to edit, copy files into .staging/ or mount with --rw; without that, numpy.memmap needs mode="r"`,
+		tree.ReadWrite: "edit the files in place; .staging/ lists those that changed",
+	}[v.Tree.Access]
+	ending := "unmounts"
+	if v.Tree.Access != tree.ReadOnly {
+		ending = "packs any changes into " + filepath.Base(cmp.Or(v.Dest, v.Source()))
+	}
+	messages.Printf("mounted %d tensors on %s", len(v.Tree.Base.Container.Tensors), dir)
+	fmt.Fprintf(messages.Writer(), "  views, not listed: .as/float32/ .slice/0:8/ .rank/0-of-2/ .dense/ .npy/ .export/\n  %s\n  `ztfs umount %s` %s\n",
+		writing, dir, ending)
+}

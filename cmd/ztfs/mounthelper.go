@@ -1,0 +1,65 @@
+package main
+
+import (
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+)
+
+// ignoredMountOptions are for mount(8) itself, or ask for what ztfs does or refuses anyway.
+var ignoredMountOptions = []string{
+	"", "defaults", "auto", "noauto", "nofail", "_netdev", "user", "users", "nouser", "owner", "group",
+	"dev", "nodev", "suid", "nosuid", "exec", "noexec", "atime", "noatime", "relatime", "nodiratime", "async", "default_permissions",
+	// mount(8) passes rw unless told ro, so it cannot stand for --rw: "edit" does.
+	"rw",
+}
+
+// translateMountHelper turns the ways in which mount(8) calls us into `ztfs mount`:
+// `mount.ztfs SOURCE DIR [-sfnv] [-o OPTIONS]` for the type ztfs, and
+// `ztfs SOURCE DIR -o OPTIONS` for fuse.ztfs. Other arguments are returned as they are.
+func translateMountHelper(root *cobra.Command, program string, args []string) ([]string, error) {
+	_, _, notCommand := root.Find(args[:min(len(args), 1)])
+	if filepath.Base(program) != "mount.ztfs" && (notCommand == nil || len(args) != 4 || args[2] != "-o") {
+		return args, nil
+	}
+	var paths, options []string
+	var switches string
+	for i := 0; i < len(args); i++ {
+		switch arg := args[i]; {
+		case arg == "-o" && i+1 < len(args):
+			i++
+			options = append(options, strings.Split(args[i], ",")...)
+		case arg == "-t":
+			i++
+		case strings.HasPrefix(arg, "-") && strings.Trim(arg[1:], "sfnv") == "":
+			switches += arg
+		case strings.HasPrefix(arg, "-"):
+			return nil, usagef("unknown option %q; the helper takes SOURCE DIR [-sfnv] [-o OPTIONS]", arg)
+		default:
+			paths = append(paths, arg)
+		}
+	}
+	mount, _, _ := root.Find([]string{"mount"})
+	translated := []string{"mount", "--quiet"}
+	for _, option := range options {
+		name, value, hasValue := strings.Cut(option, "=")
+		flag := strings.ReplaceAll(name, "_", "-")
+		switch {
+		case slices.Contains(ignoredMountOptions, name), name == "comment", strings.HasPrefix(name, "x-"):
+		case name == "edit":
+			translated = append(translated, "--rw")
+		case mount.Flags().Lookup(flag) != nil && hasValue:
+			translated = append(translated, "--"+flag+"="+value)
+		case mount.Flags().Lookup(flag) != nil:
+			translated = append(translated, "--"+flag)
+		case !strings.Contains(switches, "s"):
+			return nil, usagef("unknown mount option %q; use ro, edit, or a flag of `ztfs mount` such as allow_other or cache_size=1GiB", option)
+		}
+	}
+	if strings.Contains(switches, "f") { // A dry run, not the foreground.
+		return nil, exitError{}
+	}
+	return append(append(translated, "--"), paths...), nil
+}

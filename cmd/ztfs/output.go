@@ -1,0 +1,92 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"log"
+	"os"
+	"time"
+
+	"github.com/schollz/progressbar/v3"
+	"golang.org/x/term"
+
+	"ztfs/internal/fs/pack"
+	"ztfs/internal/printable"
+)
+
+// messages takes all that is not a result.
+var messages = log.New(printable.Writer(os.Stderr), "ztfs: ", 0)
+
+func isTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }
+
+// results is standard output. What goes to another program is left exact.
+func results() io.Writer {
+	if isTerminal(os.Stdout) {
+		return printable.Writer(os.Stdout)
+	}
+	return os.Stdout
+}
+
+func printJSON(value any) error {
+	encoder := json.NewEncoder(results())
+	encoder.SetIndent("", "  ")
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(value)
+}
+
+func printWarnings(warnings []string) {
+	for _, warning := range warnings {
+		messages.Print("warning: ", warning)
+	}
+}
+
+// printReport passes on the outcome of a pack. The report is nil if there was none.
+func printReport(w io.Writer, report *pack.Report, err error) error {
+	if err != nil || report == nil {
+		return err
+	}
+	printWarnings(report.Warnings)
+	_, err = fmt.Fprintln(w, report)
+	return err
+}
+
+func formatSize(bytes int64) string {
+	if bytes < 1024 {
+		return fmt.Sprintf("%d B", bytes)
+	}
+	size, unit := float64(bytes)/1024, 0
+	for ; size >= 1024; size /= 1024 {
+		unit++
+	}
+	return fmt.Sprintf("%.1f %ciB", size, "KMGTPE"[unit])
+}
+
+// progress is a bar that appears on a terminal once the work proves long.
+type progress struct {
+	label string
+	start time.Time
+	bar   *progressbar.ProgressBar
+}
+
+func (p *progress) update(done, total int64) {
+	if p.start.IsZero() {
+		p.start = time.Now()
+	}
+	if p.bar == nil {
+		if time.Since(p.start) < time.Second/2 || total == 0 || !isTerminal(os.Stderr) {
+			return
+		}
+		p.bar = progressbar.NewOptions64(total,
+			progressbar.OptionSetWriter(os.Stderr), progressbar.OptionSetDescription(p.label),
+			progressbar.OptionShowBytes(true), progressbar.OptionUseIECUnits(true),
+			progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionClearOnFinish())
+	}
+	_ = p.bar.Set64(done)
+}
+
+func (p *progress) clear() {
+	if p.bar != nil {
+		_ = p.bar.Finish()
+	}
+}

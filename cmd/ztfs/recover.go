@@ -1,0 +1,83 @@
+package main
+
+import (
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"ztfs/internal/daemon"
+	"ztfs/internal/fs/staging"
+	"ztfs/internal/fs/tree"
+	"ztfs/internal/fs/volume"
+)
+
+func commitCommand() *cobra.Command {
+	o := newOptions()
+	o.Access, o.Leftovers = tree.ReadWrite, volume.Resume
+	command := newCommand("commit FILE", "Pack changes that were left behind",
+		`Pack the changes to FILE that a crash, a shutdown or a failed pack left behind.
+For a mount with --create or --output, FILE is the new container.`,
+		func(args []string) error {
+			file, pending, err := findLeftovers(o, args[0])
+			if pending == nil {
+				return err
+			}
+			return withVolume(o, file, func(v *volume.Volume) error {
+				report, err := packWithProgress(v, volume.Request{})
+				if err != nil {
+					err = volume.StillStaged(file, err)
+				}
+				daemon.Record(file, "", report, err)
+				return printReport(results(), report, err)
+			})
+		})
+	addPathFlag(command, &o.Output, "output", "DEST", "pack to DEST instead, as when the disk is full")
+	addWriteFlags(command, &o.Settings)
+	addCacheFlags(command, o)
+	command.PreRunE = func(*cobra.Command, []string) error {
+		if o.Output == "" && o.Settings != (staging.Settings{Force: o.Settings.Force}) {
+			return usagef("--format, --dtype, --compress and --max-error are for a new container; add --output")
+		}
+		return nil
+	}
+	return command
+}
+
+func discardCommand() *cobra.Command {
+	o := newOptions()
+	return newCommand("discard FILE", "Drop changes that were left behind",
+		"Drop the changes to FILE that a crash, a shutdown or a failed pack left behind.",
+		func(args []string) error {
+			file, pending, err := findLeftovers(o, args[0])
+			if pending == nil {
+				return err
+			}
+			if err := volume.DiscardLeftovers(o.Disk, file); err != nil {
+				return err
+			}
+			_, err = fmt.Fprintf(results(), "%s: dropped the changes to %d files\n", file, len(pending.Changed)+len(pending.Removed))
+			return err
+		})
+}
+
+// findLeftovers returns no changes if there is nothing to do, or an error.
+func findLeftovers(o *volume.Options, source string) (file string, pending *staging.Pending, err error) {
+	file = volume.FileOf(source)
+	switch pending, err = volume.Settle(o.Disk, file, messages); {
+	case err != nil:
+		return file, nil, err
+	case pending != nil && pending.Active:
+		return file, nil, volume.PendingError(file, pending)
+	case pending != nil:
+		return file, pending, nil
+	}
+	if _, err := os.Stat(file); err != nil {
+		return file, nil, fmt.Errorf("%s does not exist, and has no pending changes", source)
+	}
+	if o.Output != "" {
+		return file, nil, fmt.Errorf("%s has no pending changes, so %s was not written; `ztfs convert` makes a copy", source, o.Output)
+	}
+	messages.Printf("%s has no pending changes", source)
+	return file, nil, nil
+}

@@ -1,0 +1,77 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"ztfs/internal/daemon"
+	"ztfs/internal/fs/fusefs"
+	"ztfs/internal/fs/volume"
+	"ztfs/internal/mmapio"
+)
+
+func umountCommand() *cobra.Command {
+	var request daemon.Unmount
+	command := newCommand("umount DIR", "Unmount, and pack any changes",
+		`Check the pending changes, unmount DIR, and wait for the pack. If the changes
+cannot be packed, every problem is listed and DIR stays mounted.`,
+		func(args []string) error { return unmount(args[0], request) })
+	command.Aliases = []string{"unmount"}
+	command.Flags().BoolVar(&request.Discard, "discard", false, "drop the changes")
+	addPathFlag(command, &request.Output, "output", "DEST", "pack to DEST instead, and leave the container alone")
+	addForceFlag(command, &request.Force)
+	command.MarkFlagsMutuallyExclusive("discard", "output")
+	return command
+}
+
+func unmount(dir string, request daemon.Unmount) error {
+	path, err := mountPoint(dir)
+	if err != nil {
+		return err
+	}
+	mount, err := fusefs.Find(path)
+	if err != nil {
+		return err
+	} else if mount == nil {
+		return fmt.Errorf("%s is not a ztfs mount; `ztfs status` lists them", dir)
+	}
+	client := daemon.Dial(mount)
+	if client == nil {
+		return unmountWithoutDaemon(mount, request)
+	}
+	defer client.Close()
+	bar := progress{label: "packing"}
+	report, err := client.Unmount(request, func(notice string) { messages.Print(notice) }, bar.update)
+	bar.clear()
+	return printReport(results(), report, err)
+}
+
+// unmountWithoutDaemon clears a mount whose daemon has died, or does as a plain umount would and waits.
+func unmountWithoutDaemon(mount *fusefs.Entry, request daemon.Unmount) error {
+	file := volume.FileOf(mount.Source)
+	stale := mount.Stale()
+	if pending, _ := volume.Settle(mmapio.Disk{}, file, messages); !stale && (request.Output != "" || request.Discard && pending != nil) {
+		return fmt.Errorf("the daemon of %s cannot be reached, so it would pack its changes as usual; "+
+			"end it with SIGTERM, then run `ztfs discard` or `ztfs commit --output` on %s", mount.Dir, file)
+	}
+	err := fusefs.Unmount(mount.Dir)
+	if stale && errors.Is(err, fusefs.ErrBusy) {
+		err = fusefs.Detach(mount.Dir) // Its users get nothing but errors anyway.
+	}
+	if err != nil {
+		return err
+	}
+	if stale {
+		messages.Printf("the daemon of %s had died; the mount is cleared", mount.Dir)
+	}
+	switch pending, err := volume.Settle(mmapio.Disk{}, file, messages); {
+	case err != nil || pending == nil || pending.Active:
+		return err
+	case request.Discard:
+		return volume.DiscardLeftovers(mmapio.Disk{}, file)
+	default:
+		return volume.PendingError(file, pending)
+	}
+}

@@ -1,0 +1,43 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"ztfs/internal/fs/volume"
+	"ztfs/internal/verify"
+)
+
+func verifyCommand() *cobra.Command {
+	o := newOptions()
+	var asJSON bool
+	command := newCommand("verify SOURCE", "Decode everything, and check every digest and data rule", "",
+		func(args []string) error {
+			return withVolume(o, args[0], func(v *volume.Volume) error {
+				bar := progress{label: "verifying"}
+				faults := verify.Container(v.Model.Container, bar.update)
+				bar.clear()
+				if err := printFaults(args[0], len(v.Model.Tensors), faults, asJSON); err != nil || len(faults) == 0 {
+					return err
+				}
+				return fmt.Errorf("%s is damaged; download or copy it again", args[0])
+			})
+		})
+	addJSONFlag(command, &asJSON)
+	addCacheFlags(command, o)
+	return command
+}
+
+func printFaults(source string, tensors int, faults []verify.Fault, asJSON bool) (err error) {
+	if asJSON {
+		return printJSON(map[string]any{"ok": len(faults) == 0, "tensors": tensors, "faults": faults})
+	}
+	if len(faults) == 0 {
+		_, err = fmt.Fprintf(results(), "%s: %d tensors, no damage found\n", source, tensors)
+	}
+	for _, fault := range faults {
+		_, err = fmt.Fprintln(results(), fault)
+	}
+	return err
+}
