@@ -132,7 +132,7 @@ func readValueFile(name string) (text []byte, err error) {
 	} else {
 		text, err = os.ReadFile(name)
 	}
-	return model.StripByteOrderMark(text), err
+	return model.ToUTF8(text), err
 }
 
 func newEntry(v *volume.Volume, key, text string, given model.Type) (model.Entry, error) {

@@ -15,7 +15,7 @@ import (
 // refuses a repeated key, and loses neither large integers nor bytes that are not
 // UTF-8. It takes the NaN and Infinity that Python writes, and a byte order mark.
 func ParseJSON(text []byte) (any, error) {
-	p := jsonParser{text: bytes.TrimPrefix(toUTF8(text), []byte("\xef\xbb\xbf"))}
+	p := jsonParser{text: ToUTF8(text)}
 	value, err := p.value(0)
 	if p.skipSpace(); err == nil && p.at < len(p.text) {
 		err = p.unexpected("the end of the text")
@@ -23,12 +23,13 @@ func ParseJSON(text []byte) (any, error) {
 	return value, err
 }
 
-// toUTF8 converts text that starts with a UTF-16 byte order mark, as PowerShell saves it.
-func toUTF8(text []byte) []byte {
+// ToUTF8 drops a byte order mark, and converts the UTF-16 that PowerShell saves.
+func ToUTF8(text []byte) []byte {
 	little, big := bytes.HasPrefix(text, []byte{0xff, 0xfe}), bytes.HasPrefix(text, []byte{0xfe, 0xff})
 	if !little && !big {
-		return text
+		return bytes.TrimPrefix(text, []byte("\xef\xbb\xbf"))
 	}
+	text = text[2:]
 	units := make([]uint16, len(text)/2)
 	for i := range units {
 		if units[i] = uint16(text[2*i]) | uint16(text[2*i+1])<<8; big {
