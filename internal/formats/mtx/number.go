@@ -77,9 +77,8 @@ func (f field) parse(words [][]byte) (v number, err error) {
 // parseInteger also takes a whole number that is spelled as a float, as
 // numpy.savetxt and MATLAB spell indices.
 func parseInteger(word []byte) (int64, error) {
-	n, err := strconv.ParseInt(string(word), 10, 64)
-	if err == nil {
-		return n, nil
+	if n, err := strconv.Atoi(string(word)); err == nil { // It has a fast path that ParseInt lacks.
+		return int64(n), nil
 	}
 	f, err := parseFloat(word)
 	switch {

@@ -117,15 +117,18 @@ func cutLine(text []byte) (line, rest []byte) {
 // appendWords splits a line up to its comment, if it has one.
 func appendWords(words [][]byte, line []byte) [][]byte {
 	for len(line) > 0 && line[0] != '%' {
-		if n := blankLength(line); n > 0 {
-			line = line[n:]
-			continue
+		end, blank := 0, 0
+		for ; end < len(line); end++ {
+			if c := line[end]; c <= '%' || c >= utf8.RuneSelf {
+				if blank = blankLength(line[end:]); blank > 0 || c == '%' {
+					break
+				}
+			}
 		}
-		end := 1
-		for end < len(line) && (line[end] > '%' && line[end] < utf8.RuneSelf || line[end] != '%' && blankLength(line[end:]) == 0) {
-			end++
+		if end > 0 {
+			words = append(words, line[:end])
 		}
-		words, line = append(words, line[:end]), line[end:]
+		line = line[end+blank:]
 	}
 	return words
 }
