@@ -23,7 +23,7 @@ func detect(src mmapio.Source) (*model.Format, error) {
 		return nil, failedDownload("the file is empty; download or copy it again")
 	}
 	for _, format := range table {
-		if format.Detect != nil && format.Detect(head, src) {
+		if format.Detect(head, src) {
 			return format, nil
 		}
 	}

@@ -175,11 +175,11 @@ func TestChoiceOfAFormatToWrite(t *testing.T) {
 	format, err = ByExtension("a.gguf/B.SafeTensors")
 	require.NoError(t, err)
 	require.Same(t, safetensors.Format, format)
-	for _, name := range []string{"pytorch", "x.pt", "x", "x.mtx.gz"} {
+	for _, name := range []string{"pytorch", "x.pt", "x"} {
 		_, err = ByName(name)
 		require.ErrorContains(t, err, "gguf (.gguf)")
 		_, err = ByExtension(name)
-		require.Error(t, err)
+		require.ErrorContains(t, err, "gguf (.gguf)")
 	}
 }
 

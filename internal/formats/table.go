@@ -61,8 +61,6 @@ func ByExtension(path string) (*model.Format, error) {
 		return nil, fmt.Errorf("%s: its extension names no format; change it or give --format: ztfs writes %s", path, writable())
 	case format.Write == nil:
 		return nil, fmt.Errorf("%s: ztfs only reads the %s format; it writes %s", path, format.Name, writable())
-	case hasSuffix(path, ".gz"):
-		return nil, fmt.Errorf("%s: ztfs does not write gzip; write a %s file and compress that", path, format.Extensions[0])
 	default:
 		return format, nil
 	}

@@ -1,9 +1,9 @@
 package gguf
 
 import (
+	"encoding/binary"
 	"fmt"
 	"math"
-	"math/bits"
 
 	"ztfs/internal/formats/model"
 	"ztfs/internal/mmapio"
@@ -74,15 +74,13 @@ func (d *decoder) refill(n uint64) bool {
 	return true
 }
 
-func (d *decoder) uint(width int) (n uint64) {
-	raw := d.take(uint64(width))
-	for i := range len(raw) {
-		n = n<<8 | uint64(raw[i])
-	}
+func (d *decoder) uint(width int) uint64 {
+	var raw [8]byte
+	copy(raw[:], d.take(uint64(width)))
 	if d.bigEndian {
-		return n
+		return binary.BigEndian.Uint64(raw[:]) >> (64 - 8*width)
 	}
-	return bits.ReverseBytes64(n) >> (64 - 8*width)
+	return le.Uint64(raw[:])
 }
 
 func (d *decoder) count() uint64 { return d.uint(d.countSize) }

@@ -33,6 +33,7 @@ var Format = &model.Format{
 	// The rest of the magic is there to be damaged by a transfer in text mode, and read2 says so.
 	Detect:          func(head []byte, _ mmapio.Source) bool { return bytes.HasPrefix(head, []byte(magic2[:4])) },
 	Read:            read2,
+	Shards:          shardFiles,
 	Codecs:          []string{zstdCodec},
 	HoldsAttributes: true,
 	Check:           generation2.check,

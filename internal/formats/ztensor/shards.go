@@ -22,7 +22,22 @@ type shard struct {
 	heap   *heap
 }
 
-// openShards finds shard n of model.zt in model-n.zt.
+// shardFile finds shard n of model.zt in model-n.zt.
+func shardFile(root, name string) string {
+	return strings.TrimSuffix(root, path.Ext(root)) + "-" + name + ".zt"
+}
+
+func shardFiles(in model.Input) (files []string) {
+	r := &reader2{root: newHeap2(in.Name, in.Source), places: map[*heap][]place{}}
+	if manifest, err := r.readManifest(); err == nil && manifest.Shards != nil {
+		_ = manifest.Shards.named("shard", func(name string, _ item) error { // Reading the root reports the damage.
+			files = append(files, shardFile(in.Name, name))
+			return nil
+		})
+	}
+	return files
+}
+
 func openShards(in model.Input, table item) (map[string]shard, error) {
 	if table == nil {
 		return nil, nil
@@ -36,7 +51,7 @@ func openShards(in model.Input, table item) (map[string]shard, error) {
 		if decoding.Unmarshal(encoded, &s) != nil || s.Size == nil || !digestForm.MatchString(s.Digest) {
 			return damagedManifest(fmt.Errorf("shard %q lacks a size or a digest in lower-case hex", name))
 		}
-		file := strings.TrimSuffix(in.Name, path.Ext(in.Name)) + "-" + name + ".zt"
+		file := shardFile(in.Name, name)
 		if err := s.open(in.Folder, file); err != nil {
 			return fmt.Errorf("shard %q: %w", file, err)
 		}
