@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"syscall"
 	"testing"
 	"time"
 
@@ -121,6 +122,12 @@ func writeWeights(b *testing.B, size int64) *File {
 	return file
 }
 
+func processorTime(b *testing.B) time.Duration {
+	var usage syscall.Rusage
+	require.NoError(b, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+}
+
 // BenchmarkStreamOrder reads all of a 2 GiB zstd stream through a 64 MiB cache, in
 // pieces of 4 to 128 KiB. No order should take more than three times the forward
 // one, and the process should stay under 300 MiB.
@@ -131,7 +138,7 @@ func BenchmarkStreamOrder(b *testing.B) {
 	for end := int64(0); end < size; starts = append(starts, end) {
 		end = min(end+4096*(1+random.Int64N(32)), size)
 	}
-	var forward time.Duration
+	var forward, forwardCPU time.Duration
 	for _, order := range []struct {
 		name   string
 		pieces func(int) []int
@@ -139,6 +146,7 @@ func BenchmarkStreamOrder(b *testing.B) {
 		b.Run(order.name, func(b *testing.B) {
 			b.SetBytes(size)
 			pieces, p := order.pieces(len(starts)-1), make([]byte, 128<<10)
+			before := processorTime(b)
 			for b.Loop() {
 				c := NewCache(64<<20, b.TempDir())
 				src := streamZstd(c, size, file)
@@ -149,11 +157,12 @@ func BenchmarkStreamOrder(b *testing.B) {
 				require.NoError(b, c.Close())
 				b.StartTimer()
 			}
-			each := b.Elapsed() / time.Duration(b.N)
+			each, eachCPU := b.Elapsed()/time.Duration(b.N), (processorTime(b)-before)/time.Duration(b.N)
 			if order.name == "forward" {
-				forward = each
+				forward, forwardCPU = each, eachCPU
 			} else if forward > 0 {
 				b.ReportMetric(float64(each)/float64(forward), "x-forward")
+				b.ReportMetric(float64(eachCPU)/float64(forwardCPU), "x-forward-cpu")
 			}
 			var memory runtime.MemStats
 			runtime.ReadMemStats(&memory)
