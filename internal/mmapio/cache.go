@@ -67,7 +67,7 @@ type shelf struct {
 }
 
 // NewCache returns a cache of size bytes of memory, or 4 MiB if that is more, that
-// spills to an unlinked file in dir. The empty dir is the system's temporary folder.
+// spills to an unlinked file in dir. The empty dir is $TMPDIR, /var/tmp or /tmp.
 func NewCache(size int64, dir string) *Cache {
 	c := &Cache{size: max(size, minCacheSize), blocks: map[blockKey]*block{}, spill: spill{dir: dir, limit: maxSpill}}
 	c.changed.L = &c.mu

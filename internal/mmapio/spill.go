@@ -1,6 +1,7 @@
 package mmapio
 
 import (
+	"cmp"
 	"container/list"
 	"os"
 	"time"
@@ -122,7 +123,12 @@ func (sp *spill) canGrow() bool {
 }
 
 func (sp *spill) create() error {
-	file, err := os.CreateTemp(sp.dir, "ztfs-spill-")
+	const pattern = "ztfs-spill-"
+	// /tmp is often held in memory, which is what the spill is there to spare.
+	file, err := os.CreateTemp(cmp.Or(sp.dir, os.Getenv("TMPDIR"), "/var/tmp"), pattern)
+	if err != nil && sp.dir == "" {
+		file, err = os.CreateTemp("/tmp", pattern)
+	}
 	if err != nil {
 		return err
 	}
