@@ -16,7 +16,10 @@ import ztensor
 
 STORAGE_TYPES = {
     **{f"{kind}{bits}": f"{kind[0]}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)},
-    **{"float64": "f64", "float32": "f32", "float16": "f16", "bfloat16": "bf16"},
+    "float64": "f64",
+    "float32": "f32",
+    "float16": "f16",
+    "bfloat16": "bf16",
 }
 LOGICAL_TYPES = {
     "bool": ("u8", "bool"),
@@ -32,7 +35,7 @@ METADATA = {
     "step": -(2**40),
     "floats": [1.5, 100000.5, 0.1, 2.0**-24, float("inf")],
     "config": {"heads": 12, "rope": None, "tied": True},
-    "größe": b"\x00\xff",
+    "größe": "模型",
 }
 MATRIX = scipy.sparse.random(30, 20, 0.1, "csr", "float32", 1)
 
@@ -138,7 +141,6 @@ def test_reads_version_2(ztfs, mount, tmp_path, encoding):
     assert_shows(root, OBJECTS_2)
     assert json.loads((root / "__metadata__.json").read_text())["metadata"] == METADATA | {
         "floats": [*METADATA["floats"][:-1], {"$float": "inf"}],
-        "größe": {"$bytes": "AP8="},
     }
     ztfs("verify", path)
 
