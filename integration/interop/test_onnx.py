@@ -1,0 +1,106 @@
+"""Files that onnx writes read right, and onnxruntime runs a model from a mounted tsar."""
+
+import json
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+
+TYPES = [
+    *("FLOAT", "DOUBLE", "FLOAT16", "BFLOAT16", "BOOL", "COMPLEX64", "COMPLEX128"),
+    *("INT8", "INT16", "INT32", "INT64", "UINT8", "UINT16", "UINT32", "UINT64"),
+    *("FLOAT8E4M3FN", "FLOAT8E4M3FNUZ", "FLOAT8E5M2", "FLOAT8E5M2FNUZ"),
+]
+WIDTH = 128
+INPUTS = [
+    {"x": np.random.default_rng(1).normal(size=(WIDTH, WIDTH)).astype("f4"), "which": np.array(which)}
+    for which in (True, False)
+]
+
+
+def save(graph, path, external=False):
+    model = helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 21)])
+    onnx.save(model, path, save_as_external_data=external, size_threshold=0, convert_attribute=True)
+    return path
+
+
+@pytest.mark.parametrize("form", ["lists", "raw", "external"])
+def test_initializers_of_every_type(mount, tmp_path, form):
+    arrays, initializers = {}, []
+    for name in TYPES:
+        data_type = getattr(TensorProto, name)
+        values = np.arange(-6, 6).reshape(3, 4).astype(helper.tensor_dtype_to_np_dtype(data_type))
+        listed = helper.make_tensor(name, data_type, values.shape, values.ravel())
+        initializers.append(listed if form == "lists" else numpy_helper.from_array(values, name))
+        arrays[name] = values
+    graph = helper.make_graph([], "types", [], [], initializers)
+    root = mount(save(graph, tmp_path / "model.onnx", form == "external"))
+    for name, values in arrays.items():
+        sidecar = json.loads((root / f"{name}.json").read_text())
+        assert (sidecar["dtype"], sidecar["shape"]) == (values.dtype.name, [3, 4])
+        assert (root / f"{name}.bin").read_bytes() == values.tobytes(), name
+
+
+def network():
+    """Weights in the graph, under one name in two subgraphs, in a constant, and of a type that tsar lacks."""
+    rng = np.random.default_rng(2)
+
+    def weight(name, *shape):
+        return numpy_helper.from_array(rng.normal(0, 0.05, shape).astype("f4"), name)
+
+    def matrix(name):
+        return helper.make_tensor_value_info(name, TensorProto.FLOAT, [WIDTH, WIDTH])
+
+    def branch(name):
+        nodes = [helper.make_node("MatMul", ["kept", "w"], [name])]
+        return helper.make_graph(nodes, name, [], [matrix(name)], [weight("w", WIDTH, WIDTH)])
+
+    nodes = [
+        helper.make_node("Constant", [], ["fill"], value=weight("fill", WIDTH, WIDTH)),
+        helper.make_node("Gemm", ["x", "fc.weight", "fc.bias"], ["hidden"]),
+        helper.make_node("Where", ["mask", "hidden", "fill"], ["kept"]),
+        helper.make_node("If", ["which"], ["y"], then_branch=branch("a"), else_branch=branch("b")),
+    ]
+    mask = numpy_helper.from_array(rng.random((WIDTH, WIDTH)) < 0.5, "mask")
+    inputs = [matrix("x"), helper.make_tensor_value_info("which", TensorProto.BOOL, [])]
+    initializers = [weight("fc.weight", WIDTH, WIDTH), weight("fc.bias", WIDTH), mask]
+    return helper.make_graph(nodes, "network", inputs, [matrix("y")], initializers)
+
+
+def outputs(path):
+    session = onnxruntime.InferenceSession(path)
+    return np.array([session.run(None, inputs)[0] for inputs in INPUTS])
+
+
+@pytest.mark.parametrize("external", [False, True])
+@pytest.mark.parametrize("error", [0, 1e-4])
+def test_a_mounted_tsar_runs(ztfs, mount, tmp_path, external, error):
+    want = outputs(save(network(), tmp_path / "plain.onnx"))
+    source = save(network(), tmp_path / "model.onnx", external)
+    ztfs("convert", source, tmp_path / "model.tsar", "--max-error", str(error))
+    root = mount(tmp_path / "model.tsar")
+    assert {path.stem for path in root.glob("*.bin")} == {"fc.weight", "mask", "w", "w#2", "fill"}
+    assert {path.name for path in (root / "__files__").iterdir()} == {"model.onnx", ".model.onnx.json"}
+    got = outputs(root / ".export/model.onnx")
+    np.testing.assert_allclose(got, want, rtol=0, atol=100 * error)
+    assert np.array_equal(got, want) == (error == 0)
+
+
+def test_an_edited_and_renamed_weight_reaches_the_model(ztfs, mount, tmp_path):
+    archive, edited = tmp_path / "model.tsar", network()
+    ztfs("convert", save(edited, tmp_path / "model.onnx"), archive)
+    identity = np.eye(WIDTH, dtype="f4")
+    edited.initializer[0].raw_data = identity.tobytes()
+    want = outputs(save(edited, tmp_path / "edited.onnx"))
+
+    root = mount(archive, "--rw")
+    identity.tofile(root / "fc.weight.bin")
+    (root / "fc.weight.bin").rename(root / "first.bin")
+    np.testing.assert_array_equal(outputs(root / ".export/model.onnx"), want)
+    ztfs("umount", root)
+
+    root = mount(archive)
+    assert (root / "first.bin").read_bytes() == identity.tobytes()
+    np.testing.assert_array_equal(outputs(root / ".export/model.onnx"), want)
