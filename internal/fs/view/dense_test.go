@@ -12,6 +12,7 @@ import (
 
 	"ztfs/internal/convert"
 	"ztfs/internal/formats/model"
+	"ztfs/internal/formats/sla"
 	"ztfs/internal/mmapio"
 )
 
@@ -156,6 +157,16 @@ func TestDenseAddsUpInEveryType(t *testing.T) {
 	}
 	_, err := sum(convert.Float8E5M2FNUZ, []byte{1, 1})
 	require.ErrorContains(t, err, ".as/float32/.dense/")
+}
+
+func TestDenseOfATorchSLASave(t *testing.T) {
+	matrix := cooTensor(model.Part{Role: "values", DType: convert.Float32, Data: mmapio.Bytes(float32s(7))}, []int64{1, 2}, 0, 1)
+	matrix.Name = sla.MatrixName
+	save := sla.Lower(holding(matrix))
+	require.Len(t, save.Tensors, 4)
+	viewed := Dense(save, newCache(t))
+	require.Len(t, viewed.Tensors, 1)
+	require.Equal(t, float32s(0, 7), content(t, viewed.Tensors[0].Data()))
 }
 
 func TestBadIndicesFailTheRead(t *testing.T) {
