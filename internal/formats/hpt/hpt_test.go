@@ -135,7 +135,7 @@ func striped(name string, rows, columns int64) *model.Tensor {
 
 func TestWrittenChunksAreStandardStreams(t *testing.T) {
 	c := &model.Container{Tensors: []*model.Tensor{
-		striped("rows", 1100, 1000), striped("long row", 1, maxFrame+7), striped("no rows", 0, 4), striped("no columns", 4, 0),
+		striped("rows", 1100, 1000), striped("long row", 1, pieceSize+7), striped("no rows", 0, 4), striped("no columns", 4, 0),
 		modeltest.Random(`"scalar" (\)`, convert.Float64),
 	}}
 	for _, known := range dtypes {
@@ -163,8 +163,20 @@ func TestWrittenChunksAreStandardStreams(t *testing.T) {
 	}
 }
 
+func TestAHugeChunkIsStreamedAndChecked(t *testing.T) {
+	c := &model.Container{Tensors: []*model.Tensor{striped("t", 1, maxFrame+7)}}
+	data := modeltest.Write(t, Format, c, with("gzip"))
+	got := mustRead(t, data)
+	modeltest.RequireSameTensors(t, c.Tensors, got.Tensors)
+
+	stored := got.Tensors[0].Parts[0].Stored
+	data[stored.Offset+stored.Size-5]++
+	_, err := mmapio.ReadAll(mustRead(t, data).Tensors[0].Data())
+	require.ErrorContains(t, err, "checksum")
+}
+
 func TestASliceDecodesOnlyItsChunk(t *testing.T) {
-	want := striped("t", 4000, 1000)
+	want := striped("t", 2200, 1000)
 	data := modeltest.Write(t, Format, &model.Container{Tensors: []*model.Tensor{want}}, with("gzip"))
 	var lowest atomic.Int64
 	watched := mmapio.Func(int64(len(data)), func(p []byte, off int64) error {
@@ -177,9 +189,9 @@ func TestASliceDecodesOnlyItsChunk(t *testing.T) {
 	c, err := read(model.Input{Source: watched, Cache: cache})
 	require.NoError(t, err)
 	lowest.Store(math.MaxInt64)
-	lastRow := func(t *model.Tensor) mmapio.Source { return mmapio.Slice(t.Data(), 3999*1000, 1000) }
+	lastRow := func(t *model.Tensor) mmapio.Source { return mmapio.Slice(t.Data(), 2199*1000, 1000) }
 	require.Equal(t, modeltest.Bytes(t, lastRow(want)), modeltest.Bytes(t, lastRow(c.Tensors[0])))
-	require.Equal(t, nativeRecord(c.Tensors[0]).chunks[3].offset, lowest.Load())
+	require.Equal(t, nativeRecord(c.Tensors[0]).chunks[2].offset, lowest.Load())
 }
 
 func TestUntouchedTensorsAreCopiedAsStored(t *testing.T) {

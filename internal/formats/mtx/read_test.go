@@ -182,13 +182,13 @@ func TestADamagedGzipStreamIsRefused(t *testing.T) {
 }
 
 func TestLinesAndRepeatsAreFollowedAcrossBlocks(t *testing.T) {
-	const size, entries = 150, 60_000
+	const size, entries = 50, 10_000
 	text := fmt.Appendf(nil, "%scoordinate integer skew-symmetric\r\n%d %d %d\r\n", banner, size, size, entries)
 	want := make([]complex128, size*size)
 	for i := range entries {
 		row := i * 7 % size
 		col := (row + 1 + i%(size-1)) % size
-		text = fmt.Appendf(text, "%d %d %d\r\n", row+1, col+1, i)
+		text = fmt.Appendf(text, "%d %d %80d\r\n", row+1, col+1, i)
 		want[row*size+col] += complex(float64(i), 0)
 		want[col*size+row] -= complex(float64(i), 0)
 	}
@@ -199,13 +199,14 @@ func TestLinesAndRepeatsAreFollowedAcrossBlocks(t *testing.T) {
 }
 
 func TestAnArrayIsGatheredAcrossBlocks(t *testing.T) {
-	const size = 400
+	const size = 130
 	text := fmt.Appendf(nil, "%sarray complex skew-symmetric\n%d %d\n", banner, size, size)
 	for col := range size {
 		for row := col + 1; row < size; row++ {
-			text = fmt.Appendf(text, "%d %d\n", row, col)
+			text = fmt.Appendf(text, "%20d %20d\n", row, col)
 		}
 	}
+	require.Greater(t, len(text), blockSize)
 	for i, got := range elements(t, mustRead(t, string(text))) {
 		var want complex128
 		if row, col := float64(i/size), float64(i%size); row > col {

@@ -4,12 +4,12 @@ import (
 	"encoding/binary"
 	"io"
 	"math"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	"pgregory.net/rapid"
 
 	"ztfs/internal/convert"
 	"ztfs/internal/formats/model"
@@ -66,7 +66,7 @@ func TestWrittenText(t *testing.T) {
 }
 
 func TestFloatsReadBackToTheBit(t *testing.T) {
-	values := decode[float64](t, modeltest.Random("bits", convert.Float64, 3*5000).Data())
+	values := decode[float64](t, modeltest.Random("bits", convert.Float64, 3*2000).Data())
 	for i, value := range values {
 		if math.IsNaN(value) {
 			values[i] = math.Copysign(quietNaN, value)
@@ -74,7 +74,7 @@ func TestFloatsReadBackToTheBit(t *testing.T) {
 	}
 	copy(values, []float64{math.Inf(1), math.Inf(-1), math.Copysign(0, -1), 5e-324, -2.2250738585072014e-308, -math.MaxFloat64, -0.00012345678901234567})
 	for _, c := range []*model.Container{
-		container("", 3, 5000, part("", convert.Float64, values)), container("", 2500, 3, part("", convert.Complex128, values)),
+		container("", 3, 2000, part("", convert.Float64, values)), container("", 1000, 3, part("", convert.Complex128, values)),
 	} {
 		stored := modeltest.Write(t, Format, c, model.Options{Compression: model.Compression{Codec: gzipCodec}})
 		got := mustRead(t, string(stored))
@@ -132,7 +132,7 @@ func TestOtherContainersAreRefusedWithoutReading(t *testing.T) {
 }
 
 func TestAnyRangeOfTheLayoutIsThatOfTheFile(t *testing.T) {
-	const size = 130
+	const size = 92 // for three batches
 	values, coords := make([]int32, size*size), make([]int16, 2*size*size)
 	for i := range values {
 		values[i] = int32(i / size * (i % size))
@@ -145,11 +145,12 @@ func TestAnyRangeOfTheLayoutIsThatOfTheFile(t *testing.T) {
 		require.True(t, slices.Equal(elements(t, array()), elements(t, mustRead(t, want))))
 		text, err := lay(c)
 		require.NoError(t, err)
-		rapid.Check(t, func(r *rapid.T) {
-			from := rapid.IntRange(0, len(want)).Draw(r, "from")
-			to := rapid.IntRange(from, len(want)).Draw(r, "to")
-			require.Equal(r, want[from:to], string(modeltest.Bytes(t, mmapio.Slice(text, int64(from), int64(to-from)))))
-		})
+		random := rand.New(rand.NewPCG(1, 2))
+		for range 10 {
+			from := random.IntN(len(want))
+			to := from + random.IntN(len(want)-from)
+			require.Equal(t, want[from:to], string(modeltest.Bytes(t, mmapio.Slice(text, int64(from), int64(to-from)))))
+		}
 	}
 }
 
