@@ -137,6 +137,13 @@ func TestShardsStayInTheFolder(t *testing.T) {
 	}
 }
 
+func TestAFailedDownloadOfAShardIsNamed(t *testing.T) {
+	_, err := open(t, files{indexName: index("s.safetensors"), "s.safetensors": lfsPointer}.create(t))
+	require.ErrorContains(t, err, `"s.safetensors": it is a Git LFS pointer`)
+	_, err = open(t, files{"m-00001-of-00002.gguf": lfsPointer, "m-00002-of-00002.gguf": lfsPointer}.create(t))
+	require.ErrorContains(t, err, "m-00001-of-00002.gguf: it is a Git LFS pointer")
+}
+
 func TestForeignFilesAreNamed(t *testing.T) {
 	var archive bytes.Buffer
 	w := zip.NewWriter(&archive)

@@ -1,6 +1,7 @@
 package formats
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -55,7 +56,7 @@ func (m *Model) read(cache *mmapio.Cache) error {
 	}
 	input := model.Input{Name: filepath.Base(m.Path), Source: file, Folder: m.siblings, Cache: cache}
 	if m.Container, err = m.Format.Read(input); err != nil {
-		return err
+		return m.blameShard(err)
 	}
 	m.Opened = m.siblings.opened()
 	if m.Folder {
@@ -68,6 +69,18 @@ func (m *Model) read(cache *mmapio.Cache) error {
 		m.PartOf = indexOf(m.Path, m.Format)
 	}
 	return m.Validate()
+}
+
+// blameShard gives a better cause than err if the shard at which reading stopped
+// is no model at all, as in a clone without Git LFS.
+func (m *Model) blameShard(err error) error {
+	if opened := m.siblings.opened(); len(opened) > 1 {
+		last := opened[len(opened)-1]
+		if _, cause := detect(last); errors.As(cause, new(failedDownload)) {
+			return model.ShardError(filepath.Base(last.Path()), cause)
+		}
+	}
+	return err
 }
 
 // Close releases the files. No read may be in progress.

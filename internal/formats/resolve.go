@@ -60,7 +60,8 @@ func absolute(source string) (string, error) {
 	return filepath.Join(above, below), err
 }
 
-// peek calls look with the file at path and its format. The error is that of opening or detecting it.
+// peek calls look with the file at path and its format, or for a failed download
+// the format that it should have. The error is that of opening or detecting it.
 func peek(path string, look func(*model.Format, model.Input)) error {
 	file, err := mmapio.Open(path)
 	if err != nil {
@@ -68,7 +69,10 @@ func peek(path string, look func(*model.Format, model.Input)) error {
 	}
 	defer file.Close()
 	format, err := detect(file)
-	if err == nil {
+	if errors.As(err, new(failedDownload)) {
+		format = ownerOfExtension(path)
+	}
+	if format != nil {
 		look(format, model.Input{Name: filepath.Base(path), Source: file})
 	}
 	return err

@@ -121,7 +121,7 @@ func (d *decoder) value(id, depth int) (any, model.Type) {
 	if !d.spend(count, size, "an array length") {
 		return nil, ""
 	}
-	items := make([]any, 0, min(count, trustedCount))
+	items := make([]any, 0, min(count, trustedCount>>depth))
 	if id != typeArray || count == 0 {
 		for ; count > 0 && d.err == nil; count-- {
 			items = append(items, d.scalar(id))

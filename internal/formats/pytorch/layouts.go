@@ -23,7 +23,7 @@ type record struct {
 }
 
 // maxInflation is far above what deflate achieves on a true pickle.
-const maxInflation = 100
+const maxInflation = 40
 
 // isPickleName matches the pickle, in the one folder that an archive has.
 func isPickleName(name string) bool {
