@@ -100,7 +100,7 @@ holds one model. Only mount and umount need FUSE.`,
 	root.AddCommand(
 		mountCommand(), umountCommand(), statusCommand(), commitCommand(), discardCommand(),
 		lsCommand(), catCommand(), convertCommand(), extractCommand(), packCommand(),
-		metaCommand(), verifyCommand(), diffCommand(),
+		metaCommand(), verifyCommand(), diffCommand(), manualCommand(root),
 	)
 	return root
 }

@@ -1,0 +1,100 @@
+PREFIX ?= /usr/local
+PYTHON ?= python3
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
+GOLANGCI_LINT_VERSION := v2.15.0
+FUZZTIME ?= 1m
+
+GO_BUILD := CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)'
+# The race detector needs a C compiler; without one the tests run without it.
+RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
+export ZTFS := $(CURDIR)/ztfs
+
+.PHONY: ztfs demo test test-arm64 fuzz lint cross interop real-models bench install uninstall dist clean
+
+ztfs:
+	$(GO_BUILD) -o $@ ./cmd/ztfs
+
+demo: ztfs
+	integration/demo.sh ./ztfs
+
+# The integration tests build the binary themselves, which Go's test cache cannot see.
+test:
+	go test $(RACE) -count=1 ./...
+
+test-arm64:
+	GOARCH=arm64 go test -exec "$$(command -v qemu-aarch64 || command -v qemu-aarch64-static)" ./internal/convert/...
+
+fuzz:
+	go test -list '^Fuzz' ./internal/... ./cmd/... | awk '/^Fuzz/ {names[n++] = $$1} /^ok/ {while (n) print $$2, names[--n]}' | \
+		while read -r package name; do go test $$package -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 1s || exit; done
+
+cross:
+	GOOS=linux GOARCH=arm64 $(GO_BUILD) ./...
+	GOOS=darwin GOARCH=arm64 $(GO_BUILD) ./...
+
+lint: build/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint build/venv-lint/ready
+	go vet ./...
+	$< run
+	cd integration && ../build/venv-lint/bin/ruff check && ../build/venv-lint/bin/ruff format --check
+	cd integration && ../build/venv-lint/bin/mypy bench
+
+interop: ztfs build/venv-interop/ready build/venv-ztensor1/ready
+	ZTFS_ZTENSOR1_PYTHON=$(CURDIR)/build/venv-ztensor1/bin/python build/venv-interop/bin/pytest -q integration/interop
+
+real-models: ztfs build/venv-realmodels/ready
+	build/venv-realmodels/bin/pytest -q integration/realmodels
+
+bench: ztfs build/venv-bench/ready
+	cd integration && ../build/venv-bench/bin/python -m bench $(BENCHFLAGS)
+
+build/golangci-lint-%/golangci-lint:
+	GOBIN=$(CURDIR)/$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$*
+
+build/venv-lint/ready: integration/requirements-lint.txt
+build/venv-interop/ready: integration/interop/requirements.txt
+build/venv-ztensor1/ready: integration/interop/requirements-ztensor1.txt
+build/venv-realmodels/ready: integration/realmodels/requirements.txt integration/interop/requirements.txt
+build/venv-bench/ready: integration/bench/requirements.txt integration/interop/requirements.txt
+build/venv-%/ready:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install -q $(addprefix -r ,$^)
+	touch $@
+
+# lay-out puts the binary $(1), its manual and its completions under the prefix $(2).
+define lay-out
+	install -d $(2)/bin $(2)/sbin $(2)/share/man/man1 $(2)/share/bash-completion/completions \
+		$(2)/share/zsh/site-functions $(2)/share/fish/vendor_completions.d
+	install -m 755 $(1) $(2)/bin/ztfs
+	ln -sf ../bin/ztfs $(2)/sbin/mount.ztfs
+	./ztfs manual >$(2)/share/man/man1/ztfs.1
+	./ztfs completion bash >$(2)/share/bash-completion/completions/ztfs
+	./ztfs completion zsh >$(2)/share/zsh/site-functions/_ztfs
+	./ztfs completion fish >$(2)/share/fish/vendor_completions.d/ztfs.fish
+endef
+
+# mount(8) looks for its helpers in /sbin alone, so a system-wide install links one there.
+HELPER := $(if $(DESTDIR),,$(if $(filter /usr/local /opt/%,$(PREFIX)),/sbin/mount.ztfs))
+
+# After `make`, `sudo make install` needs no Go.
+install: $(if $(shell command -v go),ztfs)
+	$(call lay-out,ztfs,"$(DESTDIR)$(PREFIX)")
+	$(if $(HELPER),test ! -w /sbin || ln -sf "$(PREFIX)/bin/ztfs" $(HELPER))
+
+uninstall:
+	cd "$(DESTDIR)$(PREFIX)" && rm -f bin/ztfs sbin/mount.ztfs share/man/man1/ztfs.1 share/bash-completion/completions/ztfs \
+		share/zsh/site-functions/_ztfs share/fish/vendor_completions.d/ztfs.fish $(HELPER)
+
+dist: dist-amd64 dist-arm64
+	cd dist && sha256sum ztfs-$(VERSION)-*.tar.gz >SHA256SUMS
+
+dist-%: NAME = ztfs-$(VERSION)-linux-$*
+dist-%: ztfs
+	GOOS=linux GOARCH=$* $(GO_BUILD) -o build/ztfs-$* ./cmd/ztfs
+	rm -rf build/$(NAME)
+	$(call lay-out,build/ztfs-$*,build/$(NAME))
+	install -d dist build/$(NAME)/share/doc/ztfs
+	cp -r README.md LICENSE docs build/$(NAME)/share/doc/ztfs
+	tar -C build --owner=0 --group=0 -czf dist/$(NAME).tar.gz $(NAME)
+
+clean:
+	rm -rf ztfs build dist

@@ -1,0 +1,146 @@
+package integration
+
+import (
+	"fmt"
+	"os"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"ztfs/integration/internal/harness"
+)
+
+func tensorNames(s *harness.Shell, source string) (names []string) {
+	var listing struct{ Tensors []struct{ Name string } }
+	s.JSON("ztfs ls --json "+source, &listing)
+	for _, t := range listing.Tensors {
+		names = append(names, t.Name)
+	}
+	return names
+}
+
+func TestUmountListsEveryProblemAndStaysMounted(t *testing.T) {
+	s := withSample(t, "m.safetensors")
+	s.Run("cp m.safetensors original")
+	s.Mount("--rw m.safetensors", "mnt")
+	s.Run("cd mnt; echo >>embed.bin; echo x >orphan.bin; cp layer.bias.json ghost.json; touch notes.txt .hidden x.swp; sed -i s/layer.weight/w/ layer.weight.json")
+	s.Fails(1, "ztfs umount mnt", "embed.bin: its size is 262145", "orphan.bin has no sidecar", "ghost.json has no data", "notes.txt", "mv its files", "stays mounted")
+	assert.True(t, s.Mounted("mnt"))
+	s.Run("ztfs umount --discard mnt; cmp m.safetensors original")
+	assert.False(t, s.Exists("m.safetensors.staging"))
+}
+
+func TestRemovingEveryTensorNeedsForce(t *testing.T) {
+	s := withSample(t, "m.safetensors")
+	s.Mount("--rw m.safetensors", "mnt")
+	s.Fails(1, "rm -r mnt/*; ztfs umount mnt", "--force")
+	s.Run("ztfs umount --force mnt")
+	assert.Empty(t, tensorNames(s, "m.safetensors"))
+}
+
+func TestPackKeepsModeOwnerAndSymlink(t *testing.T) {
+	s := withSample(t, "store/m.safetensors")
+	s.Run("chmod 640 store/m.safetensors; ln -s store/m.safetensors link")
+	if os.Geteuid() == 0 {
+		s.Run("chown 12:34 store/m.safetensors")
+	}
+	const describe = "stat -c '%N %a %u %g' link store/m.safetensors"
+	before := s.Run(describe)
+	s.Mount("link", "mnt")
+	s.Run("head -c 256 /dev/zero >mnt/.staging/layer.bias.bin")
+	assert.Equal(t, "700\n", s.Run("stat -c %a store/m.safetensors.staging").Stdout)
+	assert.Contains(t, s.Run("ztfs umount mnt").Stderr, "taken to be float32 of shape [64]")
+	assert.Equal(t, before, s.Run(describe))
+	assert.Equal(t, string(make([]byte, 256)), s.Unpacked("link")["layer.bias.bin"])
+}
+
+func TestOutputLeavesTheSourceAlone(t *testing.T) {
+	s := withSample(t, "m.safetensors")
+	s.Run("cp m.safetensors original")
+	s.Mount("m.safetensors --output unedited.tsar", "mnt")
+	s.Run("ztfs umount mnt; ztfs diff m.safetensors unedited.tsar")
+	s.Mount("m.safetensors --output edited.gguf --dtype f16", "mnt")
+	s.Run("rm mnt/embed.bin; ztfs umount mnt; cmp m.safetensors original")
+	assert.Regexp(t, `layer.weight +float16 .*\nlayer.bias +float32`, s.Run("ztfs ls edited.gguf").Stdout, "GGUF's vectors stay wide")
+}
+
+func TestSecondWriterIsRefused(t *testing.T) {
+	s := withSample(t, "m.safetensors")
+	s.Mount("--rw m.safetensors", "first")
+	s.Mount("--rw m.safetensors", "second")
+	s.Run("rm first/embed.bin; cat second/embed.bin")
+	s.Fails(1, "rm second/layer.bias.bin", "busy")
+	s.Fails(1, "ztfs mount --rw m.safetensors third", "pending changes in the mount at "+s.Path("first"))
+	s.Fails(1, "ztfs meta set m.safetensors key value", "pending changes")
+	s.Fails(1, "ztfs commit m.safetensors", "pending changes in the mount")
+	assert.Contains(t, s.Run("ztfs mount m.safetensors third; ztfs umount third").Stderr, "mounted read-only")
+	assert.Contains(t, s.Run("ztfs ls m.safetensors").Stderr, "pending changes")
+
+	// The second mount goes on showing the old model, so its changes must not be packed over the new one.
+	s.Run("ztfs umount first; rm second/layer.bias.bin")
+	s.Fails(1, "ztfs umount second", "has changed since it was mounted", "--output")
+	s.Run("ztfs umount second --output other.safetensors")
+	assert.Equal(t, []string{"layer.weight", "layer.bias"}, tensorNames(s, "m.safetensors"))
+	assert.Equal(t, []string{"embed", "layer.weight"}, tensorNames(s, "other.safetensors"))
+}
+
+func TestCacheBlobIsMountedReadOnly(t *testing.T) {
+	s := withSample(t, "m.safetensors")
+	s.Run(fmt.Sprintf("mkdir blobs snapshot; mv m.safetensors blobs/%064x; ln -s ../blobs/%064[1]x snapshot/model.safetensors", 7))
+	assert.Regexp(t, "read-only: .*Hugging Face.*--output", s.Run("ztfs mount --rw snapshot mnt").Stderr)
+	s.Fails(1, "rm mnt/embed.bin", "Read-only")
+	s.Run("ztfs umount mnt")
+	s.Fails(1, "ztfs meta set snapshot key value", "Hugging Face")
+}
+
+// writeSharded saves the sample model as a folder of three shards, with a config.json.
+func writeSharded(s *harness.Shell, dir string) {
+	index := `{"weight_map": {`
+	for i, tensor := range harness.Sample().Tensors {
+		shard := harness.Sample()
+		shard.Tensors = shard.Tensors[i : i+1]
+		name := fmt.Sprintf("model-%05d-of-00003.safetensors", i+1)
+		s.WriteModel(dir+"/"+name, shard)
+		index += fmt.Sprintf("%q: %q,", tensor.Name, name)
+	}
+	s.Write(dir+"/model.safetensors.index.json", []byte(index[:len(index)-1]+"}}"))
+	s.Write(dir+"/config.json", []byte("{}"))
+}
+
+func TestFolderRewritesOnlyWhatChanged(t *testing.T) {
+	t.Parallel()
+	s := harness.NewWithFUSE(t)
+	writeSharded(s, "model")
+	const describe = "stat -c '%i %y' model/model-0000[12]*"
+	before := s.Run(describe)
+	s.Mount("model", "mnt")
+	s.Run("cd mnt/.staging; head -c 256 /dev/zero >layer.bias.bin; echo '[]' >__files__/config.json; echo hello >__files__/README.md")
+	want := s.Tree("mnt")
+	require.Equal(t, "[]\n", want["__files__/config.json"])
+	s.Fails(1, "ztfs mount --rw model/model.safetensors.index.json other", "pending changes")
+
+	s.Run("ztfs umount mnt")
+	assert.Equal(t, want, s.Unpacked("model"))
+	assert.Equal(t, before, s.Run(describe))
+	assert.Len(t, s.Tree("model"), 6)
+}
+
+func TestPlainUmountPacksAndCommandsWaitForIt(t *testing.T) {
+	s := withSample(t, "m.safetensors")
+	s.Mount("--rw m.safetensors", "mnt")
+	s.Run("rm mnt/embed.bin; " + plainUmount("mnt"))
+	assert.Equal(t, []string{"layer.weight", "layer.bias"}, tensorNames(s, "m.safetensors"))
+
+	s.Mount("--rw m.safetensors", "mnt")
+	s.Run("touch mnt/stray; " + plainUmount("mnt"))
+	assert.Regexp(t, `(?s)left behind.*changed: stray.*the last pack failed.*stray is not NAME.bin`, s.Run("ztfs status mnt").Stdout)
+	assert.Contains(t, s.Run("ztfs status").Stdout, "changed: stray")
+}
+
+func plainUmount(dir string) string {
+	if os.Geteuid() == 0 {
+		return "umount " + dir
+	}
+	return "fusermount3 -u " + dir
+}
