@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"runtime"
+	"slices"
 	"sort"
 )
 
@@ -114,6 +115,7 @@ func (s *cached) readBlock(i int, p []byte, within int64) error {
 	case s.stream != nil:
 		s.stream.want(b)
 	default:
+		c.queue = slices.DeleteFunc(c.queue, func(queued blockKey) bool { return queued == key })
 		s.loadFrame(b)
 	}
 	for !b.ready {
