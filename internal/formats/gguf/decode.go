@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math"
+	"reflect"
 
 	"ztfs/internal/formats/model"
 	"ztfs/internal/mmapio"
@@ -14,6 +15,7 @@ const (
 	largestChunk = 1 << 20
 	// trustedCount is how many elements get room before they have been read.
 	trustedCount = 1 << 20
+	batchSize    = 256
 )
 
 // decoder reads a header from its start. Strings are cut from the chunks that it
@@ -87,6 +89,8 @@ func (d *decoder) count() uint64 { return d.uint(d.countSize) }
 
 func (d *decoder) string() string { return d.take(d.count()) }
 
+func (d *decoder) float32() float32 { return math.Float32frombits(uint32(d.uint(4))) }
+
 func (d *decoder) valueType() int {
 	id := d.uint(4)
 	if id >= uint64(len(valueTypes)) {
@@ -123,10 +127,7 @@ func (d *decoder) value(id, depth int) (any, model.Type) {
 	}
 	items := make([]any, 0, min(count, trustedCount>>depth))
 	if id != typeArray || count == 0 {
-		for ; count > 0 && d.err == nil; count-- {
-			items = append(items, d.scalar(id))
-		}
-		return items, model.ArrayOf(valueTypes[id].name)
+		return d.scalars(items, id, int(count)), model.ArrayOf(valueTypes[id].name)
 	}
 	var inner []model.Type
 	for ; count > 0; count-- {
@@ -137,6 +138,35 @@ func (d *decoder) value(id, depth int) (any, model.Type) {
 		items, inner = append(items, item), append(inner, itemType)
 	}
 	return items, model.ArrayOf(inner...)
+}
+
+// scalars fills items up to count.
+func (d *decoder) scalars(items []any, id, count int) []any {
+	for len(items) < count && d.err == nil {
+		switch whole := count-len(items) >= batchSize; {
+		case whole && id == typeString:
+			items = appendBatch(items, d.string)
+		case whole && id == typeFloat32:
+			items = appendBatch(items, d.float32)
+		default:
+			items = append(items, d.scalar(id))
+		}
+	}
+	return items
+}
+
+// appendBatch makes one allocation where a conversion of each value to any would
+// make batchSize: the elements of a boxed array are boxed in place.
+func appendBatch[T any](items []any, next func() T) []any {
+	var batch [batchSize]T
+	for i := range batch {
+		batch[i] = next()
+	}
+	boxed := reflect.ValueOf(batch)
+	for i := range batchSize {
+		items = append(items, boxed.Index(i).Interface())
+	}
+	return items
 }
 
 func (d *decoder) scalar(id int) any {

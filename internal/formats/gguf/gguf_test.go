@@ -81,6 +81,18 @@ func TestEveryDialectIsRewrittenAsTheCurrent(t *testing.T) {
 	}
 }
 
+func TestLongArrays(t *testing.T) {
+	var tokens, scores []any
+	for i := range 5*batchSize + 7 {
+		tokens, scores = append(tokens, fmt.Sprint("token", i)), append(scores, float32(i))
+	}
+	c, err := modeltest.Read(t, Format, current.file(count(0), count(2),
+		"tokens", typeArray, typeString, count(len(tokens)), tokens, "scores", typeArray, typeFloat32, count(len(scores)), scores))
+	require.NoError(t, err)
+	require.Equal(t, tokens, c.Metadata.Get("tokens"))
+	require.Equal(t, scores, c.Metadata.Get("scores"))
+}
+
 func TestUnknownTypeReachesToTheNextTensor(t *testing.T) {
 	fields := []any{
 		count(3), count(0), "empty", 1, count(0), 200, uint64(0), "new", 1, count(5), 200, uint64(0), "f", 0, 0, uint64(64),
