@@ -152,3 +152,10 @@ func TestAbsentExportNamesAViewThatWouldDo(t *testing.T) {
 	s := withoutFUSE(t, "m.gguf")
 	s.Fails(1, "ztfs cat m.gguf .as/q8_0/.export/model.safetensors", "q8_0", ".as/q8_0/.as/float32/.export/model.safetensors would do")
 }
+
+func TestGzippedFileStaysGzipped(t *testing.T) {
+	s := withoutFUSE(t, "m.gguf")
+	s.Write("m.mtx", []byte("%%MatrixMarket matrix array real general\n1 1\n2.5\n"))
+	s.Run("ztfs convert m.mtx m.mtx.gz; ztfs meta set m.mtx.gz comments edited")
+	assert.Contains(t, s.Run("gzip -dc m.mtx.gz").Stdout, "edited")
+}

@@ -1,16 +1,12 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"os"
-	"path"
-	"strings"
 
 	"github.com/spf13/cobra"
 
-	"ztfs/internal/fs/flat"
 	"ztfs/internal/fs/tree"
 	"ztfs/internal/fs/volume"
 	"ztfs/internal/mmapio"
@@ -34,22 +30,12 @@ func catCommand() *cobra.Command {
 }
 
 func cat(t *tree.Tree, name string) error {
-	name = path.Clean(strings.TrimLeft(name, "/"))
-	node, err := t.Lookup(name)
-	var explained *tree.AbsentError
-	switch {
-	case errors.As(err, &explained):
+	data, err := t.File(name)
+	if err != nil {
 		return err
-	case err != nil:
-		if _, err := t.Lookup(flat.Stem(name) + ".json"); err == nil {
-			return fmt.Errorf("%q is a tensor, not a file; ask for %s.bin or %[2]s.json", name, flat.Stem(name))
-		}
-		return fmt.Errorf("there is no file %q; `ztfs ls` lists the tensors, each of which has NAME.bin and NAME.json", name)
-	case node.Data == nil:
-		return fmt.Errorf("%q is a folder; name a file in it", name)
 	}
 	// Hiding the file's ReadFrom makes the copy use this buffer, and not a small one of its own.
-	if _, err := io.CopyBuffer(struct{ io.Writer }{os.Stdout}, mmapio.NewReader(node.Data), make([]byte, 1<<20)); err != nil {
+	if _, err := io.CopyBuffer(struct{ io.Writer }{os.Stdout}, mmapio.NewReader(data), make([]byte, 1<<20)); err != nil {
 		return fmt.Errorf("%s: %w", name, err)
 	}
 	return nil

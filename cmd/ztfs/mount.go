@@ -88,14 +88,8 @@ func (m *mountFlags) complete(source, dir string) (err error) {
 	if err != nil {
 		return err
 	}
-	m.MountPoint, err = mountPoint(dir)
+	m.MountPoint, err = volume.MountPoint(dir)
 	return err
-}
-
-// mountPoint returns dir as the table of mounts has it.
-func mountPoint(dir string) (string, error) {
-	dir, err := filepath.Abs(dir)
-	return staging.RealPath(dir), err
 }
 
 func (m *mountFlags) printHint(v *volume.Volume, dir string) {

@@ -98,7 +98,7 @@ func mountStatuses() ([]modelStatus, error) {
 }
 
 func selectStatuses(all []modelStatus, name string) ([]modelStatus, error) {
-	path, err := mountPoint(name)
+	path, err := volume.MountPoint(name)
 	if i := slices.IndexFunc(all, func(s modelStatus) bool { return s.MountPoint == path }); i >= 0 || err != nil {
 		return all[max(i, 0) : i+1], err
 	}

@@ -27,7 +27,7 @@ cannot be packed, every problem is listed and DIR stays mounted.`,
 }
 
 func unmount(dir string, request daemon.Unmount) error {
-	path, err := mountPoint(dir)
+	path, err := volume.MountPoint(dir)
 	if err != nil {
 		return err
 	}

@@ -9,6 +9,7 @@ import (
 	"log"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"syscall"
 	"time"
 
@@ -63,13 +64,6 @@ func Run(config Config) (*pack.Report, error) {
 
 func (d *daemon) serve() error {
 	v := d.volume
-	if err := v.CheckMountPoint(append(stateCandidates(os.Geteuid())[:1], d.LogFile)...); err != nil {
-		return err
-	}
-	logFile, err := d.openLog()
-	if err != nil {
-		return err
-	}
 	listener, err := listen(d.MountPoint)
 	if err != nil {
 		return err
@@ -84,8 +78,12 @@ func (d *daemon) serve() error {
 	}
 	signal.Ignore(syscall.SIGPIPE)
 
-	if d.server, err = v.Mount(d.AllowOther); err != nil {
+	if d.server, err = v.Mount(d.MountPoint, d.AllowOther, listener.Addr().String(), d.LogFile); err != nil {
 		return err
+	}
+	logFile, err := d.openLog()
+	if err != nil {
+		return errors.Join(err, d.server.Detach())
 	}
 	info := Info{PID: os.Getpid(), Source: v.Source(), File: v.File(), Access: v.Tree.Access.String()}
 	d.Ready(v)
@@ -97,6 +95,10 @@ func (d *daemon) serve() error {
 	go accept(listener, info, callers, d.server.Done())
 	if IsChild() && leaveParent(logFile) != nil {
 		d.stopAndKeep()
+	}
+	if os.Getenv("GOGC") == "" {
+		// From here on the heap is the index and the cache, and Go would let garbage double them.
+		debug.SetGCPercent(30)
 	}
 	d.await(signals, callers)
 	return nil

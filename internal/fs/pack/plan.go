@@ -85,9 +85,6 @@ func (p *Plan) prepareNew(c *model.Container) {
 		p.findings.Problemf("%v", err)
 		return
 	}
-	if strings.EqualFold(filepath.Ext(p.job.Dest), ".gz") && slices.Contains(p.format.Codecs, "gzip") {
-		p.options.Compression.Codec = cmp.Or(p.options.Compression.Codec, "gzip")
-	}
 	if p.job.DType != "" {
 		p.retyping = Retype(c, p.job.DType, p.format == gguf.Format)
 		c = p.retyping.Container
@@ -129,8 +126,11 @@ func (p *Plan) prepareInPlace(c *model.Container) {
 	p.addContainer(source.Path, c)
 }
 
-// check asks the format, and reports whether all is well so far.
+// check settles the options and asks the format. It reports whether all is well so far.
 func (p *Plan) check(c *model.Container) bool {
+	if strings.EqualFold(filepath.Ext(p.Report.File), ".gz") && slices.Contains(p.format.Codecs, "gzip") {
+		p.options.Compression.Codec = cmp.Or(p.options.Compression.Codec, "gzip")
+	}
 	p.format.Check(c, p.options, &p.findings)
 	if len(c.Files) > 0 && !p.format.HoldsFiles {
 		var names []string

@@ -3,6 +3,7 @@
 package tree
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"log"
@@ -95,6 +96,24 @@ func (t *Tree) Lookup(name string) (Node, error) {
 		}
 	}
 	return node, nil
+}
+
+// File returns the data at a path as a person typed it, or says what to ask for instead.
+func (t *Tree) File(name string) (mmapio.Source, error) {
+	name = path.Clean(strings.TrimLeft(name, "/"))
+	node, err := t.Lookup(name)
+	switch {
+	case errors.As(err, new(*AbsentError)):
+		return nil, err
+	case err == nil && node.Data == nil:
+		return nil, fmt.Errorf("%q is a folder; name a file in it", name)
+	case err == nil:
+		return node.Data, nil
+	}
+	if _, err := t.Lookup(flat.Stem(name) + ".json"); err == nil {
+		return nil, &AbsentError{name, fmt.Errorf("that is a tensor, not a file; ask for %s.bin or %[1]s.json", flat.Stem(name))}
+	}
+	return nil, &AbsentError{name, errors.New("no such file; `ztfs ls` lists the tensors, each of which has NAME.bin and NAME.json")}
 }
 
 // List returns the names in the folder at name. Like ZFS's .zfs, the views and

@@ -62,7 +62,7 @@ func (v *Volume) takeLeftovers() error {
 	file := FileOf(o.Source)
 	pending, err := Settle(o.Disk, file, o.Log)
 	switch {
-	case errors.Is(err, staging.ErrForeign):
+	case errors.Is(err, staging.ErrForeign), err != nil && o.Leftovers == Mention && !staging.Replacing(file):
 	case err != nil || pending == nil:
 		return err
 	case !pending.Active && o.Leftovers == Resume:

@@ -1,0 +1,31 @@
+package main
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"ztfs/internal/formats/model"
+)
+
+func TestParseSize(t *testing.T) {
+	for text, want := range map[string]int64{
+		"1GB": 1e9, "1GiB": 1 << 30, "1g": 1 << 30, "1Gi": 1 << 30, " 1.5 mib ": 3 << 19, "2048k": 2 << 20, "2000000": 2e6, "2000000B": 2e6,
+		"": 0, "512": 0, "-1G": 0, "1,5GB": 0, "1GG": 0, "99999999T": 0,
+	} {
+		got, err := parseSize(text)
+		assert.Equal(t, want, got, text)
+		assert.Equal(t, want == 0, err != nil, text)
+	}
+}
+
+func TestParseCompression(t *testing.T) {
+	for text, want := range map[string]model.Compression{
+		"ZSTD": {Codec: "zstd"}, "gzip:9": {Codec: "gzip", Level: 9}, "none": {Codec: "none"},
+		"gzip:10": {}, "zstd:": {}, "none:1": {}, "lz4": {},
+	} {
+		got, err := parseCompression(text)
+		assert.Equal(t, want, got, text)
+		assert.Equal(t, want.Codec == "", err != nil, text)
+	}
+}

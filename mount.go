@@ -1,0 +1,36 @@
+package ztfs
+
+import (
+	"ztfs/internal/fs/fusefs"
+	"ztfs/internal/fs/volume"
+)
+
+// Mount is a container that is mounted.
+type Mount struct{ server *fusefs.Server }
+
+// Mount shows the container on dir, read-only, and returns when that is ready. It
+// makes dir if it is missing. This process serves the mount, so it must neither map
+// files of it nor start programs from it: the Go runtime would wait for itself.
+func (c *Container) Mount(dir string) (*Mount, error) {
+	dir, err := volume.MountPoint(dir)
+	if err != nil {
+		return nil, err
+	}
+	server, err := c.volume.Mount(dir, false)
+	if err != nil {
+		return nil, err
+	}
+	return &Mount{server}, nil
+}
+
+// Wait returns when the mount has ended, by [Mount.Close] or by another program's umount.
+func (m *Mount) Wait() { <-m.server.Done() }
+
+// Close unmounts. If the mount is in use, Close fails and it goes on serving.
+func (m *Mount) Close() error {
+	if err := m.server.Unmount(); err != nil {
+		return err
+	}
+	m.Wait()
+	return nil
+}
