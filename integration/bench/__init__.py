@@ -1,0 +1,1 @@
+"""Measures ztfs beside its peers. Run `python -m bench --help` in integration/."""

@@ -1,0 +1,14 @@
+"""The experiments behind the table of ratios, by the names that --only matches."""
+
+from bench.experiments import conversions, indexes, kernels, memory, reads, tsar_size, writes
+from bench.results import Experiment
+
+EXPERIMENTS: dict[str, Experiment] = {
+    **reads.EXPERIMENTS,
+    **conversions.EXPERIMENTS,
+    **kernels.EXPERIMENTS,
+    **indexes.EXPERIMENTS,
+    **writes.EXPERIMENTS,
+    **tsar_size.EXPERIMENTS,
+    **memory.EXPERIMENTS,
+}
