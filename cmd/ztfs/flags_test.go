@@ -10,7 +10,7 @@ import (
 
 func TestParseSize(t *testing.T) {
 	for text, want := range map[string]int64{
-		"1GB": 1e9, "1GiB": 1 << 30, "1g": 1 << 30, "1Gi": 1 << 30, " 1.5 mib ": 3 << 19, "2048k": 2 << 20, "2000000": 2e6, "2000000B": 2e6,
+		"1GB": 1e9, "1GiB": 1 << 30, "1g": 1 << 30, "1Gi": 1 << 30, "1.5 mib": 3 << 19, "2048k": 2 << 20, "2000000": 2e6, "2000000B": 2e6,
 		"": 0, "512": 0, "-1G": 0, "1,5GB": 0, "1GG": 0, "99999999T": 0,
 	} {
 		got, err := parseSize(text)

@@ -104,3 +104,18 @@ def test_an_edited_and_renamed_weight_reaches_the_model(ztfs, mount, tmp_path):
     root = mount(archive)
     assert (root / "first.bin").read_bytes() == identity.tobytes()
     np.testing.assert_array_equal(outputs(root / ".export/model.onnx"), want)
+
+
+def test_external_data_may_not_be_a_link_out_of_the_folder(ztfs, tmp_path):
+    weight = numpy_helper.from_array(np.arange(8, dtype=np.float32), "w")
+    proto = helper.make_model(helper.make_graph([], "g", [], [], [weight]))
+    (tmp_path / "m").mkdir()
+    source = tmp_path / "m" / "model.onnx"
+    onnx.save(proto, source, save_as_external_data=True, location="data", size_threshold=0)
+    assert ztfs("cat", source, "w.bin", text=False).stdout == np.arange(8, dtype=np.float32).tobytes()
+
+    (tmp_path / "m" / "data").rename(tmp_path / "private")
+    (tmp_path / "m" / "data").symlink_to("../private")
+    refused = ztfs("cat", source, "w.bin", check=False)
+    assert (refused.returncode, refused.stdout) == (1, "")
+    assert "outside the model's folder" in refused.stderr

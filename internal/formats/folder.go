@@ -3,7 +3,6 @@ package formats
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -20,6 +19,8 @@ type folder struct {
 	dir, entry string
 	// realDir is dir without symlinks, and store is the folder that the entry's own link leads to.
 	realDir, store string
+	// onlyShards says that a sibling must parse as a shard, so a link to it can expose nothing else.
+	onlyShards bool
 
 	mu     sync.Mutex
 	byPath map[string]*mmapio.File
@@ -39,11 +40,15 @@ func (f *folder) openEntry() (*mmapio.File, error) { return f.open(f.entry) }
 
 // Open implements [model.Folder].
 func (f *folder) Open(name string) (mmapio.Source, error) {
-	path, err := f.confine(name)
-	if err != nil {
-		return nil, err
+	if !filepath.IsLocal(name) {
+		return nil, fmt.Errorf("the path %q leads outside the model's folder, and ztfs does not follow it; export the model again", name)
 	}
-	file, err := f.open(path)
+	if !f.onlyShards {
+		if err := f.checkLinks(name); err != nil {
+			return nil, err
+		}
+	}
+	file, err := f.open(filepath.Join(f.dir, name))
 	if err != nil {
 		return nil, err
 	}
@@ -63,21 +68,14 @@ func (f *folder) open(path string) (*mmapio.File, error) {
 	return file, err
 }
 
-// confine returns the path of name, unless it leads out of the folder. A link
-// may lead to where the entry's link leads, or into the store of a cache.
-func (f *folder) confine(name string) (string, error) {
-	if !filepath.IsLocal(name) {
-		return "", fmt.Errorf("the path %q leads outside the model's folder, and ztfs does not follow it; export the model again", name)
+// checkLinks fails if name leads out of the folder, other than to where the entry's
+// own link leads, or into the store of a cache. A cloned model could link to a private file.
+func (f *folder) checkLinks(name string) error {
+	target, err := filepath.EvalSymlinks(filepath.Join(f.dir, name))
+	if err != nil || within(f.realDir, target) || filepath.Dir(target) == f.store || f.inCache(target) {
+		return err
 	}
-	path := filepath.Join(f.dir, name)
-	target, err := filepath.EvalSymlinks(path)
-	if err != nil {
-		return "", err
-	}
-	if within(f.realDir, target) || filepath.Dir(target) == f.store || f.inCache(target) {
-		return path, nil
-	}
-	return "", fmt.Errorf("%q is a link that leads outside the model's folder, to %q; put the file itself there", name, target)
+	return fmt.Errorf("%q is a link that leads outside the model's folder, to %q; put the file itself there", name, target)
 }
 
 // inCache reports whether target is among the blobs that a Hugging Face cache keeps above its snapshots.
@@ -130,8 +128,8 @@ func (f *folder) otherFiles(own []model.File) ([]model.File, error) {
 		if err != nil || !info.Mode().IsRegular() || taken[name] || f.byPath[path] != nil || classify(path).format != nil {
 			continue
 		}
-		data := openOnEachRead(path, info)
-		if _, err := f.confine(name); err != nil {
+		data := mmapio.OpenOnEachRead(path, info)
+		if err := f.checkLinks(name); err != nil {
 			data = mmapio.Broken(info.Size(), err)
 		}
 		files = append(files, model.File{Name: name, Data: data})
@@ -149,19 +147,4 @@ func listFolder(dir string) ([]string, error) {
 		}
 	}
 	return names, err
-}
-
-// openOnEachRead returns the file that info describes, at the cost of no descriptor.
-func openOnEachRead(path string, info fs.FileInfo) mmapio.Source {
-	return mmapio.Func(info.Size(), func(p []byte, off int64) error {
-		file, err := mmapio.Open(path)
-		if err != nil {
-			return err
-		}
-		defer file.Close()
-		if now := file.Info(); !os.SameFile(info, now) || now.Size() != info.Size() || !now.ModTime().Equal(info.ModTime()) {
-			return fmt.Errorf("%s: %w", path, mmapio.ErrChanged)
-		}
-		return mmapio.ReadFull(file, p, off)
-	})
 }

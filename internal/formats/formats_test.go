@@ -126,14 +126,15 @@ func TestOpenACacheFolder(t *testing.T) {
 	require.Empty(t, shard.Files)
 }
 
-func TestShardsStayInTheFolder(t *testing.T) {
+func TestOnlyALinkLeadsToAShardOutsideTheFolder(t *testing.T) {
 	outside := filepath.Join(files{"s.safetensors": container(t, safetensors.Format)}.create(t), "s.safetensors")
-	for _, shard := range []string{outside, "../s.safetensors", "link.safetensors", "up/s.safetensors"} {
-		dir := files{
-			"m/" + indexName: index(shard), "s.safetensors": container(t, safetensors.Format), "m/link.safetensors": "->" + outside, "m/up": "->..",
-		}.create(t)
-		_, err := open(t, dir, "m")
-		require.ErrorContains(t, err, "outside the model's folder")
+	for _, shard := range []string{outside, "../s.safetensors", "link.safetensors"} {
+		dir := files{"m/" + indexName: index(shard), "s.safetensors": container(t, safetensors.Format), "m/link.safetensors": "->" + outside}.create(t)
+		if _, err := open(t, dir, "m"); shard == "link.safetensors" {
+			require.NoError(t, err)
+		} else {
+			require.ErrorContains(t, err, "outside the model's folder")
+		}
 	}
 }
 

@@ -54,6 +54,7 @@ func (m *Model) read(cache *mmapio.Cache) error {
 	if m.Format, err = detect(file); err != nil {
 		return err
 	}
+	m.siblings.onlyShards = m.Format.Shards != nil || m.Format.First != nil
 	input := model.Input{Name: filepath.Base(m.Path), Source: file, Folder: m.siblings, Cache: cache}
 	if m.Container, err = m.Format.Read(input); err != nil {
 		return m.blameShard(err)

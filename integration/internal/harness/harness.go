@@ -31,11 +31,16 @@ const Deadline = 3 * time.Minute
 var Binary string
 
 // Main builds ztfs, with the race detector if the tests have it, and runs them.
+// ZTFS_TEST_BINARY, an absolute path, names a ztfs to test instead.
 func Main(m *testing.M) {
 	dir, err := os.MkdirTemp("", "ztfs-test-")
 	if err == nil {
 		Binary = filepath.Join(dir, "ztfs")
-		err = Build(Binary, Race())
+		if installed := os.Getenv("ZTFS_TEST_BINARY"); installed != "" {
+			err = os.Symlink(installed, Binary)
+		} else {
+			err = Build(Binary, Race())
+		}
 	}
 	status := 1
 	if err != nil {

@@ -6,9 +6,7 @@ import (
 	"fmt"
 	"slices"
 
-	"ztfs/internal/convert"
 	"ztfs/internal/formats/model"
-	"ztfs/internal/mmapio"
 )
 
 // record0 is a tensor in the manifest of version 0.1, which is an array of these.
@@ -67,7 +65,7 @@ func (r *reader1) readRecord(record record0, encoded item) (*model.Tensor, error
 		return nil, err
 	}
 	if record.Endianness == "big" && part.Stored.Encoding == model.Raw && part.DType.Block().Bytes > 1 {
-		part.Data, part.Stored.Encoding, blobOf(part).bigEndian = swapped(part.Data, part.DType), "big-endian", true
+		part.Data, part.Stored.Encoding, blobOf(part).bigEndian = model.FromBigEndian(part.DType, part.Data), "big-endian", true
 	}
 	t.Parts = []model.Part{part}
 	return t, generation1.finishObject(t, customKeys(encoded))
@@ -88,25 +86,4 @@ func customKeys(record item) item {
 		return nil
 	}
 	return append(appendHead(nil, majorMap, count), pairs...)
-}
-
-// swapped returns src with the bytes of each element reversed.
-func swapped(src mmapio.Source, dtype convert.DType) mmapio.Source {
-	width := int64(dtype.Block().Bytes)
-	return mmapio.Func(src.Size(), func(p []byte, off int64) error {
-		for len(p) > 0 {
-			skip := off % width
-			whole := p[:int64(len(p))/width*width]
-			if skip > 0 || len(whole) == 0 {
-				whole = make([]byte, width) // The read starts or ends inside an element.
-			}
-			if err := mmapio.ReadFull(src, whole, off-skip); err != nil {
-				return err
-			}
-			convert.SwapBytes(dtype, whole)
-			n := copy(p, whole[skip:])
-			p, off = p[n:], off+int64(n)
-		}
-		return nil
-	})
 }

@@ -109,7 +109,7 @@ func Read(dir, dest string) (changes []flat.Change, err error) {
 		case entry.IsDir() || file == dest:
 			return nil
 		}
-		data, err := lazyFile(file)
+		data, err := regularFile(file)
 		changes = append(changes, flat.Change{Path: filepath.ToSlash(name), Data: data})
 		return err
 	})
@@ -119,8 +119,7 @@ func Read(dir, dest string) (changes []flat.Change, err error) {
 	return changes, err
 }
 
-// lazyFile opens the file for each read, since there may be more files than descriptors.
-func lazyFile(path string) (mmapio.Source, error) {
+func regularFile(path string) (mmapio.Source, error) {
 	info, err := os.Stat(path)
 	if err != nil {
 		return nil, err
@@ -128,15 +127,5 @@ func lazyFile(path string) (mmapio.Source, error) {
 	if !info.Mode().IsRegular() {
 		return nil, fmt.Errorf("%s is not a regular file; remove it, or put a copy in its place", path)
 	}
-	return mmapio.Func(info.Size(), func(p []byte, off int64) error {
-		file, err := mmapio.Open(path)
-		if err != nil {
-			return err
-		}
-		defer file.Close()
-		if staging.FingerprintOf(file.Info()) != staging.FingerprintOf(info) {
-			return fmt.Errorf("%s: %w", path, mmapio.ErrChanged)
-		}
-		return mmapio.ReadFull(file, p, off)
-	}), nil
+	return mmapio.OpenOnEachRead(path, info), nil
 }
