@@ -45,7 +45,10 @@ func takeZstdDecoder(window uint64) (*zstdDecoder, error) {
 
 // OpenZstd starts decoding the zstd frames in stored, with windows of up to 128 MiB.
 // Close hands the decoder on to the next caller.
-func OpenZstd(stored Source) (io.ReadCloser, error) {
+func OpenZstd(stored Source) (io.ReadCloser, error) { return OpenZstdAmong(stored, 1) }
+
+// OpenZstdAmong is [OpenZstd] for one of several streams that each read needs, and which therefore share the limit on windows.
+func OpenZstdAmong(stored Source, streams int) (io.ReadCloser, error) {
 	start := make([]byte, min(stored.Size(), zstd.HeaderMaxSize))
 	if err := ReadFull(stored, start, 0); err != nil {
 		return nil, err
@@ -60,14 +63,18 @@ func OpenZstd(stored Source) (io.ReadCloser, error) {
 		return nil, err
 	}
 	d.input.Reset(NewReader(stored))
-	if err := d.Reset(d.input); err != nil {
+	window := min(2*maxZstdWindow/streams, maxZstdWindow)
+	if err := d.ResetWithOptions(d.input, zstd.WithDecoderMaxWindow(uint64(window))); err != nil {
 		return nil, err
 	}
 	zstdWindows.Add(1 << d.class)
-	return &zstdReader{d}, nil
+	return &zstdReader{d, window}, nil
 }
 
-type zstdReader struct{ decoder *zstdDecoder }
+type zstdReader struct {
+	decoder   *zstdDecoder
+	maxWindow int
+}
 
 func (r *zstdReader) Read(p []byte) (int, error) {
 	if r.decoder == nil {
@@ -75,7 +82,7 @@ func (r *zstdReader) Read(p []byte) (int, error) {
 	}
 	n, err := r.decoder.Read(p)
 	if err != nil && !errors.Is(err, io.EOF) {
-		err = zstdError(err)
+		err = zstdError(err, r.maxWindow)
 	}
 	return n, err
 }
@@ -87,7 +94,7 @@ func (r *zstdReader) Close() error {
 	}
 	zstdWindows.Add(-1 << d.class)
 	d.input.Reset(nil)
-	err := d.Reset(nil)
+	err := d.ResetWithOptions(nil, zstd.WithDecoderMaxWindow(maxZstdWindow))
 	zstdDecoders[d.class].Put(d)
 	return err
 }
@@ -119,7 +126,7 @@ func DecodeZstd(dst []byte, stored Source) error {
 	case errors.Is(err, zstd.ErrDecoderSizeExceeded) || err == nil && len(decoded) > len(dst):
 		return errTooLong(size)
 	case err != nil:
-		return zstdError(err)
+		return zstdError(err, maxZstdWindow)
 	case len(decoded) < len(dst):
 		return errTooShort(int64(len(decoded)), size)
 	case &decoded[0] != &dst[0]:
@@ -128,14 +135,14 @@ func DecodeZstd(dst []byte, stored Source) error {
 	return nil
 }
 
-func zstdError(err error) error {
+func zstdError(err error, maxWindow int) error {
 	switch {
 	case errors.Is(err, ErrChanged) || errors.As(err, new(*fs.PathError)):
 		return err
 	case errors.Is(err, zstd.ErrCRCMismatch):
 		return errors.New("the zstd data fails its checksum; download or copy the file again")
 	case errors.Is(err, zstd.ErrWindowSizeExceeded):
-		return fmt.Errorf("the zstd data is damaged or needs a window over %d MiB: %w", maxZstdWindow>>20, err)
+		return fmt.Errorf("the zstd data is damaged or needs a window over %d MiB: %w", maxWindow>>20, err)
 	}
 	return fmt.Errorf("the zstd data is damaged (%w); download or copy the file again", err)
 }

@@ -107,7 +107,7 @@ var field = regexp.MustCompile(`^\s*u?['"](\w+)['"]\s*:\s*(?:u?['"]([^'"]*)['"]|
 func parseHeader(text string) (header, error) {
 	var h header
 	damaged := fmt.Errorf("its header %.100q is damaged; save it again with numpy.save", strings.TrimSpace(text))
-	rest, ok := strings.CutPrefix(strings.TrimSpace(text), "{")
+	rest, ok := strings.CutPrefix(squeeze(text), "{")
 	seen := map[string]bool{}
 	for ok && strings.TrimSpace(rest) != "}" {
 		match := field.FindStringSubmatch(rest)
@@ -133,6 +133,13 @@ func parseHeader(text string) (header, error) {
 		return h, damaged
 	}
 	return h, nil
+}
+
+// squeeze keeps what can matter of a header. A small archive can hold many long ones, and a pattern is slow.
+func squeeze(text string) string {
+	const longest = 2048 // enough for the highest rank
+	text = strings.Join(strings.Fields(text), " ")
+	return text[:min(len(text), longest)]
 }
 
 func parseShape(tuple string) ([]int64, bool) {

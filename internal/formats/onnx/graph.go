@@ -50,17 +50,33 @@ type branch struct {
 type walker struct {
 	*wireReader
 	tensors []*tensorProto
+	// While counting, it keeps nothing else.
+	counting bool
+	count    int
+}
+
+// walkModel counts the tensors first, since each takes far more memory than it need take of the file.
+func (w *walker) walkModel() (*branch, error) {
+	whole := field{span: span{0, w.src.Size()}}
+	w.counting = true
+	if _, err := w.walk(whole, modelMessage, 0); err != nil {
+		return nil, err
+	}
+	w.counting = false
+	return w.walk(whole, modelMessage, 0)
 }
 
 // walk returns nil for a message without tensors. depth counts the graphs around it.
 func (w *walker) walk(f field, kind message, depth int) (b *branch, err error) {
-	b = &branch{field: f}
 	switch kind {
 	case initializerMessage, constantMessage:
-		if len(w.tensors) == model.MaxTensors {
-			return nil, fmt.Errorf("its tensors exceed the limit of %d", model.MaxTensors)
+		if w.counting {
+			if w.count++; w.count > model.MaxTensors {
+				return nil, fmt.Errorf("its tensors exceed the limit of %d", model.MaxTensors)
+			}
+			return nil, nil
 		}
-		b.tensor = &tensorProto{span: f.span, initializer: kind == initializerMessage, depth: depth}
+		b = &branch{field: f, tensor: &tensorProto{span: f.span, initializer: kind == initializerMessage, depth: depth}}
 		w.tensors = append(w.tensors, b.tensor)
 		return b, b.tensor.parse(w.wireReader)
 	case graphMessage:
@@ -68,6 +84,7 @@ func (w *walker) walk(f field, kind message, depth int) (b *branch, err error) {
 			return nil, fmt.Errorf("the nesting of its graphs exceeds the limit of %d", model.MaxNesting)
 		}
 	}
+	var children []*branch
 	err = w.each(f.span, func(f field) error {
 		inner := schema[kind][f.number]
 		if inner == 0 || f.kind != protowire.BytesType || f.size() == 0 {
@@ -75,12 +92,12 @@ func (w *walker) walk(f field, kind message, depth int) (b *branch, err error) {
 		}
 		child, err := w.walk(f, inner, depth)
 		if child != nil {
-			b.children = append(b.children, child)
+			children = append(children, child)
 		}
 		return err
 	})
-	if len(b.children) == 0 && kind != modelMessage {
+	if len(children) == 0 && kind != modelMessage {
 		return nil, err
 	}
-	return b, err
+	return &branch{field: f, children: children}, err
 }

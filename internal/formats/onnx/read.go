@@ -22,7 +22,7 @@ type program struct {
 
 func read(in model.Input) (*model.Container, error) {
 	w := &walker{wireReader: &wireReader{src: in.Source}}
-	root, err := w.walk(field{span: span{0, in.Source.Size()}}, modelMessage, 0)
+	root, err := w.walkModel()
 	if err != nil {
 		return nil, err
 	}

@@ -22,9 +22,6 @@ type record struct {
 	bigEndian bool
 }
 
-// maxInflation is far above what deflate achieves on a true pickle.
-const maxInflation = 40
-
 // isPickleName matches the pickle, in the one folder that an archive has.
 func isPickleName(name string) bool {
 	_, inner, _ := strings.Cut(name, "/")
@@ -91,8 +88,8 @@ func readZip(in model.Input) (*model.Container, error) {
 func hasCRC(entry *zipfile.Entry) bool { return entry.CRC != 0 }
 
 func readEntry(entry *zipfile.Entry, cache *mmapio.Cache) ([]byte, error) {
-	if entry.Size > min(model.MaxIndexBytes, 1<<20+maxInflation*entry.Stored.Size()) {
-		return nil, fmt.Errorf("%q has %d bytes, stored in %d, which exceeds the limit for an index", entry.Name, entry.Size, entry.Stored.Size())
+	if err := entry.CheckIndexSize(); err != nil {
+		return nil, err
 	}
 	if !hasCRC(entry) {
 		return mmapio.ReadAll(entry.Data(cache))

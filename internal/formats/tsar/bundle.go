@@ -108,6 +108,11 @@ func appendNumbers[T int64 | stage](list []T, f field) ([]T, error) {
 
 // parseBundle refuses repeated names as it meets them, since a deflated bundle can repeat one cheaply.
 func parseBundle(message []byte) (*bundle, error) {
+	count := 0
+	_ = eachField(message, func(field) error { count++; return nil }) // The next pass meets any damage again.
+	if count > model.MaxTensors {
+		return nil, fmt.Errorf("its %d entries exceed the limit of %d", count, model.MaxTensors)
+	}
 	var index bundle
 	files, blobs := map[string]bool{}, map[string]bool{}
 	return &index, eachField(message, func(f field) (err error) {
@@ -132,11 +137,8 @@ func parseBundle(message []byte) (*bundle, error) {
 }
 
 func claim(names map[string]bool, name string) error {
-	switch {
-	case names[name]:
+	if names[name] {
 		return fmt.Errorf("%q appears twice", name)
-	case len(names) == model.MaxTensors:
-		return fmt.Errorf("its entries exceed the limit of %d", model.MaxTensors)
 	}
 	names[name] = true
 	return nil

@@ -64,7 +64,7 @@ func storedAs(t *model.Tensor) *storedBlob {
 
 // name names the blobs, and rewrites the name maps that this changes.
 func (all *contents) name() error {
-	nameMaps, err := readNameMaps(all.files)
+	nameMaps, err := readNameMaps(all.files, maxNameMapBytes)
 	if err != nil {
 		return err
 	}

@@ -29,7 +29,8 @@ var scratches = sync.Pool{New: func() any { return new(scratch) }}
 
 // decode returns the size bytes that the stages turned into chunks. Only the
 // chunks' own streams are cached; joining and widening happen in each read.
-func decode(cache *mmapio.Cache, stages []stage, chunks []*zipfile.Entry, size int64) (mmapio.Source, error) {
+// streams counts the chunks of the whole blob.
+func decode(cache *mmapio.Cache, stages []stage, chunks []*zipfile.Entry, size int64, streams int) (mmapio.Source, error) {
 	if len(stages) == 0 {
 		if chunks[0].Size != size {
 			return nil, fmt.Errorf("its chunk has %d bytes, but its shape needs %d", chunks[0].Size, size)
@@ -40,31 +41,31 @@ func decode(cache *mmapio.Cache, stages []stage, chunks []*zipfile.Entry, size i
 	layout, narrowing, zfpWidth := splits[first], narrowings[first], zfpWidths[first]
 	switch {
 	case first == stageZstd && len(rest) == 0:
-		return decodeZstd(cache, chunks[0], size)
+		return decodeZstd(cache, chunks[0], size, streams)
 	case zfpWidth != 0 && len(rest) == 0 && size%int64(zfpWidth) == 0:
 		return decodeZfp(cache, chunks[0].Data(cache), zfpWidth, size)
 	case narrowing != nil && size%int64(narrowing.wideBytes) == 0:
-		narrow, err := decode(cache, rest, chunks, size/int64(narrowing.wideBytes)*int64(narrowing.narrowBytes))
+		narrow, err := decode(cache, rest, chunks, size/int64(narrowing.wideBytes)*int64(narrowing.narrowBytes), streams)
 		return widened(narrowing, narrow, size), err
 	case layout != nil && size%int64(layout.Width) == 0:
 		count, half := size/int64(layout.Width), len(chunks)/2
-		exponents, err := decode(cache, rest, chunks[:half], count*int64(layout.Widths[0]))
+		exponents, err := decode(cache, rest, chunks[:half], count*int64(layout.Widths[0]), streams)
 		if err != nil {
 			return nil, err
 		}
-		fractions, err := decode(cache, rest, chunks[half:], count*int64(layout.Widths[1]))
+		fractions, err := decode(cache, rest, chunks[half:], count*int64(layout.Widths[1]), streams)
 		return joined(layout, exponents, fractions, size), err
 	}
 	return nil, fmt.Errorf("its compression stage %d is unknown or out of place", first)
 }
 
-func decodeZstd(cache *mmapio.Cache, chunk *zipfile.Entry, size int64) (mmapio.Source, error) {
+func decodeZstd(cache *mmapio.Cache, chunk *zipfile.Entry, size int64, streams int) (mmapio.Source, error) {
 	if size < 0 || size/maxZstdRatio > chunk.Size {
 		return nil, fmt.Errorf("%d bytes of zstd are too few for its shape", chunk.Size)
 	}
 	stored := chunk.Data(cache)
 	return cache.Stream(size, func() (io.ReadCloser, error) {
-		return mmapio.OpenZstd(&summed{Source: stored, want: chunk.CRC})
+		return mmapio.OpenZstdAmong(&summed{Source: stored, want: chunk.CRC}, streams)
 	}), nil
 }
 

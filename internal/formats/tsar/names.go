@@ -8,7 +8,7 @@ import (
 	"ztfs/internal/mmapio"
 )
 
-// maxNameMapBytes keeps a large raw file that is only named like a map out of memory.
+// maxNameMapBytes keeps large raw files that are only named like maps out of memory.
 const maxNameMapBytes = 64 << 20
 
 // A nameMap is the raw file ".PROGRAM.json" beside the raw file PROGRAM. It holds
@@ -30,17 +30,18 @@ type nameMaps []*nameMap
 
 func nameMapFile(program string) string { return "." + program + ".json" }
 
-// readNameMaps passes over files that do not have the content of a map.
-func readNameMaps(files []model.File) (maps nameMaps, err error) {
+// readNameMaps passes over files that do not have the content of a map, and reads at most budget bytes.
+func readNameMaps(files []model.File, budget int64) (maps nameMaps, err error) {
 	present := make(map[string]bool, len(files))
 	for _, file := range files {
 		present[file.Name] = true
 	}
 	for _, file := range files {
 		program := strings.TrimSuffix(strings.TrimPrefix(file.Name, "."), ".json")
-		if file.Name != nameMapFile(program) || !present[program] || file.Data.Size() > maxNameMapBytes {
+		if file.Name != nameMapFile(program) || !present[program] || file.Data.Size() > budget {
 			continue
 		}
+		budget -= file.Data.Size()
 		text, err := mmapio.ReadAll(file.Data)
 		if err != nil {
 			return nil, err

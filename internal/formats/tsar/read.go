@@ -54,7 +54,7 @@ func read(in model.Input) (*model.Container, error) {
 		file := storedFile{entry, entry.Data(in.Cache)}
 		c.Files, native.files[name] = append(c.Files, model.File{Name: name, Data: file.data}), file
 	}
-	maps, err := readNameMaps(c.Files)
+	maps, err := readNameMaps(c.Files, min(maxNameMapBytes, zipfile.IndexLimit(in.Source.Size())))
 	if err != nil {
 		return nil, err
 	}
@@ -93,7 +93,10 @@ func readMetadata(archive *zipfile.Archive) (model.Metadata, error) {
 	if err != nil {
 		return nil, err
 	}
-	document, _ := model.ParseJSON(text)
+	document, err := model.ParseJSON(text)
+	if err != nil {
+		return nil, fmt.Errorf("%s is not a JSON object: %w; mend or remove that entry with a zip tool", metadataEntry, err)
+	}
 	metadata, ok := document.(model.Metadata)
 	if !ok {
 		return nil, fmt.Errorf("%s is not a JSON object; mend or remove that entry with a zip tool", metadataEntry)
@@ -124,7 +127,7 @@ func readTensor(in model.Input, archive *zipfile.Archive, b *blob, name string) 
 	}
 	var data mmapio.Source
 	if err = errors.Join(err, missing); err == nil {
-		data, err = decode(in.Cache, b.stages, entries, size)
+		data, err = decode(in.Cache, b.stages, entries, size, len(entries))
 	}
 	if err != nil {
 		data = mmapio.Broken(size, fmt.Errorf("blob %q cannot be read: %w; pack the model again", b.name, err))

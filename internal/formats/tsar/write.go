@@ -62,7 +62,7 @@ func write(out *mmapio.Writer, c *model.Container, options model.Options) error 
 	if err := w.writeMetadata(c.Metadata); err != nil {
 		return err
 	}
-	if err := w.zip.Deflate(bundleEntry, mmapio.Bytes(index.marshal())); err != nil {
+	if err := w.zip.Index(bundleEntry, index.marshal()); err != nil {
 		return err
 	}
 	return w.zip.Close(archiveComment)
@@ -174,5 +174,5 @@ func (w *writer) writeMetadata(metadata model.Metadata) error {
 	carried := model.Carry(metadata, model.Capacity{Hold: func(e model.Entry) (model.Entry, bool) {
 		return model.Entry{Key: e.Key, Value: e.Value}, true
 	}})
-	return w.zip.Deflate(metadataEntry, mmapio.Bytes(model.AppendJSON(nil, carried)))
+	return w.zip.Index(metadataEntry, model.AppendJSON(nil, carried))
 }

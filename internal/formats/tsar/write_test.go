@@ -141,7 +141,7 @@ func TestAnyNamesComeBack(t *testing.T) {
 		require.NoError(r, err)
 		_, err = parseBundle((&bundle{blobs: all.blobs}).marshal())
 		require.NoError(r, err)
-		maps, err := readNameMaps(all.files)
+		maps, err := readNameMaps(all.files, maxNameMapBytes)
 		require.NoError(r, err)
 		require.Len(r, maps, 2)
 		require.Equal(r, namesOf(edited), maps.tensorNames(all.blobs))

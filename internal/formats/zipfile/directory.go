@@ -64,10 +64,14 @@ func Open(src mmapio.Source) (*Archive, error) {
 		return nil, err
 	}
 	archive := &Archive{byName: map[string]*Entry{}}
-	for len(directory) > 0 {
+	for room := src.Size(); len(directory) > 0; {
 		var entry *Entry
 		if entry, directory, err = readEntry(src, directory); err != nil {
 			return nil, err
+		}
+		// Otherwise a small archive could list the same bytes without end.
+		if room -= localSize + entry.Stored.Size(); room < 0 {
+			return nil, damaged("its entries overlap")
 		}
 		archive.Entries = append(archive.Entries, entry)
 		archive.byName[entry.Name] = entry
@@ -108,6 +112,9 @@ func readDirectory(src mmapio.Source) ([]byte, error) {
 		}
 		if !bytes.HasPrefix(end, []byte(end64Magic)) {
 			return nil, damaged("the end of its directory is missing")
+		}
+		if count := le.Uint64(end[32:]); count > model.MaxTensors {
+			return nil, fmt.Errorf("its %d zip entries exceed the limit of %d", count, model.MaxTensors)
 		}
 		size, off = le.Uint64(end[40:]), le.Uint64(end[48:])
 	}

@@ -23,8 +23,17 @@ const (
 	Deflate Method = 8
 )
 
-// maxInflation is the most that one deflated byte can stand for.
-const maxInflation = 1032
+const (
+	// maxInflation is the most that one deflated byte can stand for.
+	maxInflation = 1032
+	// An index is held in memory. Beyond a small one, it may inflate only this much, which is far more than a true one does.
+	smallIndex, maxIndexInflation = 1 << 20, 40
+)
+
+// IndexLimit returns how many bytes of index may come of so many stored ones.
+func IndexLimit(stored int64) int64 {
+	return min(model.MaxIndexBytes, smallIndex+maxIndexInflation*min(stored, model.MaxIndexBytes))
+}
 
 // Entry is one file of an archive.
 type Entry struct {
@@ -101,13 +110,22 @@ func (e *Entry) Open() (io.ReadCloser, error) {
 	return &checkedReader{ReadCloser: content, entry: e, left: e.Size}, nil
 }
 
+// CheckIndexSize fails if the entry is too large to be part of a model's index.
+func (e *Entry) CheckIndexSize() error {
+	if limit := IndexLimit(e.Stored.Size()); e.Size > limit {
+		return fmt.Errorf("zip entry %q has %d bytes, which exceeds the limit of %d for an index that is stored in %d",
+			e.Name, e.Size, limit, e.Stored.Size())
+	}
+	return nil
+}
+
 // ReadAll returns the checked content of an entry that is part of a model's index.
 func (e *Entry) ReadAll() ([]byte, error) {
-	if e.Size > model.MaxIndexBytes {
-		return nil, fmt.Errorf("zip entry %q takes %d bytes, which exceeds the limit of %d", e.Name, e.Size, model.MaxIndexBytes)
+	if err := e.CheckIndexSize(); err != nil {
+		return nil, err
 	}
-	var content bytes.Buffer
-	err := e.CopyTo(&content)
+	content := bytes.NewBuffer(make([]byte, 0, e.Size+bytes.MinRead))
+	err := e.CopyTo(content)
 	return content.Bytes(), err
 }
 

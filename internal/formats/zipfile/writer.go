@@ -82,6 +82,18 @@ func (w *Writer) Copy(e *Entry) error {
 	return d.Finish()
 }
 
+// Index adds an entry for [Entry.ReadAll]. A large one is stored, lest it deflate so well that it is refused.
+func (w *Writer) Index(name string, content []byte) error {
+	if len(content) <= smallIndex {
+		return w.Deflate(name, mmapio.Bytes(content))
+	}
+	d := w.Start(name, Store, int64(len(content)))
+	if _, err := d.Write(content); err != nil {
+		return err
+	}
+	return d.Finish()
+}
+
 // Deflate adds a compressed entry.
 func (w *Writer) Deflate(name string, content mmapio.Source) error {
 	if w.deflater == nil {

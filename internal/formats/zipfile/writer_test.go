@@ -62,3 +62,21 @@ func TestWritesMoreEntriesThanSixteenBitsCount(t *testing.T) {
 	require.Len(t, theirs.File, count)
 	require.Len(t, ours.Entries, count)
 }
+
+func TestIndexThatDeflatesTooWellIsStillRead(t *testing.T) {
+	var file mmapio.Buffer
+	out, content := mmapio.NewWriter(&file), make([]byte, 2*smallIndex)
+	w := NewWriter(out)
+	require.NoError(t, w.Index("index", content))
+	require.NoError(t, w.Deflate("bomb", mmapio.Bytes(content)))
+	require.NoError(t, w.Close(""))
+	require.NoError(t, out.Flush())
+
+	archive, err := Open(mmapio.Bytes(file.Data))
+	require.NoError(t, err)
+	got, err := archive.Find("index").ReadAll()
+	require.NoError(t, err)
+	require.Equal(t, content, got)
+	_, err = archive.Find("bomb").ReadAll()
+	require.ErrorContains(t, err, "exceeds the limit")
+}

@@ -23,10 +23,10 @@ func (g generation) container(tensors []*model.Tensor, encodedAttributes item) (
 
 // readObjects reads each entry of a manifest's map of objects.
 func readObjects(objects item, read func(name string, object item) (*model.Tensor, error)) (tensors []*model.Tensor, err error) {
+	if err := checkTensorCount(objects); err != nil {
+		return nil, err
+	}
 	err = objects.named("object", func(name string, object item) error {
-		if len(tensors) == model.MaxTensors {
-			return errTooManyTensors
-		}
 		t, err := read(name, object)
 		tensors = append(tensors, t)
 		return inTensor(name, err)
@@ -34,7 +34,24 @@ func readObjects(objects item, read func(name string, object item) (*model.Tenso
 	return tensors, err
 }
 
-var errTooManyTensors = fmt.Errorf("the manifest lists more than the limit of %d tensors", model.MaxTensors)
+// checkTensorCount refuses an array or a map of too many before they take up memory.
+func checkTensorCount(tensors item) error {
+	if !tensors.is(majorArray) && !tensors.is(majorMap) {
+		return nil
+	}
+	count, _ := tensors.head()
+	if tensors[0]&0x1f == indefinite {
+		count = 0
+		_ = tensors.elements(func(item) error { count++; return nil }) // The manifest is well-formed.
+		if tensors.is(majorMap) {
+			count /= 2
+		}
+	}
+	if count > model.MaxTensors {
+		return fmt.Errorf("its %d tensors exceed the limit of %d", count, model.MaxTensors)
+	}
+	return nil
+}
 
 // readManifest returns length bytes of src at offset, if they lie between the magic and end.
 func readManifest(src mmapio.Source, offset, length uint64, end int64) ([]byte, error) {

@@ -29,11 +29,11 @@ func (r *reader1) readRecords(manifest item) (*model.Container, error) {
 	if !manifest.is(majorArray) {
 		return nil, damagedManifest(errors.New("it is not an array"))
 	}
+	if err := checkTensorCount(manifest); err != nil {
+		return nil, err
+	}
 	var tensors []*model.Tensor
 	err := manifest.elements(func(encoded item) error {
-		if len(tensors) == model.MaxTensors {
-			return errTooManyTensors
-		}
 		var record record0
 		if err := decoding.Unmarshal(encoded, &record); err != nil {
 			return damagedManifest(err)
