@@ -1,12 +1,14 @@
 package integration
 
 import (
+	"encoding/hex"
 	"fmt"
 	"os"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"ztfs/integration/internal/harness"
 )
@@ -143,4 +145,27 @@ func plainUmount(dir string) string {
 		return "umount " + dir
 	}
 	return "fusermount3 -u " + dir
+}
+
+func TestEmptyContainerDoesNotReplaceAModelUnasked(t *testing.T) {
+	s := withSample(t, "m.safetensors")
+	s.Mount("--create --force m.safetensors", "mnt")
+	s.Fails(1, "ztfs umount mnt", "without tensors", "--force")
+	s.Run(plainUmount("mnt"))
+	assert.Len(t, tensorNames(s, "m.safetensors"), 3)
+}
+
+func TestPackKeepsTheACL(t *testing.T) {
+	s := withoutFUSE(t, "m.safetensors")
+	// The owner and user 1234 may read and write; the group and others may not.
+	acl, err := hex.DecodeString("02000000" + "01000600ffffffff" + "02000600d2040000" + "04000000ffffffff" + "10000600ffffffff" + "20000000ffffffff")
+	require.NoError(t, err)
+	if err := unix.Setxattr(s.Path("m.safetensors"), "system.posix_acl_access", acl, 0); err != nil {
+		t.Skip("this filesystem has no ACLs: ", err)
+	}
+	s.Run("ztfs meta set m.safetensors key value")
+	kept := make([]byte, len(acl))
+	_, err = unix.Getxattr(s.Path("m.safetensors"), "system.posix_acl_access", kept)
+	require.NoError(t, err)
+	assert.Equal(t, acl, kept)
 }

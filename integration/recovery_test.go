@@ -174,3 +174,23 @@ func TestFullDiskLosesNothing(t *testing.T) {
 	s.Run("rm disk/filler; ztfs commit disk/m.safetensors")
 	assert.Equal(t, want, s.Unpacked("disk/m.safetensors"))
 }
+
+func TestMountWhoseFolderWasRemovedLeavesTheNextWriterAlone(t *testing.T) {
+	s := withSample(t, "m.safetensors")
+	s.Mount("--rw m.safetensors", "first")
+	s.Run("printf AAAA | dd of=first/embed.bin conv=notrunc; rm -r m.safetensors.staging")
+	s.Mount("--rw m.safetensors", "second")
+	s.Run("printf BBBB | dd of=second/embed.bin conv=notrunc")
+	s.Fails(1, "printf XX | dd of=first/embed.bin conv=notrunc", "Input/output error")
+	s.Fails(1, "ztfs umount first", "moved or removed")
+	s.Run("ztfs umount --discard first; ztfs umount second")
+	assert.Equal(t, "BBBB", s.Unpacked("m.safetensors")["embed.bin"][:4])
+}
+
+func TestAdviceForASourceThatWasWrittenToWorks(t *testing.T) {
+	s := withSample(t, "m.safetensors")
+	s.Mount("--rw m.safetensors", "mnt")
+	s.Fails(1, "rm mnt/embed.bin; touch -d tomorrow m.safetensors; ztfs umount mnt", "plain `umount`", "--output")
+	s.Run(plainUmount("mnt") + "; ztfs commit m.safetensors --output out.zt")
+	assert.ElementsMatch(t, []string{"layer.weight", "layer.bias"}, tensorNames(s, "out.zt"))
+}

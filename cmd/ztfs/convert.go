@@ -17,8 +17,8 @@ func packWithProgress(v *volume.Volume, request volume.Request) (*pack.Report, e
 	return v.Pack(request, bar.update)
 }
 
-func packAndReport(v *volume.Volume, changes ...flat.Change) error {
-	report, err := packWithProgress(v, volume.Request{Changes: changes})
+func packAndReport(v *volume.Volume, o *volume.Options, changes ...flat.Change) error {
+	report, err := packWithProgress(v, volume.Request{Force: o.Settings.Force, Changes: changes})
 	return printReport(results(), report, err)
 }
 
@@ -32,7 +32,7 @@ keep their order and names, and DEST appears whole or not at all.`,
 			if err := checkWriteFlags(o.Output, o.Settings); err != nil {
 				return err
 			}
-			return withVolume(o, args[0], func(v *volume.Volume) error { return packAndReport(v) })
+			return withVolume(o, args[0], func(v *volume.Volume) error { return packAndReport(v, o) })
 		})
 	command.Example = "  ztfs convert model.gguf model.safetensors --dtype bfloat16\n  ztfs convert model.onnx model.tsar --max-error 1e-4"
 	addWriteFlags(command, &o.Settings)
@@ -55,7 +55,7 @@ __metadata__.json and __files__/ if they are there.`,
 				if err != nil {
 					return err
 				}
-				return packAndReport(v, changes...)
+				return packAndReport(v, o, changes...)
 			})
 		})
 	addWriteFlags(command, &o.Settings)

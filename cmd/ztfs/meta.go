@@ -72,7 +72,7 @@ func editMetadata(source string, force bool, edit func(*volume.Volume) (model.Me
 			return err
 		}
 		data, _ := flat.NewListing(&model.Container{Metadata: m}).Find(flat.MetadataFile)
-		return packAndReport(v, flat.Change{Path: flat.MetadataFile, Data: data})
+		return packAndReport(v, o, flat.Change{Path: flat.MetadataFile, Data: data})
 	})
 }
 

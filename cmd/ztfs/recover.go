@@ -24,7 +24,7 @@ For a mount with --create or --output, FILE is the new container.`,
 				return err
 			}
 			return withVolume(o, file, func(v *volume.Volume) error {
-				report, err := packWithProgress(v, volume.Request{})
+				report, err := packWithProgress(v, volume.Request{Force: o.Settings.Force})
 				if err != nil {
 					err = volume.StillStaged(file, err)
 				}

@@ -33,7 +33,7 @@ func stateCandidates(uid int) (dirs []string) {
 // isPrivate guards against a folder that someone else made under our name.
 func isPrivate(dir string, uid int) bool {
 	info, err := os.Lstat(dir)
-	return err == nil && info.IsDir() && info.Mode().Perm()&0o077 == 0 && int(info.Sys().(*syscall.Stat_t).Uid) == uid
+	return err == nil && info.IsDir() && info.Mode().Perm()&0o077 == 0 && owner(info) == uid
 }
 
 // stateDirs returns the user's state folders that exist.
@@ -65,15 +65,25 @@ func openStateLog(name string) (*os.File, error) {
 	return openLog(path)
 }
 
-// openLog follows no link in the last place: in a shared folder, anyone could have put one there.
+// openLog takes neither a link nor another user's file, except in /dev: in a
+// shared folder, anyone could have put one there.
 func openLog(path string) (*os.File, error) {
-	flags := os.O_WRONLY | os.O_CREATE | os.O_APPEND
-	if filepath.Dir(path) != "/dev" {
-		flags |= syscall.O_NOFOLLOW
+	const flags = os.O_WRONLY | os.O_CREATE | os.O_APPEND
+	if filepath.Dir(path) == "/dev" {
+		return os.OpenFile(path, flags, 0o600)
 	}
-	file, err := os.OpenFile(path, flags, 0o600)
-	if errors.Is(err, syscall.ELOOP) {
+	if info, err := os.Lstat(path); err == nil && info.Mode()&fs.ModeSymlink != 0 {
 		return nil, fmt.Errorf("the log %s is a symbolic link; name the file itself", path)
 	}
-	return file, err
+	file, err := os.OpenFile(path, flags|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	if info, err := file.Stat(); err != nil || owner(info) != os.Geteuid() {
+		file.Close()
+		return nil, fmt.Errorf("the log %s belongs to another user; name a file of your own", path)
+	}
+	return file, nil
 }
+
+func owner(info fs.FileInfo) int { return int(info.Sys().(*syscall.Stat_t).Uid) }

@@ -9,6 +9,7 @@ import (
 
 	"ztfs/internal/formats/model"
 	"ztfs/internal/mmapio"
+	"ztfs/internal/printable"
 )
 
 // Change is a file that differs from the one that a [Listing] has at its path.
@@ -33,6 +34,7 @@ func (l *Listing) Apply(changes []Change) (*model.Container, model.Findings) {
 	c := *l.Container
 	edits := map[string]*tensorEdit{}
 	files := map[string]mmapio.Source{}
+	var scratch []string
 	for _, change := range changes {
 		stem, suffix := splitName(change.Path)
 		inFiles, isFile := strings.CutPrefix(change.Path, FilesDir+"/")
@@ -41,7 +43,9 @@ func (l *Listing) Apply(changes []Change) (*model.Container, model.Findings) {
 			files[inFiles] = change.Data
 		case change.Path == MetadataFile:
 			c.Metadata = l.applyMetadata(change.Data, &findings)
-		case change.Data == nil && l.tensor(stem) == nil, isScratch(change.Path):
+		case change.Data == nil && l.tensor(stem) == nil:
+		case isScratch(change.Path):
+			scratch = append(scratch, change.Path)
 		case strings.Contains(change.Path, "/") || suffix != dataSuffix && suffix != sidecarSuffix && suffix != ArraySuffix:
 			findings.Problemf("%s is not NAME.bin, NAME.json or NAME.npy; remove it, or move it into %s/", change.Path, FilesDir)
 		default:
@@ -50,6 +54,9 @@ func (l *Listing) Apply(changes []Change) (*model.Container, model.Findings) {
 			}
 			edits[stem].record(change)
 		}
+	}
+	if len(scratch) > 0 {
+		findings.Warnf("scratch files are left out: %s", printable.Some(scratch))
 	}
 	c.Files = applyFiles(c.Files, files)
 	c.Tensors = l.applyTensors(edits, &findings)

@@ -4,6 +4,7 @@ package pack
 
 import (
 	"cmp"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -26,6 +27,8 @@ type Job struct {
 	// Dest is an absolute path, or empty to pack over Source.
 	Dest string
 	staging.Settings
+	// Confirmed says that --force was given for this very pack, and not at the mount.
+	Confirmed bool
 }
 
 // Plan is a job that has been judged and can be written.
@@ -84,6 +87,9 @@ func (p *Plan) prepareNew(c *model.Container) {
 	if p.format, err = CheckDest(p.job.Dest, p.job.Settings, p.job.Source); err != nil {
 		p.findings.Problemf("%v", err)
 		return
+	}
+	if _, err := os.Stat(p.job.Dest); err == nil && p.job.Source == nil && len(c.Tensors) == 0 && !p.job.Confirmed {
+		p.findings.Problemf("%s would be replaced by a container without tensors; if you mean that, add --force here too", p.job.Dest)
 	}
 	if p.job.DType != "" {
 		p.retyping = Retype(c, p.job.DType, p.format == gguf.Format)

@@ -27,6 +27,8 @@ func checkReplaceable(path string) error {
 	switch {
 	case err != nil && !errors.Is(err, fs.ErrNotExist):
 		return err
+	case len(filepath.Base(resolved)) > staging.MaxFileName:
+		return fmt.Errorf("the name of %s is too long to have a staging folder", path)
 	case err == nil && !info.Mode().IsRegular():
 		return fmt.Errorf("%s is not a regular file", path)
 	case err == nil && blobName.MatchString(filepath.Base(resolved)):

@@ -114,7 +114,7 @@ func (o output) writeTo(disk mmapio.Disk, move staging.Move, progress func(int64
 		err = w.Flush()
 	}
 	if err == nil && old != nil {
-		err = keepAccess(file, old)
+		err = keepAccess(file, move, old)
 	}
 	if err == nil {
 		err = file.Sync()
@@ -123,19 +123,6 @@ func (o output) writeTo(disk mmapio.Disk, move staging.Move, progress func(int64
 		return err
 	}
 	return checkOpens(string(move.From))
-}
-
-// keepAccess gives a new file the old one's mode and, as far as we may, its owner and group.
-func keepAccess(file *mmapio.Output, old fs.FileInfo) error {
-	stat := old.Sys().(*syscall.Stat_t)
-	if file.Chown(int(stat.Uid), int(stat.Gid)) != nil {
-		_ = file.Chown(-1, int(stat.Gid))
-	}
-	err := file.Chmod(old.Mode())
-	if errors.Is(err, syscall.EPERM) || errors.Is(err, errors.ErrUnsupported) {
-		return nil // A filesystem without modes.
-	}
-	return err
 }
 
 // checkOpens is the last guard before a new file takes the place of what may be the only copy of a model.

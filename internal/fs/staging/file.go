@@ -2,6 +2,7 @@ package staging
 
 import (
 	"io/fs"
+	"math/rand/v2"
 	"syscall"
 	"time"
 
@@ -116,7 +117,8 @@ func (f *File) dataFile() (uint64, error) {
 		return 0, err
 	}
 	if f.data == 0 {
-		f.data = a.newID()
+		// At random, so that it is no other writer's if the folder is removed and made again.
+		f.data = 1 + rand.Uint64N(1<<52)
 	}
 	return f.data, a.store.journal.reserve()
 }

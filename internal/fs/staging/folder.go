@@ -27,6 +27,11 @@ const (
 	dataDir      = "data"
 )
 
+const folderSuffix = ".staging"
+
+// MaxFileName is the longest name of a file that can have a folder.
+const MaxFileName = 255 - len(folderSuffix)
+
 // Why a folder cannot be had.
 var (
 	ErrBusy    = errors.New("another ztfs is writing to it")
@@ -57,7 +62,7 @@ func RealPath(path string) string {
 
 // folderOf goes by the real path, so that a file has one folder by whatever link it is named.
 func folderOf(disk mmapio.Disk, file string) *Folder {
-	return &Folder{Path: RealPath(file) + ".staging", disk: disk}
+	return &Folder{Path: RealPath(file) + folderSuffix, disk: disk}
 }
 
 // Serves reports whether f is the folder of file.
@@ -176,7 +181,7 @@ func (f *Folder) clear() error {
 // Close releases the folder, and removes it if it holds neither changes nor an unfinished pack.
 func (f *Folder) Close() error {
 	_, noPlan := os.Lstat(f.join(planFile))
-	if summary, err := f.summarize(); f.owner != nil && errors.Is(noPlan, fs.ErrNotExist) && err == nil && summary.Empty() {
+	if summary, err := f.summarize(); errors.Is(noPlan, fs.ErrNotExist) && err == nil && summary.Empty() {
 		return f.Remove()
 	}
 	f.release()
@@ -186,6 +191,9 @@ func (f *Folder) Close() error {
 // Remove drops the changes and the folder, and releases it.
 func (f *Folder) Remove() error {
 	defer f.release()
+	if f.Check() != nil {
+		return nil // Whatever is at its path now is not ours.
+	}
 	if err := f.clear(); err != nil {
 		return fmt.Errorf("removing %s: %w", f.Path, err)
 	}

@@ -50,6 +50,23 @@ func (f *Folder) tryLock(create bool) error {
 	return err
 }
 
+// Check fails if the folder is no longer at its path. Another writer may have
+// made a new one there, which is not ours to touch.
+func (f *Folder) Check() error {
+	if !isAt(f.owner, f.join(ownerLock)) {
+		return fmt.Errorf("%s has been moved or removed; if it was moved, unmount with a plain `umount` and run `ztfs commit` at the new place", f.Path)
+	}
+	return nil
+}
+
+func isAt(file *os.File, path string) bool {
+	opened, _ := file.Stat()
+	named, _ := os.Lstat(path)
+	return os.SameFile(opened, named)
+}
+
+func isOurs(info fs.FileInfo) bool { return int(info.Sys().(*syscall.Stat_t).Uid) == os.Geteuid() }
+
 // checkTrust guards against a folder that someone else put in a shared directory:
 // its plan would rename files with our rights, and it would show them our data.
 func (f *Folder) checkTrust() error {
@@ -59,16 +76,27 @@ func (f *Folder) checkTrust() error {
 	} else if err != nil {
 		return err
 	}
-	if uid := int(info.Sys().(*syscall.Stat_t).Uid); uid != os.Geteuid() {
-		return fmt.Errorf("%s %w: it belongs to user %d, who can commit or discard it", f.Path, ErrForeign, uid)
+	notOurs := fmt.Errorf("%s %w: ztfs did not make it, so move it out of the way", f.Path, ErrForeign)
+	if !isOurs(info) {
+		return fmt.Errorf("%s %w: it belongs to another user, who can commit or discard it", f.Path, ErrForeign)
+	} else if !info.IsDir() {
+		return notOurs
 	}
-	if info.IsDir() {
-		entries, err := os.ReadDir(f.Path)
-		if err != nil || len(entries) == 0 || slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() == ownerLock }) {
-			return err
+	entries, err := os.ReadDir(f.Path)
+	if len(entries) > 0 && !slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() == ownerLock }) {
+		return notOurs
+	}
+	// A chmod -R of the model's folder lets others in. Shut them out, then see what they left.
+	if info.Mode().Perm() != 0o700 {
+		_ = os.Chmod(f.Path, 0o700) // Some filesystems have no modes.
+		entries, err = os.ReadDir(f.Path)
+	}
+	for _, entry := range entries {
+		if info, err := entry.Info(); err == nil && !isOurs(info) {
+			return fmt.Errorf("%s %w: another user put %q in it; remove that", f.Path, ErrForeign, entry.Name())
 		}
 	}
-	return fmt.Errorf("%s %w: ztfs did not make it, so move it out of the way", f.Path, ErrForeign)
+	return err
 }
 
 // flock opens and locks a file. It fails with [ErrBusy] if another process has
@@ -81,10 +109,8 @@ func flock(path string, flags, how int) (*os.File, error) {
 	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
 		err = unix.Flock(int(file.Fd()), how)
 	}
-	locked, _ := file.Stat()
-	named, _ := os.Lstat(path)
 	switch {
-	case errors.Is(err, unix.EWOULDBLOCK), err == nil && !os.SameFile(locked, named):
+	case errors.Is(err, unix.EWOULDBLOCK), err == nil && !isAt(file, path):
 		err = ErrBusy
 	case err != nil:
 		err = &fs.PathError{Op: "lock", Path: path, Err: err}
@@ -97,7 +123,7 @@ func flock(path string, flags, how int) (*os.File, error) {
 
 // BeginPack makes other commands wait until the folder is released.
 func (f *Folder) BeginPack() (err error) {
-	if f.packing == nil {
+	if err = f.Check(); err == nil && f.packing == nil {
 		f.packing, err = flock(f.join(packLock), os.O_RDWR|os.O_CREATE, unix.LOCK_EX)
 	}
 	return err

@@ -77,7 +77,7 @@ func (a *Area) apply(records []record, folder *Folder) error {
 	var displaced []*File
 	linked := uint64(0)
 	for _, r := range records {
-		a.lastID = max(a.lastID, r.File, r.Data)
+		a.lastID = max(a.lastID, r.File)
 		path, f := string(r.Path), a.files[r.File]
 		a.version++
 		if r.Op != opDeclare {

@@ -59,6 +59,9 @@ func (s *store) abandon(data uint64, file *File) {
 }
 
 func (s *store) writeData(data uint64, p []byte, off int64) error {
+	if err := s.folder.Check(); err != nil {
+		return err
+	}
 	file, err := s.folder.disk.Open(s.folder.dataPath(data))
 	if err != nil {
 		return err
@@ -122,7 +125,6 @@ func (a *Area) Resume(folder *Folder) (dropped bool, err error) {
 	a.store.unsynced, a.store.pending = needed, true // After a crash, the data may be in memory only.
 	for _, file := range stored {
 		if data, err := strconv.ParseUint(file.Name(), 10, 64); err == nil && !needed[data] {
-			a.lastID = max(a.lastID, data)
 			a.store.abandon(data, nil)
 		}
 	}
@@ -170,6 +172,9 @@ func (a *Area) Sync() error {
 }
 
 func (s *store) syncAll(data map[uint64]bool) error {
+	if err := s.folder.Check(); err != nil {
+		return err
+	}
 	var group errgroup.Group
 	group.SetLimit(16) // Concurrent syncs share one commit of the filesystem's journal.
 	for _, id := range slices.Sorted(maps.Keys(data)) {

@@ -50,8 +50,8 @@ func (v *Volume) prepare(request Request) (*pack.Plan, error) {
 	if job.Dest != v.Dest {
 		job.Settings = redirect(job.Settings, v.File(), job.Dest)
 	}
-	job.Force = job.Force || request.Force
-	if err := v.checkOutdated(job); err != nil {
+	job.Force, job.Confirmed = job.Force || request.Force, request.Force
+	if err := cmp.Or(v.checkFolder(), v.checkReadable(), v.checkOutdated(job)); err != nil {
 		return nil, err
 	}
 	plan, err := pack.Prepare(job)
@@ -59,6 +59,29 @@ func (v *Volume) prepare(request Request) (*pack.Plan, error) {
 		plan.Report.Warnings = append(plan.Report.Warnings, v.Model.Path+" has changed since it was mounted, and is taken as it is now")
 	}
 	return plan, err
+}
+
+func (v *Volume) checkFolder() error {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.folder == nil {
+		return nil
+	}
+	return v.folder.Check()
+}
+
+// checkReadable fails if the source was written to. One that was replaced can still be read, and packed elsewhere.
+func (v *Volume) checkReadable() error {
+	if v.Model == nil {
+		return nil
+	}
+	for _, file := range v.Model.Opened {
+		if file.Check() != nil {
+			return fmt.Errorf("%s has changed since it was mounted, and its old content is gone; after a plain `umount`, "+
+				"`ztfs commit %s --output DEST` applies the changes to the new content", file.Path(), v.File())
+		}
+	}
+	return nil
 }
 
 // Check says what would prevent the pack.

@@ -99,7 +99,9 @@ func (v *Volume) open() (err error) {
 		return err
 	}
 	if o.Source != "" {
-		if v.Model, err = v.openSettled(o.Source); err != nil {
+		if v.Model, err = v.openSettled(o.Source); err != nil && v.folder != nil {
+			return fmt.Errorf("%w; the changes in %s were made to it, so put it back, or drop them with `ztfs discard`", err, v.folder.Path)
+		} else if err != nil {
 			return err
 		}
 	}
