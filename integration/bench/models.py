@@ -139,7 +139,7 @@ def llama(space: Workspace) -> Model:
 
 def with_data(model: Model, data: str) -> Model:
     """Returns the same shapes with other data: weights, random or mixed-dtype."""
-    name, tensors = f"{model.name}-{data}", zip(model.tensors, cycle(["float32", "float16", "int8"]))
+    name, tensors = f"{model.name}-{data}", zip(model.tensors, cycle(["float16", "int8", "float32"]))
     return {
         "weights": model,
         "random": replace(model, name=name, kind="random"),

@@ -8,7 +8,10 @@ from matplotlib.figure import Figure
 
 from bench import sweep
 
-READERS = {"ztfs": ("ztfs", "#0072b2"), "library": ("the format's library", "#b0b0b0")}
+READERS = {
+    "ztfs": ("ztfs, with any time to mount", "#0072b2"),
+    "library": ("the format's library", "#b0b0b0"),
+}
 BAR = 0.4
 # Text stays text and ids are fixed, so the files are small and change only with the data.
 STYLE: dict[Any, object] = {"svg.fonttype": "none", "svg.hashsalt": "ztfs", "font.size": 9}
@@ -54,7 +57,7 @@ def _draw(plot: Plot, records: list[sweep.Record], path: Path) -> None:
         own = [record for record in records if record["reader"] == reader]
         places = [labels.index(plot.label.format(**record)) + (index - 0.5) * BAR for record in own]
         speeds = [int(record["bytes"]) / float(record["seconds"]) / 1e9 for record in own]
-        axes.bar_label(axes.barh(places, speeds, BAR, color=colour, label=legend), fmt="%.2f", padding=2)
+        axes.bar_label(axes.barh(places, speeds, BAR, color=colour, label=legend), fmt="%.3g", padding=2)
     axes.set_yticks(range(len(labels)), labels)
     axes.set(title=plot.title, xlabel="GB/s of tensor data", ylim=(len(labels) - 0.5, -0.5), xmargin=0.1)
     axes.spines[["top", "right"]].set_visible(False)

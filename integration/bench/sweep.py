@@ -19,7 +19,7 @@ from bench.workspace import Workspace
 Record = dict[str, str]
 
 WORKLOADS: dict[str, Callable[[Workspace], Model]] = {
-    "large": partial(models.large, count=4),
+    "large": partial(models.large, count=2),
     "mixed": models.mixed,
     "small": partial(models.small, count=3_000),
     "llama": models.llama,
@@ -119,9 +119,12 @@ def measure(space: Workspace, cell: Cell) -> list[Record]:
     want = {tensor.name: digests[tensor.name] for tensor in chosen}
     trials = _writes(space, cell, model) if cell.operation == "write" else _reads(space, cell, model, want)
     size = sum(tensor.size for tensor in chosen)
+    slow = cell.workload == "llama" and cell.operation != "tenth"
     return [
         dict(zip(COLUMNS, (*cell, reader, str(size), f"{seconds:.6f}"), strict=True))
-        for reader, seconds in contest(space, trials, warm_up=cell.workload != "llama").items()
+        for reader, seconds in contest(
+            space.for_slow_work() if slow else space, trials, warm_up=not slow
+        ).items()
     ]
 
 

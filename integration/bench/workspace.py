@@ -7,7 +7,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parents[2]
@@ -48,6 +48,10 @@ class Workspace:
 
     def scaled(self, count: int) -> int:
         return max(1, round(count * self.scale))
+
+    def for_slow_work(self) -> "Workspace":
+        """Has a third of the rounds, for passes that take many seconds each."""
+        return replace(self, rounds=max(1, self.rounds // 3))
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:

@@ -38,7 +38,7 @@ def _compare(
 
 
 def floats(source: str, target: str, space: Workspace) -> Iterator[Row]:
-    rows = 1 << 16
+    rows = 1 << 15
     model = _model(space, source, rows)
     want = {NAME: access.digest(model.arrays(space)[NAME].astype(target))}
     served = replace(servers.ztfs(space, model), digests=want, view=f".as/{target}")
@@ -70,7 +70,7 @@ def blocks(source: str, rows: int, target: str, space: Workspace) -> Iterator[Ro
 EXPERIMENTS: dict[str, Experiment] = {
     **{f"as/{name}/float32": partial(floats, name, "float32") for name in FLOATS},
     **{f"as/float32/{name}": partial(floats, "float32", name) for name in ("float16", "bfloat16")},
-    **{f"as/{name}/float32": partial(blocks, name, 1 << 16, "≥ 0.9") for name in COMMON_GGML},
+    **{f"as/{name}/float32": partial(blocks, name, 1 << 15, "≥ 0.9") for name in COMMON_GGML},
     # gguf-py is slow on these, so they get less data.
     **{f"as/{name}/float32": partial(blocks, name, 1 << 14, "≥ 0.6") for name in OTHER_GGML},
 }

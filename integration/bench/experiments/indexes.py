@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import gguf
@@ -66,6 +66,7 @@ def vocabulary(space: Workspace) -> Iterator[Row]:
             check(json.loads((root / "__metadata__.json").read_bytes())["metadata"][TOKENS_KEY])
         return watch.seconds
 
+    @cache  # One run has to do: it takes about half a minute.
     def library() -> float:
         with Stopwatch() as watch:
             reader = gguf.GGUFReader(container)

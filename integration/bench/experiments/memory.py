@@ -66,7 +66,8 @@ def stream(space: Workspace) -> Iterator[Row]:
     pages = np.arange(0, model.size, mmap.PAGESIZE)
     orders = {"mmap backwards": pages[::-1], "mmap at random": np.random.default_rng(0).permutation(pages)}
     trials = {name: partial(timed, partial(_touch_pages, order)) for name, order in orders.items()}
-    seconds = contest(space, {"forward read": partial(timed, access.read), **trials}, warm_up=False)
+    trials = {"forward read": partial(timed, access.read), **trials}
+    seconds = contest(space.for_slow_work(), trials, warm_up=False)
     for name in orders:
         yield cost(seconds, name, "forward read", "≤ 3")
     yield from memory(peaks, "< 300")

@@ -17,7 +17,7 @@ PACK_TARGETS = {CP: "≤ 1.2", LIBRARY: "< 1"}
 def against_peers(
     write: Callable[[Workspace, Model], float], targets: dict[str, str], space: Workspace
 ) -> list[Row]:
-    model = models.large(space)
+    model = models.large(space, 5)
     trials = {"ztfs": partial(write, space, model)}
     trials |= {peer: partial(PEERS[peer], space, model) for peer in targets}
     seconds = contest(space, trials)
