@@ -66,7 +66,7 @@ func TestWorkingFilesArePrivateWhateverTheUmask(t *testing.T) {
 		failsAs(s, mallory, script, "Permission denied")
 	}
 	for _, script := range []string{"ztfs discard m.zt", "ztfs commit m.zt"} {
-		failsAs(s, mallory, script, "belongs to user 0")
+		failsAs(s, mallory, script, "not a staging folder of yours")
 	}
 	assert.Equal(t, "secret\n", string(s.Read("mnt/t.tmp")))
 }
