@@ -109,6 +109,7 @@ func bombs() map[string]hostile {
 		"overlap.npz":   small(zipOverlapping(member{"00000.npy", npyFile("1", "") + zeros, 500}, 10_000), "overlap"),
 
 		"deflated.pt": small(zipped(member{"m/data.pkl", zeros, 1000}), "limit"),
+		"objects.pt":  small(legacyCheckpoint("N"+strings.Repeat(")R", 6*mib)), "limit"),
 		"memo.pt":     small(legacyCheckpoint("Nq\x00"+strings.Repeat("h\x00\x86q\x00", 60)), "limit"),
 
 		"entries.mtx": small(fmt.Sprintf("%%%%MatrixMarket matrix coordinate real general\n9 9 %d\n1 1 1\n", huge), "cut off"),

@@ -26,8 +26,8 @@ const (
 const (
 	// maxInflation is the most that one deflated byte can stand for.
 	maxInflation = 1032
-	// An index is held in memory. Beyond a small one, it may inflate only this much, which is far more than a true one does.
-	smallIndex, maxIndexInflation = 1 << 20, 40
+	// An index is held in memory. Beyond a small one, it may inflate only this much, which is more than a true one does.
+	smallIndex, maxIndexInflation = 1 << 20, 16
 )
 
 // IndexLimit returns how many bytes of index may come of so many stored ones.

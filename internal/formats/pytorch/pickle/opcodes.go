@@ -104,7 +104,11 @@ func (m *machine) step(op byte) {
 			object.State = state
 		}
 	default:
-		m.push(m.value(op))
+		value := m.value(op)
+		if _, isObject := value.(*Object); isObject && op != opBinGet && op != opLongBinGet {
+			m.objects++
+		}
+		m.push(value)
 	}
 }
 

@@ -12,10 +12,13 @@ import (
 	"ztfs/internal/mmapio"
 )
 
-// Each opcode adds at most one value, so these limits bound the memory.
+// Each opcode adds at most one value, so these limits bound the memory. Objects
+// and entries of the memo are the largest, and have limits of their own.
 const (
 	maxOpcodes = 1 << 24
 	maxStack   = 1 << 21
+	maxObjects = 1 << 20
+	maxMemo    = 1 << 22
 )
 
 // A value is nil, a bool, an int64, a *big.Int (only beyond int64), a float64, a
@@ -54,13 +57,14 @@ type Pickle struct {
 // and from then on everything reads and pops as zero.
 type machine struct {
 	Pickle
-	in    *bufio.Reader
-	size  int64
-	limit int64
-	stack []any
-	marks []int
-	memo  map[uint64]any
-	err   error
+	in      *bufio.Reader
+	size    int64
+	limit   int64
+	stack   []any
+	marks   []int
+	memo    map[uint64]any
+	objects int
+	err     error
 }
 
 // Load reads the pickle that starts at offset.
@@ -75,6 +79,9 @@ func Load(src mmapio.Source, offset int64) (*Pickle, error) {
 	for count := 0; m.err == nil; count++ {
 		if count == maxOpcodes || len(m.stack)+len(m.marks) > maxStack {
 			return nil, fmt.Errorf("its pickle exceeds the limit of %d opcodes, or of %d values at once", maxOpcodes, maxStack)
+		}
+		if m.objects > maxObjects || len(m.memo) > maxMemo {
+			return nil, fmt.Errorf("its pickle exceeds the limit of %d objects, or of %d stored values", maxObjects, maxMemo)
 		}
 		op := byte(m.uint(1))
 		if op == opStop {
