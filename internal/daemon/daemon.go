@@ -9,6 +9,7 @@ import (
 	"log"
 	"os"
 	"os/signal"
+	"runtime"
 	"runtime/debug"
 	"syscall"
 	"time"
@@ -96,12 +97,22 @@ func (d *daemon) serve() error {
 	if IsChild() && leaveParent(logFile) != nil {
 		d.stopAndKeep()
 	}
+	tuneRuntime()
+	d.await(signals, callers)
+	return nil
+}
+
+// tuneRuntime suits Go's defaults to serving, unless the user has chosen.
+func tuneRuntime() {
 	if os.Getenv("GOGC") == "" {
 		// From here on the heap is the index and the cache, and Go would let garbage double them.
 		debug.SetGCPercent(30)
 	}
-	d.await(signals, callers)
-	return nil
+	if os.Getenv("GOMAXPROCS") == "" {
+		// Threads that wait on the FUSE device hold their slots, and without a spare
+		// one the scheduler keeps waking up to take them away.
+		runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + 1)
+	}
 }
 
 // openLog returns nil if standard error will do.

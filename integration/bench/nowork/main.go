@@ -20,8 +20,8 @@ import (
 
 // These and the mount options must stay equal to those of internal/fs/fusefs.
 const (
-	maxRequest   = 1 << 20
-	readAheadKiB = "4096"
+	maxRequest   = 256 << 10
+	readAheadKiB = "1024"
 	forever      = 365 * 24 * time.Hour
 )
 
@@ -93,7 +93,7 @@ func serve(folder, dir string) error {
 		Options:                  []string{"default_permissions"},
 		DirectMountStrict:        os.Geteuid() == 0,
 		MaxWrite:                 maxRequest,
-		MaxBackground:            32,
+		MaxBackground:            64,
 		DisableSplice:            true,
 		DisableXAttrs:            true,
 		ExplicitDataCacheControl: true,

@@ -25,8 +25,26 @@ func (f *filesystem) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut)
 	if !forWriting {
 		// For a writer, close must wait for the pages that it dirtied through a mapping.
 		out.OpenFlags |= fuse.FOPEN_NOFLUSH
+		f.prime(n)
 	}
 	return fuse.OK
+}
+
+var smallBuffers = sync.Pool{New: func() any { return new([mappedReply]byte) }}
+
+// prime puts a small file in the kernel's cache at its first open. That saves the
+// round trip of a read, which costs far more than its bytes. A file that takes
+// writes is left alone, since this would overwrite pages that someone has dirtied.
+func (f *filesystem) prime(n *inode) {
+	size := n.Data.Size()
+	if _, err := n.Editable(); err == nil || size == 0 || size > mappedReply || n.primed.Swap(true) {
+		return
+	}
+	buffer := smallBuffers.Get().(*[mappedReply]byte)
+	defer smallBuffers.Put(buffer)
+	if mmapio.ReadFull(n.Data, buffer[:size], 0) == nil { // The read will meet any error again.
+		f.server.InodeNotifyStoreCache(n.id, 0, buffer[:size])
+	}
 }
 
 func (f *filesystem) Release(_ <-chan struct{}, in *fuse.ReleaseIn) { f.inodes.get(in.NodeId).Close() }

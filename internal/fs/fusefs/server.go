@@ -13,8 +13,11 @@ import (
 
 const (
 	typeName = "ztfs"
-	// maxRequest is the most that Linux puts in one request by default.
-	maxRequest = 1 << 20
+	// maxRequest keeps a converted reply in the processor's cache until the kernel
+	// has copied it. Converted reads were about a tenth slower at 1 MiB.
+	maxRequest = 256 << 10
+	// maxBackground is generous, because near it the kernel gives up reading ahead.
+	maxBackground = 64
 	// preferredIO is the buffer size that cp and cat take from stat.
 	preferredIO = 1 << 20
 )
@@ -52,7 +55,7 @@ func Mount(t *tree.Tree, dir string, options Options) (*Server, error) {
 		DirectMountStrict: os.Geteuid() == 0,
 
 		MaxWrite:      maxRequest,
-		MaxBackground: 32,
+		MaxBackground: maxBackground,
 		// Replies come from memory, and splice only adds a pipe that is too small for them.
 		DisableSplice: true,
 		// Without this, cp -a fails on ACLs, and every write costs a question about capabilities.

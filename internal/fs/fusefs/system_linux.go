@@ -19,7 +19,7 @@ const (
 	mountType = "fuse." + typeName
 	device    = "/dev/fuse"
 	// readAheadKiB lets the kernel have several requests in flight, and so use several cores.
-	readAheadKiB = "4096"
+	readAheadKiB = "1024"
 )
 
 // Available says why this process cannot mount, and what to do about it.
