@@ -194,3 +194,16 @@ func TestAdviceForASourceThatWasWrittenToWorks(t *testing.T) {
 	s.Run(plainUmount("mnt") + "; ztfs commit m.safetensors --output out.zt")
 	assert.ElementsMatch(t, []string{"layer.weight", "layer.bias"}, tensorNames(s, "out.zt"))
 }
+
+func TestNewContainerIsResumedByItsName(t *testing.T) {
+	s := withSample(t, "m.safetensors")
+	daemon := s.Mount("--create new.gguf", "mnt")
+	s.Run("ztfs extract m.safetensors files; cp files/embed.bin mnt/")
+	s.Kill(daemon)
+	s.Run(plainUmount("mnt"))
+	s.Fails(1, "ztfs mount --create new.gguf mnt", "left behind")
+	s.Fails(1, "ztfs commit new.gguf", "embed.bin has no sidecar", "--resume")
+	s.Mount("--resume new.gguf", "mnt")
+	s.Run("cp files/embed.json mnt/; ztfs umount mnt")
+	assert.Equal(t, s.Tree("files")["embed.bin"], s.Unpacked("new.gguf")["embed.bin"])
+}
