@@ -30,7 +30,9 @@ def ztfs(state_dir, tmp_path_factory):
     def run(*args, check=True, text=True):
         command = [os.path.abspath(binary), *map(str, args)]
         environment = {**os.environ, "ZTFS_STATE_DIR": state_dir}
-        done = subprocess.run(command, capture_output=True, text=text, timeout=DEADLINE, env=environment)
+        done = subprocess.run(
+            command, check=False, capture_output=True, text=text, timeout=DEADLINE, env=environment
+        )
         assert not check or done.returncode == 0, f"{command} exited {done.returncode}: {done.stderr}"
         return done
 

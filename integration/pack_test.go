@@ -131,7 +131,7 @@ func TestFolderRewritesOnlyWhatChanged(t *testing.T) {
 func TestPlainUmountPacksAndCommandsWaitForIt(t *testing.T) {
 	s := withSample(t, "m.safetensors")
 	s.Mount("--rw m.safetensors", "mnt")
-	s.Run("rm mnt/embed.bin; " + plainUmount("mnt"))
+	assert.Contains(t, s.Run("rm mnt/embed.bin; "+plainUmount("mnt")+"; ztfs status mnt").Stdout, "the last pack succeeded")
 	assert.Equal(t, []string{"layer.weight", "layer.bias"}, tensorNames(s, "m.safetensors"))
 
 	s.Mount("--rw m.safetensors", "mnt")

@@ -201,6 +201,7 @@ func TestNewContainerIsResumedByItsName(t *testing.T) {
 	s.Run("ztfs extract m.safetensors files; cp files/embed.bin mnt/")
 	s.Kill(daemon)
 	s.Run(plainUmount("mnt"))
+	assert.Contains(t, s.Run("ztfs status").Stdout, "new.gguf has pending changes")
 	s.Fails(1, "ztfs mount --create new.gguf mnt", "left behind")
 	s.Fails(1, "ztfs commit new.gguf", "embed.bin has no sidecar", "--resume")
 	s.Mount("--resume new.gguf", "mnt")

@@ -11,14 +11,10 @@ import (
 	"ztfs/internal/fs/volume"
 )
 
-func packWithProgress(v *volume.Volume, request volume.Request) (*pack.Report, error) {
-	bar := progress{label: "writing"}
-	defer bar.clear()
-	return v.Pack(request, bar.update)
-}
-
 func packAndReport(v *volume.Volume, o *volume.Options, changes ...flat.Change) error {
-	report, err := packWithProgress(v, volume.Request{Force: o.Settings.Force, Changes: changes})
+	bar := progress{label: "writing"}
+	report, err := v.Pack(volume.Request{Force: o.Settings.Force, Changes: changes}, bar.update)
+	bar.clear()
 	return printReport(results(), report, err)
 }
 

@@ -14,7 +14,7 @@ import (
 
 func commitCommand() *cobra.Command {
 	o := newOptions()
-	o.Access, o.Leftovers = tree.ReadWrite, volume.Resume
+	o.Access, o.Leftovers, o.Record = tree.ReadWrite, volume.Resume, daemon.Recorder("")
 	command := newCommand("commit FILE", "Pack changes that were left behind",
 		`Pack the changes to FILE that a crash, a shutdown or a failed pack left behind.
 For a mount with --create or --output, FILE is the new container.`,
@@ -24,12 +24,7 @@ For a mount with --create or --output, FILE is the new container.`,
 				return err
 			}
 			return withVolume(o, file, func(v *volume.Volume) error {
-				report, err := packWithProgress(v, volume.Request{Force: o.Settings.Force})
-				if err != nil {
-					err = volume.StillStaged(file, err)
-				}
-				daemon.Record(file, "", report, err)
-				return printReport(results(), report, err)
+				return packAndReport(v, o)
 			})
 		})
 	addPathFlag(command, &o.Output, "output", "DEST", "pack to DEST instead, as when the disk is full")

@@ -68,7 +68,7 @@ func gatherStatus(name string) ([]modelStatus, error) {
 			return nil, err
 		}
 	} else {
-		statuses = append(statuses, failedPacks(statuses)...)
+		statuses = append(statuses, leftBehind(statuses)...)
 	}
 	for i := range statuses {
 		statuses[i].inspect()
@@ -125,13 +125,17 @@ func lastMountedOn(dir string) string {
 	return ""
 }
 
-// failedPacks returns the files, other than the known ones, that may have changes left behind.
-func failedPacks(known []modelStatus) (statuses []modelStatus) {
+// leftBehind returns the files that were mounted once, are not among the known ones, and still have a staging folder.
+func leftBehind(known []modelStatus) (statuses []modelStatus) {
+	seen := map[string]bool{}
+	for _, status := range known {
+		seen[staging.RealPath(status.File)] = true
+	}
 	for _, outcome := range daemon.History() {
-		listed := func(s modelStatus) bool { return sameFile(s.File, outcome.File) }
-		if !outcome.OK && !slices.ContainsFunc(known, listed) && !slices.ContainsFunc(statuses, listed) {
+		if !seen[outcome.File] && staging.HasFolder(outcome.File) {
 			statuses = append(statuses, modelStatus{State: "unmounted", Info: daemon.Info{File: outcome.File}})
 		}
+		seen[outcome.File] = true
 	}
 	return statuses
 }
@@ -145,7 +149,7 @@ func (s *modelStatus) inspect() {
 	}
 	file := staging.RealPath(s.File)
 	for _, outcome := range daemon.History() {
-		if outcome.File == file {
+		if outcome.File == file && !outcome.Mounted {
 			s.LastPack = &outcome
 		}
 	}

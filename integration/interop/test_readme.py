@@ -32,7 +32,7 @@ def test_examples(mount_points, state_dir, tmp_path):
     embedding = write_model(tmp_path / "model.gguf")
 
     section = (REPOSITORY / "README.md").read_text().split("\n## Use\n")[1].split("\n## ")[0]
-    script = "".join(re.findall(r"```sh\n(.*?)```", section, re.S))
+    script = "".join(re.findall(r"```sh\n(.*?)```", section, re.DOTALL))
     mount_points += [tmp_path / "model", tmp_path / "half"]
     path = os.pathsep.join([str(prefix / "bin"), str(Path(sys.executable).parent), os.environ["PATH"]])
     environment = {**os.environ, "PATH": path, "ZTFS_STATE_DIR": state_dir}

@@ -16,6 +16,7 @@ import (
 
 	"ztfs/internal/fs/fusefs"
 	"ztfs/internal/fs/pack"
+	"ztfs/internal/fs/tree"
 	"ztfs/internal/fs/volume"
 	"ztfs/internal/printable"
 )
@@ -49,6 +50,7 @@ func Run(config Config) (*pack.Report, error) {
 	if IsChild() {
 		syscall.CloseOnExec(readyFD)
 	}
+	config.Record = Recorder(config.MountPoint)
 	d := &daemon{Config: config}
 	var err error
 	if d.volume, err = volume.Open(config.Options); err != nil {
@@ -87,6 +89,9 @@ func (d *daemon) serve() error {
 		return errors.Join(err, d.server.Detach())
 	}
 	info := Info{PID: os.Getpid(), Source: v.Source(), File: v.File(), Access: v.Tree.Access.String()}
+	if v.Tree.Access != tree.ReadOnly {
+		appendHistory(Outcome{File: v.File(), MountPoint: d.MountPoint, Mounted: true})
+	}
 	d.Ready(v)
 	if logFile != nil {
 		info.Log = logFile.Name()
@@ -198,13 +203,8 @@ func (d *daemon) finish() (*pack.Report, error) {
 		d.Log.Printf("stopped without packing; `ztfs commit %s` packs any changes", v.File())
 		return nil, nil
 	}
-	report, err := v.Pack(request.Request, func(done, total int64) {
+	return v.Pack(request.Request, func(done, total int64) {
 		d.caller.send(event{Done: done, Total: total})
 		d.Progress(done, total)
 	})
-	if err != nil {
-		err = volume.StillStaged(v.File(), err)
-	}
-	Record(v.File(), d.MountPoint, report, err)
-	return report, err
 }

@@ -22,16 +22,26 @@ type Outcome struct {
 	// Message is the report, or the error.
 	Message  string   `json:"message"`
 	Warnings []string `json:"warnings,omitempty"`
+	// Mounted marks no pack but a mount that may lead to one, so that its changes can be found after a crash.
+	Mounted bool `json:"mounted,omitempty"`
 }
 
-// Record keeps the outcome of a pack of the changes to file. Failing to is no reason to fail the pack.
-func Record(file, mountPoint string, report *pack.Report, failure error) {
-	outcome := Outcome{Time: time.Now(), File: staging.RealPath(file), MountPoint: mountPoint, OK: failure == nil}
-	if failure != nil {
-		outcome.Message = failure.Error()
-	} else {
-		outcome.Message, outcome.Warnings = report.String(), report.Warnings
+// Recorder returns a function that keeps the outcome of a pack. mountPoint is empty if there was no mount.
+func Recorder(mountPoint string) func(file string, report *pack.Report, failure error) {
+	return func(file string, report *pack.Report, failure error) {
+		outcome := Outcome{File: file, MountPoint: mountPoint, OK: failure == nil}
+		if failure != nil {
+			outcome.Message = failure.Error()
+		} else {
+			outcome.Message, outcome.Warnings = report.String(), report.Warnings
+		}
+		appendHistory(outcome)
 	}
+}
+
+// appendHistory may fail, which is no reason to fail a mount or a pack.
+func appendHistory(outcome Outcome) {
+	outcome.Time, outcome.File = time.Now(), staging.RealPath(outcome.File)
 	if history, err := openStateLog(historyFile); err == nil {
 		_ = json.NewEncoder(history).Encode(outcome)
 		history.Close()

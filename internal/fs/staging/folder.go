@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
@@ -65,8 +66,8 @@ func folderOf(disk mmapio.Disk, file string) *Folder {
 	return &Folder{Path: RealPath(file) + folderSuffix, disk: disk}
 }
 
-// Serves reports whether f is the folder of file.
-func (f *Folder) Serves(file string) bool { return f.Path == folderOf(f.disk, file).Path }
+// File returns the real path of the file that the folder belongs to.
+func (f *Folder) File() string { return strings.TrimSuffix(f.Path, folderSuffix) }
 
 func (f *Folder) join(name string) string { return filepath.Join(f.Path, name) }
 

@@ -94,6 +94,12 @@ func isMounted(mountPoint string) bool {
 	return len(mounts) > 0
 }
 
+// HasFolder reports whether there is anything in the place of the folder of file.
+func HasFolder(file string) bool {
+	_, err := os.Lstat(folderOf(mmapio.Disk{}, file).Path)
+	return err == nil
+}
+
 // Replacing reports whether the files of a model may be a mix of old and new just now.
 func Replacing(file string) bool {
 	f := folderOf(mmapio.Disk{}, file)

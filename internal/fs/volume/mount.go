@@ -2,7 +2,6 @@ package volume
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"path/filepath"
 
@@ -35,13 +34,4 @@ func (v *Volume) Mount(dir string, allowOther bool, needed ...string) (*fusefs.S
 	}
 	// The table of mounts names what a pack writes, so that changes can be found after a crash.
 	return fusefs.Mount(v.Tree, dir, fusefs.Options{Source: cmp.Or(v.Dest, v.Source()), AllowOther: allowOther})
-}
-
-// StillStaged adds the remedy to the error of a pack of staged changes to file.
-func StillStaged(file string, err error) error {
-	if errors.Is(err, staging.ErrUnfinished) {
-		return err
-	}
-	return fmt.Errorf("%w\nthe changes are still staged: pack them with `ztfs commit %s` (with --output for another disk), "+
-		"mend them with `ztfs mount --resume`, or drop them with `ztfs discard`", err, file)
 }

@@ -96,6 +96,24 @@ func (v *Volume) Check(request Request) error {
 // Pack writes the changes and drops them from the staging folder. If it fails,
 // they are still there. No change may be made meanwhile, or afterwards.
 func (v *Volume) Pack(request Request, progress pack.Progress) (*pack.Report, error) {
+	report, err := v.pack(request, progress)
+	if err != nil && v.Tree.Area.Version() > 0 && !errors.Is(err, staging.ErrUnfinished) {
+		err = fmt.Errorf("%w\nthe changes are still staged: pack them with `ztfs commit %s` (with --output for another disk), "+
+			"mend them with `ztfs mount --resume`, or drop them with `ztfs discard`", err, v.folder.File())
+	}
+	if v.options.Record != nil {
+		v.options.Record(v.File(), report, err)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := v.Discard(); err != nil {
+		report.Warnings = append(report.Warnings, fmt.Sprintf("the pack is complete, but its staging folder is left: %v", err))
+	}
+	return report, nil
+}
+
+func (v *Volume) pack(request Request, progress pack.Progress) (*pack.Report, error) {
 	if v.folder != nil {
 		if err := v.folder.BeginPack(); err != nil {
 			return nil, err
@@ -105,16 +123,11 @@ func (v *Volume) Pack(request Request, progress pack.Progress) (*pack.Report, er
 		return nil, fmt.Errorf("saving the changes: %w", err)
 	}
 	plan, err := v.prepare(request)
+	if err == nil && len(plan.Report.Written) > 0 {
+		err = v.write(plan, progress)
+	}
 	if err != nil {
 		return nil, err
-	}
-	if len(plan.Report.Written) > 0 {
-		if err := v.write(plan, progress); err != nil {
-			return nil, err
-		}
-	}
-	if err := v.Discard(); err != nil {
-		plan.Report.Warnings = append(plan.Report.Warnings, fmt.Sprintf("the pack is complete, but its staging folder is left: %v", err))
 	}
 	return &plan.Report, nil
 }
@@ -123,7 +136,7 @@ func (v *Volume) Pack(request Request, progress pack.Progress) (*pack.Report, er
 // unless the changes go elsewhere, as they must when their disk is full.
 func (v *Volume) write(plan *pack.Plan, progress pack.Progress) error {
 	disk, file := v.options.Disk, plan.Report.File
-	if v.folder == nil && file == v.File() || v.folder != nil && v.folder.Serves(file) {
+	if v.folder == nil && file == v.File() || v.folder != nil && v.folder.File() == staging.RealPath(file) {
 		folder, err := v.claim()
 		if err != nil {
 			return err

@@ -43,6 +43,8 @@ type Options struct {
 	// Log takes notices and the causes of failed reads.
 	Log  *log.Logger
 	Disk mmapio.Disk
+	// Record, if set, is told how a pack ended before any command that waits for it goes on.
+	Record func(file string, report *pack.Report, failure error)
 }
 
 // Leftovers is a way to treat changes that were left behind.
