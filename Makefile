@@ -1,7 +1,7 @@
 PREFIX ?= /usr/local
 PYTHON ?= python3
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
-GOLANGCI_LINT_VERSION := v2.15.0
+GOLANGCI_LINT := build/golangci-lint-v2.15.0/golangci-lint
 FUZZTIME ?= 1m
 
 GO_BUILD := CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)'
@@ -9,7 +9,7 @@ GO_BUILD := CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(V
 RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 export ZTFS := $(CURDIR)/ztfs
 
-.PHONY: ztfs demo test test-arm64 fuzz lint cross interop real-models bench install uninstall dist clean
+.PHONY: ztfs demo test test-arm64 fuzz tools lint cross interop real-models bench install uninstall dist clean
 
 ztfs:
 	$(GO_BUILD) -o $@ ./cmd/ztfs
@@ -32,7 +32,9 @@ cross:
 	GOOS=linux GOARCH=arm64 $(GO_BUILD) ./...
 	GOOS=darwin GOARCH=arm64 $(GO_BUILD) ./...
 
-lint: build/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint build/venv-lint/ready
+tools: $(GOLANGCI_LINT) build/venv-lint/ready build/venv-interop/ready build/venv-ztensor1/ready
+
+lint: $(GOLANGCI_LINT) build/venv-lint/ready
 	go vet ./...
 	$< run
 	cd integration && ../build/venv-lint/bin/ruff check && ../build/venv-lint/bin/ruff format --check

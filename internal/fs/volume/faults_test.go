@@ -56,22 +56,23 @@ func writeModel(t *testing.T, file string, tensors ...*model.Tensor) {
 	require.NoError(t, os.WriteFile(file, modeltest.Write(t, format, &model.Container{Tensors: tensors}, model.Options{}), 0o644))
 }
 
-// The first tensor is large enough to be copied by the kernel.
 var (
+	first = modeltest.Random("a", convert.Float32, 64)
+	// large takes the place of first where the kernel is to copy a range.
 	large = modeltest.Random("a", convert.Float32, 300<<10)
 	small = modeltest.Random("b", convert.Float32, 16)
 	spare = modeltest.Random("c", convert.Float32, 16)
 )
 
-func single(name string) func(*testing.T, string) (Options, string) {
+func single(name string, a *model.Tensor) func(*testing.T, string) (Options, string) {
 	return func(t *testing.T, dir string) (Options, string) {
-		writeModel(t, filepath.Join(dir, name), large, small, spare)
+		writeModel(t, filepath.Join(dir, name), a, small, spare)
 		return Options{Source: filepath.Join(dir, name)}, filepath.Join(dir, name)
 	}
 }
 
 func sharded(t *testing.T, dir string) (Options, string) {
-	for _, tensor := range []*model.Tensor{large, small, spare} {
+	for _, tensor := range []*model.Tensor{first, small, spare} {
 		writeModel(t, filepath.Join(dir, tensor.Name+".safetensors"), tensor)
 	}
 	index := `{"weight_map": {"a": "a.safetensors", "b": "b.safetensors", "c": "c.safetensors"}}`
@@ -80,7 +81,7 @@ func sharded(t *testing.T, dir string) (Options, string) {
 }
 
 func toOutput(t *testing.T, dir string) (Options, string) {
-	options, _ := single("m.gguf")(t, dir)
+	options, _ := single("m.gguf", first)(t, dir)
 	options.Output = filepath.Join(dir, "out.zt")
 	return options, options.Output
 }
@@ -126,7 +127,7 @@ func commit(t *testing.T, source string) {
 
 func TestEveryCallOfThePackFailsInTurn(t *testing.T) {
 	for name, setUp := range map[string]func(*testing.T, string) (Options, string){
-		"safetensors": single("m.safetensors"), "tsar": single("m.tsar"), "sharded": sharded, "output": toOutput,
+		"safetensors": single("m.safetensors", large), "tsar": single("m.tsar", first), "sharded": sharded, "output": toOutput,
 	} {
 		for _, crashes := range []bool{false, true} {
 			t.Run(fmt.Sprintf("%s/crash=%t", name, crashes), func(t *testing.T) {
