@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/klauspost/compress/zstd"
+	"github.com/fxamacker/cbor/v2"
 	"github.com/stretchr/testify/require"
 	"github.com/zeebo/xxh3"
 
@@ -20,6 +21,9 @@ import (
 type fields = map[string]any
 
 func encode(t testing.TB, value any) []byte {
+	if raw, ok := value.(cbor.RawMessage); ok {
+		return raw // The encoder would refuse some that a damaged file can hold.
+	}
 	encoded, err := encoding.Marshal(value)
 	require.NoError(t, err)
 	return encoded
