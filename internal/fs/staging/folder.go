@@ -28,10 +28,11 @@ const (
 	dataDir      = "data"
 )
 
-const folderSuffix = ".staging"
+// FolderSuffix follows the name of a file in that of its folder.
+const FolderSuffix = ".staging"
 
 // MaxFileName is the longest name of a file that can have a folder.
-const MaxFileName = 255 - len(folderSuffix)
+const MaxFileName = 255 - len(FolderSuffix)
 
 // Why a folder cannot be had.
 var (
@@ -63,11 +64,11 @@ func RealPath(path string) string {
 
 // folderOf goes by the real path, so that a file has one folder by whatever link it is named.
 func folderOf(disk mmapio.Disk, file string) *Folder {
-	return &Folder{Path: RealPath(file) + folderSuffix, disk: disk}
+	return &Folder{Path: RealPath(file) + FolderSuffix, disk: disk}
 }
 
 // File returns the real path of the file that the folder belongs to.
-func (f *Folder) File() string { return strings.TrimSuffix(f.Path, folderSuffix) }
+func (f *Folder) File() string { return strings.TrimSuffix(f.Path, FolderSuffix) }
 
 func (f *Folder) join(name string) string { return filepath.Join(f.Path, name) }
 

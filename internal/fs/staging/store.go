@@ -142,15 +142,23 @@ func (a *Area) replay(folder *Folder) (*history, error) {
 	return h, nil
 }
 
-// Sync makes all changes so far survive a power cut. Others go on meanwhile.
-func (a *Area) Sync() error {
+// lockStore returns the store with its checkpointing lock held, or nil before the first change.
+func (a *Area) lockStore() *store {
 	a.mu.RLock()
 	s := a.store
 	a.mu.RUnlock()
+	if s != nil {
+		s.checkpointing.Lock()
+	}
+	return s
+}
+
+// Sync makes all changes so far survive a power cut. Others go on meanwhile.
+func (a *Area) Sync() error {
+	s := a.lockStore()
 	if s == nil {
 		return nil
 	}
-	s.checkpointing.Lock()
 	defer s.checkpointing.Unlock()
 	if s.failure != nil || s.closed {
 		return s.failure
@@ -220,13 +228,10 @@ func (a *Area) collect(n int) (err error) {
 
 // Close stops the area's work on its folder. It does not sync. No change may follow.
 func (a *Area) Close() error {
-	a.mu.RLock()
-	s := a.store
-	a.mu.RUnlock()
+	s := a.lockStore()
 	if s == nil {
 		return nil
 	}
-	s.checkpointing.Lock()
 	defer s.checkpointing.Unlock()
 	if s.closed {
 		return nil

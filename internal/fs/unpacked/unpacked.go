@@ -104,7 +104,7 @@ func Read(dir, dest string) (changes []flat.Change, err error) {
 			return err
 		case name == "." && !entry.IsDir():
 			return fmt.Errorf("%s is not a folder; to convert a container, use `ztfs convert`", dir)
-		case entry.IsDir() && (file == dest+".staging" || name != "." && strings.HasPrefix(name, ".")):
+		case entry.IsDir() && (file == dest+staging.FolderSuffix || name != "." && strings.HasPrefix(name, ".")):
 			return fs.SkipDir
 		case entry.IsDir() || file == dest:
 			return nil
