@@ -153,3 +153,21 @@ func TestMountHelper(t *testing.T) {
 	s.Fails(1, "rm mnt/embed.bin", "Read-only")
 	s.Run("ztfs umount mnt; ztfs m.safetensors mnt -o rw,edit,dev,suid; rm mnt/embed.bin; ztfs umount mnt")
 }
+
+// A shell keeps the symlink in $PWD, and ".." must not cancel it: a file of the same name lies there.
+func TestDotDotMeansWhatItDoesToOtherPrograms(t *testing.T) {
+	s := withSample(t, "real/m.safetensors")
+	s.Run("mkdir real/work real/cache; ln -s real/work link; echo bystander | tee m.safetensors >out.gguf")
+	s.Run(`cd link
+		ztfs ls ../m.safetensors
+		ztfs convert --force ../m.safetensors ../out.gguf
+		ztfs extract ../out.gguf ../files
+		ztfs pack ../files ../packed.zt
+		ztfs mount --rw --log ../log --cache-dir ../cache ../m.safetensors ../mnt`)
+	s.Daemon("real/mnt")
+	s.Run("cd link; rm ../mnt/embed.bin; ztfs status ../mnt | grep embed.bin; ztfs umount --output ../less.zt ../mnt")
+
+	assert.Equal(t, "link\nm.safetensors\nout.gguf\nreal\n", s.Run("ls").Stdout)
+	assert.Equal(t, "bystander\nbystander\n", s.Run("cat m.safetensors out.gguf").Stdout)
+	s.Run("test -f real/log; ztfs diff link/../out.gguf link/../packed.zt; ztfs verify real/less.zt")
+}

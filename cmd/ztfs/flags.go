@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math"
 	"os"
-	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
@@ -17,6 +16,7 @@ import (
 	"ztfs/internal/fs/staging"
 	"ztfs/internal/fs/tree"
 	"ztfs/internal/fs/volume"
+	"ztfs/internal/paths"
 )
 
 // parsed is a flag whose text a function takes apart.
@@ -34,7 +34,7 @@ func addPathFlag(command *cobra.Command, path *string, name, placeholder, usage 
 		if text == "" {
 			return errors.New("it is empty")
 		}
-		*path, err = filepath.Abs(text)
+		*path, err = paths.Absolute(text)
 		return err
 	}}, name, usage)
 }
@@ -53,7 +53,7 @@ func addCacheFlags(command *cobra.Command, o *volume.Options) {
 		if info, err := os.Stat(text); err != nil || !info.IsDir() {
 			return errors.New("it is not a folder; make it first")
 		}
-		o.CacheDir, err = filepath.Abs(text)
+		o.CacheDir, err = paths.Absolute(text)
 		return err
 	}}, "cache-dir", "where decoded streams spill when memory is not enough")
 }

@@ -15,6 +15,7 @@ import (
 	"ztfs/internal/fs/staging"
 	"ztfs/internal/fs/volume"
 	"ztfs/internal/mmapio"
+	"ztfs/internal/paths"
 	"ztfs/internal/printable"
 )
 
@@ -107,7 +108,7 @@ func selectStatuses(all []modelStatus, name string) ([]modelStatus, error) {
 		file = cmp.Or(lastMountedOn(path), file)
 	}
 	matching := slices.DeleteFunc(all, func(s modelStatus) bool {
-		return !sameFile(s.File, file) && (s.Source == "" || !sameFile(volume.FileOf(s.Source), file))
+		return !paths.Same(s.File, file) && (s.Source == "" || !paths.Same(volume.FileOf(s.Source), file))
 	})
 	if len(matching) == 0 {
 		matching = append(matching, modelStatus{State: "unmounted", Info: daemon.Info{File: file}})
@@ -129,7 +130,7 @@ func lastMountedOn(dir string) string {
 func leftBehind(known []modelStatus) (statuses []modelStatus) {
 	seen := map[string]bool{}
 	for _, status := range known {
-		seen[staging.RealPath(status.File)] = true
+		seen[paths.Real(status.File)] = true
 	}
 	for _, outcome := range daemon.History() {
 		if !seen[outcome.File] && staging.HasFolder(outcome.File) {
@@ -140,14 +141,12 @@ func leftBehind(known []modelStatus) (statuses []modelStatus) {
 	return statuses
 }
 
-func sameFile(a, b string) bool { return staging.RealPath(a) == staging.RealPath(b) }
-
 func (s *modelStatus) inspect() {
 	var err error
 	if s.Pending, err = volume.Settle(mmapio.Disk{}, s.File, messages); err != nil {
 		s.Error = err.Error()
 	}
-	file := staging.RealPath(s.File)
+	file := paths.Real(s.File)
 	for _, outcome := range daemon.History() {
 		if outcome.File == file && !outcome.Mounted {
 			s.LastPack = &outcome

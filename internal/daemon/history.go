@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"ztfs/internal/fs/pack"
-	"ztfs/internal/fs/staging"
+	"ztfs/internal/paths"
 )
 
 const historyFile = "packs.jsonl"
@@ -41,7 +41,7 @@ func Recorder(mountPoint string) func(file string, report *pack.Report, failure 
 
 // appendHistory may fail, which is no reason to fail a mount or a pack.
 func appendHistory(outcome Outcome) {
-	outcome.Time, outcome.File = time.Now(), staging.RealPath(outcome.File)
+	outcome.Time, outcome.File = time.Now(), paths.Real(outcome.File)
 	if history, err := openStateLog(historyFile); err == nil {
 		_ = json.NewEncoder(history).Encode(outcome)
 		history.Close()

@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"slices"
 	"syscall"
+
+	"ztfs/internal/paths"
 )
 
 // stateVariable overrides where the state folders are made.
@@ -24,7 +26,7 @@ func stateCandidates(uid int) (dirs []string) {
 		parents = []string{parent}
 	}
 	for _, parent := range parents {
-		dir, _ := filepath.Abs(filepath.Join(parent, fmt.Sprintf("ztfs-%d", uid)))
+		dir, _ := paths.Absolute(fmt.Sprintf("%s/ztfs-%d", parent, uid))
 		dirs = append(dirs, dir)
 	}
 	return slices.Compact(dirs)
@@ -33,7 +35,7 @@ func stateCandidates(uid int) (dirs []string) {
 // isPrivate guards against a folder that someone else made under our name.
 func isPrivate(dir string, uid int) bool {
 	info, err := os.Lstat(dir)
-	return err == nil && info.IsDir() && info.Mode().Perm()&0o077 == 0 && owner(info) == uid
+	return err == nil && info.IsDir() && info.Mode().Perm()&0o077 == 0 && paths.Owner(info) == uid
 }
 
 // stateDirs returns the user's state folders that exist.
@@ -79,11 +81,9 @@ func openLog(path string) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	if info, err := file.Stat(); err != nil || owner(info) != os.Geteuid() {
+	if info, err := file.Stat(); err != nil || paths.Owner(info) != os.Geteuid() {
 		file.Close()
 		return nil, fmt.Errorf("the log %s belongs to another user; name a file of your own", path)
 	}
 	return file, nil
 }
-
-func owner(info fs.FileInfo) int { return int(info.Sys().(*syscall.Stat_t).Uid) }

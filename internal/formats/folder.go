@@ -11,6 +11,7 @@ import (
 
 	"ztfs/internal/formats/model"
 	"ztfs/internal/mmapio"
+	"ztfs/internal/paths"
 )
 
 // folder opens the siblings of a model's entry file, each once. Their names come
@@ -72,7 +73,7 @@ func (f *folder) open(path string) (*mmapio.File, error) {
 // own link leads, or into the store of a cache. A cloned model could link to a private file.
 func (f *folder) checkLinks(name string) error {
 	target, err := filepath.EvalSymlinks(filepath.Join(f.dir, name))
-	if err != nil || within(f.realDir, target) || filepath.Dir(target) == f.store || f.inCache(target) {
+	if err != nil || paths.Within(f.realDir, target) || filepath.Dir(target) == f.store || f.inCache(target) {
 		return err
 	}
 	return fmt.Errorf("%q is a link that leads outside the model's folder, to %q; put the file itself there", name, target)
@@ -81,16 +82,11 @@ func (f *folder) checkLinks(name string) error {
 // inCache reports whether target is among the blobs that a Hugging Face cache keeps above its snapshots.
 func (f *folder) inCache(target string) bool {
 	for dir := filepath.Dir(f.realDir); dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
-		if within(filepath.Join(dir, "blobs"), target) {
+		if paths.Within(filepath.Join(dir, "blobs"), target) {
 			return true
 		}
 	}
 	return false
-}
-
-func within(dir, path string) bool {
-	relative, err := filepath.Rel(dir, path)
-	return err == nil && filepath.IsLocal(relative)
 }
 
 func (f *folder) opened() []*mmapio.File {
@@ -142,7 +138,7 @@ func listFolder(dir string) ([]string, error) {
 	entries, err := os.ReadDir(dir)
 	var names []string
 	for _, entry := range entries {
-		if name := entry.Name(); !entry.IsDir() && !strings.HasSuffix(name, ".staging") && !strings.HasPrefix(name, ".ztfs") {
+		if name := entry.Name(); !entry.IsDir() && !strings.HasSuffix(name, paths.StagingSuffix) && !strings.HasPrefix(name, ".ztfs") {
 			names = append(names, name)
 		}
 	}

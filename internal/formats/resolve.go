@@ -12,6 +12,7 @@ import (
 
 	"ztfs/internal/formats/model"
 	"ztfs/internal/mmapio"
+	"ztfs/internal/paths"
 )
 
 // Resolve returns the absolute path, with symlinks kept, of the one file that
@@ -24,7 +25,10 @@ import (
 // ztfs writes, then PyTorch, NumPy and ONNX. An index beats the rest. Otherwise one
 // file must be left, and any in another format that ztfs writes must have its stem.
 func Resolve(source string) (string, error) {
-	path, err := absolute(source)
+	if source == "" {
+		return "", errors.New("the name of the model is empty")
+	}
+	path, err := paths.Absolute(source)
 	if err != nil {
 		return "", err
 	}
@@ -38,26 +42,6 @@ func Resolve(source string) (string, error) {
 		return resolveFolder(path)
 	}
 	return firstPart(path)
-}
-
-// absolute leaves ".." to the kernel, for which it does not cancel a symlink.
-func absolute(source string) (string, error) {
-	i := strings.LastIndex("/"+source+"/", "/../")
-	if source == "" {
-		return "", errors.New("the name of the model is empty")
-	} else if i < 0 {
-		return filepath.Abs(source)
-	}
-	above, below := source[:i+len("..")], source[i+len(".."):]
-	if !filepath.IsAbs(above) {
-		wd, err := os.Getwd()
-		if err != nil {
-			return "", err
-		}
-		above = wd + "/" + above
-	}
-	above, err := filepath.EvalSymlinks(above)
-	return filepath.Join(above, below), err
 }
 
 // peek calls look with the file at path and its format, or for a failed download

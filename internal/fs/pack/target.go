@@ -15,6 +15,7 @@ import (
 	"ztfs/internal/formats"
 	"ztfs/internal/formats/model"
 	"ztfs/internal/fs/staging"
+	"ztfs/internal/paths"
 )
 
 // blobName matches the files of Hugging Face's and Ollama's caches, which are named after their content.
@@ -22,7 +23,7 @@ var blobName = regexp.MustCompile(`^(sha256[-:][0-9a-f]{16,}|[0-9a-f]{40}|[0-9a-
 
 // checkReplaceable says why path cannot be made, or replaced by a rename.
 func checkReplaceable(path string) error {
-	resolved := staging.RealPath(path)
+	resolved := paths.Real(path)
 	info, err := os.Stat(resolved)
 	switch {
 	case err != nil && !errors.Is(err, fs.ErrNotExist):
@@ -83,7 +84,7 @@ func CheckDest(dest string, settings staging.Settings, source *formats.Model) (*
 	}
 	if source != nil && len(source.Opened) > 1 {
 		for _, file := range source.Opened {
-			if staging.RealPath(file.Path()) == staging.RealPath(dest) {
+			if paths.Same(file.Path(), dest) {
 				return nil, fmt.Errorf("%s is one of the source's own files; name another", dest)
 			}
 		}

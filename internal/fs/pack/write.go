@@ -13,6 +13,7 @@ import (
 	"ztfs/internal/formats"
 	"ztfs/internal/fs/staging"
 	"ztfs/internal/mmapio"
+	"ztfs/internal/paths"
 )
 
 // Progress is told how many bytes have been written, and about how many there will be.
@@ -29,7 +30,7 @@ func (p *Plan) Write(disk mmapio.Disk, folder *staging.Folder, progress Progress
 	for i, out := range p.outputs {
 		moves[i] = staging.Move{To: staging.Path(out.path), Old: staging.FingerprintAt(out.path)}
 		if out.write != nil {
-			dest := staging.RealPath(out.path) // A symlink stays, and leads to the new file.
+			dest := paths.Real(out.path) // A symlink stays, and leads to the new file.
 			moves[i].From, moves[i].To = staging.Path(folder.TemporaryFor(dest)), staging.Path(dest)
 		}
 	}
@@ -83,7 +84,7 @@ func removeTemporaries(disk mmapio.Disk, moves []staging.Move) (err error) {
 func (p *Plan) CheckSpace() error {
 	needed := map[string]int64{}
 	for _, out := range p.outputs {
-		needed[filepath.Dir(staging.RealPath(out.path))] += out.least
+		needed[filepath.Dir(paths.Real(out.path))] += out.least
 	}
 	for dir, need := range needed {
 		var stat unix.Statfs_t

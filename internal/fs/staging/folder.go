@@ -15,6 +15,7 @@ import (
 
 	"ztfs/internal/fs/flat"
 	"ztfs/internal/mmapio"
+	"ztfs/internal/paths"
 )
 
 // What a folder holds. The lock is the first to be made and the last to go, so
@@ -28,11 +29,8 @@ const (
 	dataDir      = "data"
 )
 
-// FolderSuffix follows the name of a file in that of its folder.
-const FolderSuffix = ".staging"
-
 // MaxFileName is the longest name of a file that can have a folder.
-const MaxFileName = 255 - len(FolderSuffix)
+const MaxFileName = 255 - len(paths.StagingSuffix)
 
 // Why a folder cannot be had.
 var (
@@ -51,24 +49,13 @@ type Folder struct {
 	packing *os.File
 }
 
-// RealPath resolves the symlinks in an absolute path whose last elements may not exist yet.
-func RealPath(path string) string {
-	if resolved, err := filepath.EvalSymlinks(path); err == nil {
-		return resolved
-	}
-	if dir := filepath.Dir(path); dir != path {
-		return filepath.Join(RealPath(dir), filepath.Base(path))
-	}
-	return path
-}
-
 // folderOf goes by the real path, so that a file has one folder by whatever link it is named.
 func folderOf(disk mmapio.Disk, file string) *Folder {
-	return &Folder{Path: RealPath(file) + FolderSuffix, disk: disk}
+	return &Folder{Path: paths.Real(file) + paths.StagingSuffix, disk: disk}
 }
 
 // File returns the real path of the file that the folder belongs to.
-func (f *Folder) File() string { return strings.TrimSuffix(f.Path, FolderSuffix) }
+func (f *Folder) File() string { return strings.TrimSuffix(f.Path, paths.StagingSuffix) }
 
 func (f *Folder) join(name string) string { return filepath.Join(f.Path, name) }
 

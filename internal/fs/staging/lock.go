@@ -9,6 +9,8 @@ import (
 	"syscall"
 	"time"
 
+	"ztfs/internal/paths"
+
 	"golang.org/x/sys/unix"
 )
 
@@ -65,8 +67,6 @@ func isAt(file *os.File, path string) bool {
 	return os.SameFile(opened, named)
 }
 
-func isOurs(info fs.FileInfo) bool { return int(info.Sys().(*syscall.Stat_t).Uid) == os.Geteuid() }
-
 // checkTrust guards against a folder that someone else put in a shared directory:
 // its plan would rename files with our rights, and it would show them our data.
 func (f *Folder) checkTrust() error {
@@ -77,7 +77,7 @@ func (f *Folder) checkTrust() error {
 		return err
 	}
 	notOurs := fmt.Errorf("%s %w: ztfs did not make it, so move it out of the way", f.Path, ErrForeign)
-	if !isOurs(info) {
+	if paths.Owner(info) != os.Geteuid() {
 		return fmt.Errorf("%s %w: it belongs to another user, who can commit or discard it", f.Path, ErrForeign)
 	} else if !info.IsDir() {
 		return notOurs
@@ -92,7 +92,7 @@ func (f *Folder) checkTrust() error {
 		entries, err = os.ReadDir(f.Path)
 	}
 	for _, entry := range entries {
-		if info, err := entry.Info(); err == nil && !isOurs(info) {
+		if info, err := entry.Info(); err == nil && paths.Owner(info) != os.Geteuid() {
 			return fmt.Errorf("%s %w: another user put %q in it; remove that", f.Path, ErrForeign, entry.Name())
 		}
 	}

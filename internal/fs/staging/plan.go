@@ -141,10 +141,10 @@ func (f *Folder) withdrawIfUntouched(moves []Move, cause error) error {
 	return cause
 }
 
-func (f *Folder) syncParents(paths []string) (err error) {
+func (f *Folder) syncParents(files []string) (err error) {
 	parents := map[string]bool{}
-	for _, path := range paths {
-		parents[filepath.Dir(path)] = true
+	for _, file := range files {
+		parents[filepath.Dir(file)] = true
 	}
 	for dir := range parents {
 		err = errors.Join(err, f.disk.SyncDir(dir))

@@ -12,8 +12,8 @@ import (
 	"strings"
 
 	"ztfs/internal/fs/flat"
-	"ztfs/internal/fs/staging"
 	"ztfs/internal/mmapio"
+	"ztfs/internal/paths"
 )
 
 // Extract writes the files of tree into dir, which must be new or empty unless
@@ -93,10 +93,10 @@ func (x *extraction) Write(p []byte) (int, error) {
 // Read returns the files in dir as changes to an empty container. It leaves out
 // dest, the absolute path of the container that they are for, and hidden folders such as .git.
 func Read(dir, dest string) (changes []flat.Change, err error) {
-	if dir, err = filepath.Abs(dir); err != nil {
+	if dir, err = paths.Absolute(dir); err != nil {
 		return nil, err
 	}
-	dir, dest = staging.RealPath(dir), staging.RealPath(dest)
+	dir, dest = paths.Real(dir), paths.Real(dest)
 	err = filepath.WalkDir(dir, func(file string, entry fs.DirEntry, err error) error {
 		name, _ := filepath.Rel(dir, file)
 		switch {
@@ -104,7 +104,7 @@ func Read(dir, dest string) (changes []flat.Change, err error) {
 			return err
 		case name == "." && !entry.IsDir():
 			return fmt.Errorf("%s is not a folder; to convert a container, use `ztfs convert`", dir)
-		case entry.IsDir() && (file == dest+staging.FolderSuffix || name != "." && strings.HasPrefix(name, ".")):
+		case entry.IsDir() && (file == dest+paths.StagingSuffix || name != "." && strings.HasPrefix(name, ".")):
 			return fs.SkipDir
 		case entry.IsDir() || file == dest:
 			return nil

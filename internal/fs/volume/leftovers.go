@@ -13,6 +13,7 @@ import (
 	"ztfs/internal/fs/staging"
 	"ztfs/internal/fs/tree"
 	"ztfs/internal/mmapio"
+	"ztfs/internal/paths"
 	"ztfs/internal/printable"
 )
 
@@ -21,8 +22,8 @@ func FileOf(source string) string {
 	if file, err := formats.Resolve(source); err == nil {
 		return file
 	}
-	file, _ := filepath.Abs(source)
-	return file
+	file, _ := paths.Absolute(source)
+	return cmp.Or(file, source)
 }
 
 // Settle is [staging.Settle], saying what it waits for.
@@ -94,7 +95,7 @@ func (v *Volume) adopt(file string) (err error) {
 	if recorded.InPlace {
 		source = filepath.Join(filepath.Dir(v.folder.Path), source)
 	}
-	if file == v.Dest && (source == "" != (o.Source == "") || staging.RealPath(FileOf(source)) != staging.RealPath(FileOf(o.Source))) {
+	if file == v.Dest && (source == "" != (o.Source == "") || !paths.Same(FileOf(source), FileOf(o.Source))) {
 		return fmt.Errorf("the changes to %s were made to another source; name only %[1]s, to `ztfs mount --resume`, `commit` or `discard`", file)
 	}
 	o.Source = source
@@ -152,8 +153,8 @@ func (v *Volume) claim() (*staging.Folder, error) {
 	o := v.options
 	manifest := staging.Manifest{Source: staging.Path(o.Source), InPlace: v.Dest == "", Files: v.fingerprints(), Settings: o.Settings}
 	if manifest.InPlace {
-		source := filepath.Join(staging.RealPath(filepath.Dir(o.Source)), filepath.Base(o.Source))
-		relative, _ := filepath.Rel(filepath.Dir(staging.RealPath(v.File())), source) // Both are absolute.
+		source := filepath.Join(paths.Real(filepath.Dir(o.Source)), filepath.Base(o.Source))
+		relative, _ := filepath.Rel(filepath.Dir(paths.Real(v.File())), source) // Both are absolute.
 		manifest.Source = staging.Path(relative)
 	}
 	folder, err := staging.Claim(o.Disk, v.File(), o.MountPoint, manifest)

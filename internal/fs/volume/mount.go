@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 
 	"ztfs/internal/fs/fusefs"
-	"ztfs/internal/fs/staging"
+	"ztfs/internal/paths"
 )
 
 // Source returns the absolute path of what is shown, or "" for a new container.
@@ -14,8 +14,8 @@ func (v *Volume) Source() string { return v.options.Source }
 
 // MountPoint returns dir as the table of mounts has it.
 func MountPoint(dir string) (string, error) {
-	dir, err := filepath.Abs(dir)
-	return staging.RealPath(dir), err
+	dir, err := paths.Absolute(dir)
+	return paths.Real(dir), err
 }
 
 // Mount serves the volume's tree on dir, a result of [MountPoint]. It refuses to hide
@@ -28,7 +28,7 @@ func (v *Volume) Mount(dir string, allowOther bool, needed ...string) (*fusefs.S
 		}
 	}
 	for _, path := range needed {
-		if within, err := filepath.Rel(dir, staging.RealPath(path)); path != "" && err == nil && filepath.IsLocal(within) {
+		if path != "" && paths.Within(dir, paths.Real(path)) {
 			return nil, fmt.Errorf("mounting on %s would hide %s, which ztfs needs; mount on another folder", dir, path)
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"ztfs/internal/fs/flat"
 	"ztfs/internal/fs/pack"
 	"ztfs/internal/fs/staging"
+	"ztfs/internal/paths"
 )
 
 // Request is what the user adds to a volume's options when asking for the pack.
@@ -136,7 +137,7 @@ func (v *Volume) pack(request Request, progress pack.Progress) (*pack.Report, er
 // unless the changes go elsewhere, as they must when their disk is full.
 func (v *Volume) write(plan *pack.Plan, progress pack.Progress) error {
 	disk, file := v.options.Disk, plan.Report.File
-	if v.folder == nil && file == v.File() || v.folder != nil && v.folder.File() == staging.RealPath(file) {
+	if v.folder == nil && file == v.File() || v.folder != nil && v.folder.File() == paths.Real(file) {
 		folder, err := v.claim()
 		if err != nil {
 			return err

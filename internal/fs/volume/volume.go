@@ -18,6 +18,7 @@ import (
 	"ztfs/internal/fs/staging"
 	"ztfs/internal/fs/tree"
 	"ztfs/internal/mmapio"
+	"ztfs/internal/paths"
 )
 
 // DefaultCacheSize bounds the decoded bytes that are kept in memory.
@@ -87,13 +88,13 @@ func Open(options Options) (*Volume, error) {
 
 func (v *Volume) open() (err error) {
 	o := &v.options
-	if o.Source, err = filepath.Abs(o.Source); err != nil {
+	if o.Source, err = paths.Absolute(o.Source); err != nil {
 		return err
 	}
 	if o.Create {
 		v.Dest, o.Source = o.Source, ""
 	} else if o.Output != "" {
-		if v.Dest, err = filepath.Abs(o.Output); err != nil {
+		if v.Dest, err = paths.Absolute(o.Output); err != nil {
 			return err
 		}
 	}
@@ -138,7 +139,7 @@ func (v *Volume) plantTree() {
 	base := flat.NewListing(c)
 	v.Tree = tree.New(tree.Config{
 		Base: base, Area: staging.NewArea(base, modTime, v.claim), Access: v.options.Access, ModTime: modTime,
-		Cache: v.cache, Log: v.options.Log, SpaceDir: filepath.Dir(staging.RealPath(v.File())),
+		Cache: v.cache, Log: v.options.Log, SpaceDir: filepath.Dir(paths.Real(v.File())),
 	})
 }
 
