@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"runtime/debug"
 	"slices"
@@ -33,6 +34,10 @@ var Binary string
 // Main builds ztfs, with the race detector if the tests have it, and runs them.
 // ZTFS_TEST_BINARY, an absolute path, names a ztfs to test instead.
 func Main(m *testing.M) {
+	if signal.Ignored(syscall.SIGHUP) {
+		// Under nohup, daemons would inherit that. They do not inherit a handler.
+		signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP)
+	}
 	dir, err := os.MkdirTemp("", "ztfs-test-")
 	if err == nil {
 		Binary = filepath.Join(dir, "ztfs")
@@ -246,7 +251,6 @@ func (s *Shell) endDaemons() {
 	defer s.mu.Unlock()
 	for _, daemon := range s.daemons {
 		_ = daemon.Signal(syscall.SIGKILL)
-		_ = daemon.Release()
 	}
 	s.daemons = nil
 	mounts, _ := fusefs.Mounts()
