@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"ztfs/integration/internal/harness"
-	"ztfs/internal/mmapio"
+	"ztfs/internal/mmapio/mmapiotest"
 )
 
 // simulation applies each operation to a mount and to a plain map of names to bytes.
@@ -85,7 +85,7 @@ func (s *simulation) write() {
 		require.NoError(s.T, err)
 		_, err = file.WriteAt(data, off)
 		require.NoError(s.T, errors.Join(err, file.Close()))
-		want := mmapio.Buffer{Data: []byte(s.files[name])}
+		want := mmapiotest.Buffer{Data: []byte(s.files[name])}
 		_, _ = want.WriteAt(data, off)
 		s.files[name] = string(want.Data)
 	})

@@ -39,11 +39,6 @@ func addPathFlag(command *cobra.Command, path *string, name, placeholder, usage 
 	}}, name, usage)
 }
 
-// newOptions returns the defaults for opening a volume.
-func newOptions() *volume.Options {
-	return &volume.Options{Log: messages}
-}
-
 func addCacheFlags(command *cobra.Command, o *volume.Options) {
 	command.Flags().Var(parsed{"SIZE", func(text string) (err error) {
 		o.CacheSize, err = parseSize(text)
@@ -136,12 +131,6 @@ func parseCompression(text string) (model.Compression, error) {
 	return model.Compression{Codec: codec, Level: n}, nil
 }
 
-// withVolume runs body on the volume that o describes.
-func withVolume(o *volume.Options, source string, body func(*volume.Volume) error) error {
-	o.Source = source
-	v, err := volume.Open(*o)
-	if err != nil {
-		return err
-	}
-	return errors.Join(body(v), v.Close())
+func addJSONFlag(command *cobra.Command, asJSON *bool) {
+	command.Flags().BoolVar(asJSON, "json", false, "print JSON")
 }

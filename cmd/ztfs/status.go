@@ -54,10 +54,6 @@ func statusCommand() *cobra.Command {
 	return command
 }
 
-func addJSONFlag(command *cobra.Command, asJSON *bool) {
-	command.Flags().BoolVar(asJSON, "json", false, "print JSON")
-}
-
 // gatherStatus reports on the mount point or model called name, or on everything if that is empty.
 func gatherStatus(name string) ([]modelStatus, error) {
 	statuses, err := mountStatuses()

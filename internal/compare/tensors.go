@@ -91,7 +91,7 @@ func (c *comparer) sameBytes(a, b mmapio.Source, report func(int64)) (bool, erro
 
 // arrays returns plain tensors of one shape that differ as the values of a and b do, if there are any.
 func (c *comparer) arrays(a, b *model.Tensor) (x, y *model.Tensor, ok bool, err error) {
-	if elements, _ := convert.Elements(a.Shape); elements > maxDense && isSparse(a) && isSparse(b) {
+	if elements, _ := convert.Elements(a.Shape); elements > maxDense && a.Sparse() && b.Sparse() {
 		if ok, err = c.sameParts(a.Parts[1:], b.Parts[1:], quiet); !ok || a.Layout != b.Layout {
 			return nil, nil, false, err
 		}
@@ -103,10 +103,6 @@ func (c *comparer) arrays(a, b *model.Tensor) (x, y *model.Tensor, ok bool, err 
 }
 
 func quiet(int64) {}
-
-func isSparse(t *model.Tensor) bool {
-	return t.Layout == model.SparseCSR || t.Layout == model.SparseCOO
-}
 
 func hasValues(t *model.Tensor) bool { return t.Plain() && convert.Widen(t.DType(), nil, nil) }
 

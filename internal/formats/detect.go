@@ -11,11 +11,9 @@ import (
 	"ztfs/internal/mmapio"
 )
 
-const headSize = 4096
-
 // detect returns the format of src, or says what src is instead.
 func detect(src mmapio.Source) (*model.Format, error) {
-	head, err := mmapio.ReadAll(mmapio.Slice(src, 0, min(src.Size(), headSize)))
+	head, err := mmapio.Head(src, model.HeadSize)
 	if err != nil {
 		return nil, err
 	}

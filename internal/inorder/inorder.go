@@ -6,6 +6,9 @@ import "runtime"
 // Queue runs a bounded number of jobs at a time. Its methods are for one
 // goroutine, which also does the finishing. The zero value is ready for use.
 type Queue struct {
+	// Limit, if set, lowers the bound from twice the number of cores.
+	Limit int
+
 	pending []job
 	err     error
 }
@@ -18,7 +21,7 @@ type job struct {
 // Go starts work, and calls finish once work and all earlier jobs have succeeded.
 // Either may be nil. It returns the first error so far, after which no job starts.
 func (q *Queue) Go(work, finish func() error) error {
-	if len(q.pending) >= 2*runtime.GOMAXPROCS(0) {
+	if n := len(q.pending); n >= 2*runtime.GOMAXPROCS(0) || n > 0 && n == q.Limit {
 		q.finishOldest()
 	}
 	if q.err != nil {

@@ -47,6 +47,11 @@ func (d *readerDecoder) close() {
 	}
 }
 
+// DecodeAll fills dst with all that a decoder gives, and reads on to its end, where the checksum is.
+func DecodeAll(dst []byte, decoder io.Reader) error {
+	return fillFromStream(decoder, dst, 0, int64(len(dst)))
+}
+
 // fillFromStream fills dst from r, which is at offset off of a stream that should end
 // at size. It is not io.ReadFull, which drops an error that comes with the last bytes.
 func fillFromStream(r io.Reader, dst []byte, off, size int64) (err error) {

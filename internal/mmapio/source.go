@@ -64,6 +64,21 @@ func ReadAll(src Source) ([]byte, error) {
 	return p, ReadFull(src, p, 0)
 }
 
+// Head returns the first n bytes of src, or all if it has fewer.
+func Head(src Source, n int64) ([]byte, error) { return ReadAll(Slice(src, 0, min(n, src.Size()))) }
+
+// Count returns how often a word that cannot overlap itself occurs in src. It needs little memory.
+func Count(src Source, word string) (count int64, err error) {
+	const step = 256 << 10
+	buffer := make([]byte, min(src.Size(), int64(step+len(word)-1)))
+	for off := int64(0); off < src.Size() && err == nil; off += step {
+		chunk, _ := Clip(buffer, off, src.Size())
+		err = ReadFull(src, chunk, off)
+		count += int64(bytes.Count(chunk, []byte(word)))
+	}
+	return count, err
+}
+
 // NewReader reads src from start to end.
 func NewReader(src Source) *io.SectionReader { return io.NewSectionReader(src, 0, src.Size()) }
 

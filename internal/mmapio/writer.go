@@ -2,7 +2,6 @@ package mmapio
 
 import (
 	"io"
-	"slices"
 )
 
 const (
@@ -11,7 +10,7 @@ const (
 	copyStep = 16 << 20
 )
 
-// Target is where a [Writer] puts its bytes: an [Output], an *os.File or a [Buffer].
+// Target is where a [Writer] puts its bytes: an [Output], or a stand-in for one.
 type Target interface {
 	io.WriterAt
 	Truncate(size int64) error
@@ -142,21 +141,4 @@ func (w *Writer) advance(n int64) {
 	if w.Progress != nil {
 		w.Progress(w.flushed)
 	}
-}
-
-// Buffer is a [Target] in memory.
-type Buffer struct{ Data []byte }
-
-// WriteAt writes p at off, growing the buffer as needed.
-func (b *Buffer) WriteAt(p []byte, off int64) (int, error) {
-	_ = b.Truncate(max(int64(len(b.Data)), off+int64(len(p))))
-	return copy(b.Data[off:], p), nil
-}
-
-// Truncate sets the size.
-func (b *Buffer) Truncate(size int64) error {
-	old := min(len(b.Data), int(size))
-	b.Data = slices.Grow(b.Data[:old], int(size)-old)[:size]
-	clear(b.Data[old:])
-	return nil
 }

@@ -13,6 +13,7 @@ import (
 	"pgregory.net/rapid"
 
 	"ztfs/internal/mmapio"
+	"ztfs/internal/mmapio/mmapiotest"
 )
 
 func create(t *testing.T, disk mmapio.Disk) (*mmapio.Output, string) {
@@ -60,7 +61,7 @@ func TestWriterActsLikeAPlainBuffer(t *testing.T) {
 	out, path := create(t, mmapio.Disk{})
 	rapid.Check(t, func(r *rapid.T) {
 		if rapid.Bool().Draw(r, "in memory") {
-			var buffer mmapio.Buffer
+			var buffer mmapiotest.Buffer
 			want := exercise(r, mmapio.NewWriter(&buffer), file, content)
 			require.True(r, bytes.Equal(want, buffer.Data))
 			return

@@ -109,7 +109,7 @@ func DecodeZstd(dst []byte, stored Source) error {
 			return err
 		}
 		defer r.Close()
-		return fillFromStream(r, dst, 0, size)
+		return DecodeAll(dst, r)
 	}
 	input := newBuffer(int(stored.Size()))
 	defer input.free()

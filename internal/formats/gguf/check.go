@@ -55,10 +55,8 @@ func nameSome(tensors []*model.Tensor, applies func(*model.Tensor) bool) string 
 func checkTensor(t *model.Tensor) error {
 	_, held := idOf(t.DType())
 	switch {
-	case t.Layout == model.SparseCSR || t.Layout == model.SparseCOO:
-		return fmt.Errorf("GGUF cannot hold the %s layout; take it from .dense/, or write a .zt", t.Layout)
 	case !t.Plain():
-		return fmt.Errorf("GGUF cannot hold the %s layout; take it from .as/float32/, or write a .zt", t.Layout)
+		return model.LayoutError("GGUF", t)
 	case held && t.Size() == 0 && !slices.Contains(t.Shape, 0):
 		return fmt.Errorf("it has no bytes, but its shape is %s; give it data, or remove it", convert.FormatShape(t.Shape))
 	case held:

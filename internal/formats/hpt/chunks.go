@@ -3,7 +3,6 @@ package hpt
 import (
 	"bytes"
 	"cmp"
-	"fmt"
 	"hash"
 	"sync"
 
@@ -40,13 +39,6 @@ func newChunkWriter(file *mmapio.Writer, level int) *chunkWriter {
 	}}}
 }
 
-func inTensor(name string, err error) error {
-	if err != nil {
-		return fmt.Errorf("tensor %q: %w", name, err)
-	}
-	return nil
-}
-
 // copyChunks gives r the chunks of old, as they are stored.
 func (w *chunkWriter) copyChunks(name string, r, old *record) error {
 	stored := make([]mmapio.Source, len(old.chunks))
@@ -63,7 +55,7 @@ func (w *chunkWriter) appendStored(name string, r *record, chunks []chunk, store
 			c.offset, offset = offset, offset+c.stored
 			r.chunks = append(r.chunks, c)
 		}
-		return inTensor(name, w.file.Copy(stored))
+		return model.InTensor(name, w.file.Copy(stored))
 	})
 }
 
@@ -113,7 +105,7 @@ func (w *chunkWriter) deflate(name string, r *record, c chunk, data mmapio.Sourc
 		p := w.pieces.Get().(*piece)
 		p.plain = p.plain[:min(pieceSize, c.decoded-off)]
 		last := c.decoded-off <= pieceSize
-		err = w.queue.Go(func() error { return inTensor(name, p.fill(data, off, last)) }, func() error {
+		err = w.queue.Go(func() error { return model.InTensor(name, p.fill(data, off, last)) }, func() error {
 			defer w.pieces.Put(p)
 			if off == 0 {
 				c.offset = w.file.Offset()

@@ -3,7 +3,6 @@ package hpt
 import (
 	"bufio"
 	"encoding/binary"
-	"errors"
 	"hash"
 	"hash/adler32"
 	"hash/crc32"
@@ -99,7 +98,7 @@ func (c *codec) open(stored mmapio.Source) (*decoder, error) {
 	d.input.Reset(mmapio.NewReader(stored))
 	var err error
 	if d.Reader, err = c.reset(d.Reader, d.input); err != nil {
-		return nil, cutShort(err)
+		return nil, err
 	}
 	return d, nil
 }
@@ -110,36 +109,11 @@ func (d *decoder) Close() error {
 	return nil
 }
 
-// decode fills dst and reads on to the end of the stream, where its checksum is.
 func (c *codec) decode(dst []byte, stored mmapio.Source) error {
 	d, err := c.open(stored)
 	if err != nil {
 		return err
 	}
 	defer d.Close()
-	// Not io.ReadFull, which drops an error that comes with the last bytes.
-	var n int
-	for len(dst) > 0 && err == nil {
-		n, err = d.Read(dst)
-		dst = dst[n:]
-	}
-	if len(dst) > 0 {
-		return cutShort(err)
-	}
-	if err == nil {
-		if _, err = io.CopyN(io.Discard, d, 1); err == nil {
-			return errors.New("the stream goes on past its declared size")
-		}
-	}
-	if errors.Is(err, io.EOF) {
-		return nil
-	}
-	return err
-}
-
-func cutShort(err error) error {
-	if errors.Is(err, io.EOF) {
-		return errors.New("the stream ends before its declared size")
-	}
-	return err
+	return mmapio.DecodeAll(dst, d)
 }

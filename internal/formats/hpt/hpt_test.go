@@ -18,6 +18,7 @@ import (
 	"ztfs/internal/formats/model"
 	"ztfs/internal/formats/modeltest"
 	"ztfs/internal/mmapio"
+	"ztfs/internal/mmapio/mmapiotest"
 )
 
 func file(data []byte, header string) []byte {
@@ -117,7 +118,7 @@ func TestDamagedChunksFailWhenRead(t *testing.T) {
 	wrongSum := bytes.Clone(good)
 	wrongSum[len(good)-5]++
 	for cause, stored := range map[string][]byte{
-		"checksum": wrongSum, "unexpected EOF": good[:len(good)-2], "ends before": gzipped("abc"), "goes on past": gzipped("abcde"),
+		"checksum": wrongSum, "unexpected EOF": good[:len(good)-2], "ends after": gzipped("abc"), "inflates past": gzipped("abcde"),
 	} {
 		_, err := mmapio.ReadAll(mustRead(t, namedGzip(stored)).Tensors[0].Data())
 		require.ErrorContains(t, err, cause)
@@ -244,7 +245,7 @@ func TestCheckNamesWhatCannotBeHeld(t *testing.T) {
 func TestWriteNamesAnUnreadableTensor(t *testing.T) {
 	broken := model.NewTensor("bad", convert.Uint8, []int64{9 << 20}, mmapio.Broken(9<<20, io.ErrClosedPipe))
 	for _, codec := range []string{"none", "gzip"} {
-		err := write(mmapio.NewWriter(new(mmapio.Buffer)), &model.Container{Tensors: []*model.Tensor{broken}}, with(codec))
+		err := write(mmapio.NewWriter(new(mmapiotest.Buffer)), &model.Container{Tensors: []*model.Tensor{broken}}, with(codec))
 		require.ErrorIs(t, err, io.ErrClosedPipe)
 		require.ErrorContains(t, err, `"bad"`)
 	}

@@ -26,10 +26,8 @@ func check(c *model.Container, options model.Options, findings *model.Findings) 
 		switch {
 		case !utf8.ValidString(t.Name):
 			findings.Problemf("tensor %q: hpt needs names in UTF-8; rename it", t.Name)
-		case t.Layout == model.SparseCOO || t.Layout == model.SparseCSR:
-			findings.Problemf("tensor %q: hpt cannot hold a sparse tensor; copy it from .dense/", t.Name)
 		case !t.Plain():
-			findings.Problemf("tensor %q: hpt cannot hold the layout %s; convert it with .as/float32/, or use a .zt file", t.Name, t.Layout)
+			findings.Problemf("tensor %q: %v", t.Name, model.LayoutError(formatName, t))
 		case !known && t.DType().Kind() != convert.KindUnknown:
 			findings.Problemf("tensor %q: hpt has no %s; convert it with --dtype float32 or .as/float32/", t.Name, t.DType())
 		case !known && nativeRecord(t) == nil:

@@ -122,6 +122,9 @@ func NewTensor(name string, dtype convert.DType, shape []int64, data mmapio.Sour
 // Plain reports whether t is a single array.
 func (t *Tensor) Plain() bool { return t.Layout == "" }
 
+// Sparse reports whether t is CSR or COO.
+func (t *Tensor) Sparse() bool { return t.Layout == SparseCSR || t.Layout == SparseCOO }
+
 // DType returns the type of a plain tensor, or of another's main part.
 func (t *Tensor) DType() convert.DType { return t.Parts[0].DType }
 

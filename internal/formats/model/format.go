@@ -6,6 +6,9 @@ import (
 	"ztfs/internal/mmapio"
 )
 
+// HeadSize is how much of a file is read to find its format.
+const HeadSize = 4096
+
 // Format is what ztfs knows of one kind of container.
 type Format struct {
 	// Name is what --format takes.
@@ -14,7 +17,7 @@ type Format struct {
 	Extensions []string
 
 	// Detect reports whether src looks like this format, whole or damaged. head is
-	// its first bytes, 4096 unless the file is shorter.
+	// its first [HeadSize] bytes, unless the file is shorter.
 	Detect func(head []byte, src mmapio.Source) bool
 	// Read parses the index and decodes no tensor, unless only that tells a size.
 	// The caller adds the file's name to an error, and applies [Container.Validate].

@@ -17,11 +17,6 @@ const (
 	MaxNesting    = 64
 )
 
-// CutOff returns the error for a file that ends before what its index describes.
-func CutOff(what string, need, have int64) error {
-	return fmt.Errorf("the file is cut off: %s needs %d bytes, but the file has %d; download or copy it again", what, need, have)
-}
-
 // Validate checks what the rest of ztfs relies on, whatever the format.
 func (c *Container) Validate() error {
 	if len(c.Tensors) > MaxTensors {

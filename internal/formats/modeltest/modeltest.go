@@ -12,6 +12,7 @@ import (
 	"ztfs/internal/convert"
 	"ztfs/internal/formats/model"
 	"ztfs/internal/mmapio"
+	"ztfs/internal/mmapio/mmapiotest"
 )
 
 // Folder is a [model.Folder] in memory.
@@ -48,7 +49,7 @@ func Write(t testing.TB, format *model.Format, c *model.Container, options model
 	var findings model.Findings
 	format.Check(c, options, &findings)
 	require.Empty(t, findings.Problems)
-	var file mmapio.Buffer
+	var file mmapiotest.Buffer
 	w := mmapio.NewWriter(&file)
 	require.NoError(t, format.Write(w, c, options))
 	require.NoError(t, w.Flush())
@@ -105,7 +106,7 @@ func Fuzz(f *testing.F, format *model.Format, seeds ...[]byte) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		format.Detect(data[:min(len(data), 4096)], mmapio.Bytes(data))
+		format.Detect(data[:min(len(data), model.HeadSize)], mmapio.Bytes(data))
 		c, err := Read(t, format, data)
 		if err != nil {
 			return

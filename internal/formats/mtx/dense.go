@@ -15,25 +15,20 @@ func (f *file) dense(cache *mmapio.Cache) mmapio.Source {
 		return io.NopCloser(&valueReader{file: f, blocks: f.blocks}), nil
 	})
 	if f.symmetry == general {
-		return transposed(stored, f.cols, f.rows, width)
+		return mmapio.FromColumnMajor(stored, width, f.rows, f.cols)
 	}
 	var columns []mmapio.Source
 	for col := range f.cols {
 		above := f.firstRow(col)
 		columns = append(columns, mmapio.Zeros(above*width), mmapio.Slice(stored, f.columnStart(col)*width, (f.rows-above)*width))
 	}
-	lower := transposed(mmapio.Join(columns...), f.cols, f.rows, width)
+	lower := mmapio.FromColumnMajor(mmapio.Join(columns...), width, f.rows, f.cols)
 	return mmapio.Units(lower.Size(), width, func(dst []byte, first int64) error {
 		if err := mmapio.ReadFull(lower, dst, first*width); err != nil {
 			return err
 		}
 		return f.fillUpperTriangle(dst, first, stored)
 	})
-}
-
-// transposed returns the columns of src, one after another.
-func transposed(src mmapio.Source, rows, cols, width int64) mmapio.Source {
-	return mmapio.Strided(src, 0, int(width), []int64{cols, rows}, []int64{width, cols * width})
 }
 
 // fillUpperTriangle completes the elements from first on. To the right of the

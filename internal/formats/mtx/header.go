@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"strings"
 
+	"ztfs/internal/formats/model"
 	"ztfs/internal/mmapio"
 )
 
@@ -19,7 +20,7 @@ func detect(head []byte, src mmapio.Source) bool {
 		return false
 	}
 	if t.gzipped || t.utf16 {
-		head, _ = io.ReadAll(io.LimitReader(t, 4096)) // Read reports a damaged stream.
+		head, _ = io.ReadAll(io.LimitReader(t, model.HeadSize)) // Read reports a damaged stream.
 	}
 	return bannerStart.Match(bytes.TrimLeftFunc(head, isBlank))
 }

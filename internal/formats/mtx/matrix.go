@@ -84,7 +84,7 @@ func naturalField(dtype convert.DType) field {
 
 func (m *matrix) usePlain() {
 	m.inRows = m.values
-	m.values.Data = transposed(m.inRows.Data, m.rows, m.cols, int64(m.values.DType.Block().Bytes))
+	m.values.Data = mmapio.FromColumnMajor(m.inRows.Data, int64(m.values.DType.Block().Bytes), m.cols, m.rows) // Transposed.
 	m.locate = func(b *batch, first int64) error {
 		for i := range b.entries {
 			b.entries[i].row, b.entries[i].col = (first+int64(i))%m.rows, (first+int64(i))/m.rows

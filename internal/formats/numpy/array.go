@@ -95,11 +95,7 @@ func (a *array) transposed() bool {
 func (a *array) tensor(name string) *model.Tensor {
 	data := a.data
 	if a.transposed() {
-		strides, stride := make([]int64, len(a.shape)), a.itemSize
-		for i, length := range a.shape {
-			strides[i], stride = stride, stride*length
-		}
-		data = mmapio.Strided(data, 0, int(a.itemSize), a.shape, strides)
+		data = mmapio.FromColumnMajor(data, a.itemSize, a.shape...)
 	}
 	if a.bigEndian {
 		data = model.FromBigEndian(a.dtype, data)
@@ -108,6 +104,6 @@ func (a *array) tensor(name string) *model.Tensor {
 }
 
 func startsWith(src mmapio.Source, prefix string) (bool, error) {
-	head, err := mmapio.ReadAll(mmapio.Slice(src, 0, min(int64(len(prefix)), src.Size())))
+	head, err := mmapio.Head(src, int64(len(prefix)))
 	return string(head) == prefix, err
 }

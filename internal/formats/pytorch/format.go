@@ -21,7 +21,7 @@ var Format = &model.Format{
 	// A trainer's folder has training_args.bin and optimizer.pt beside the weights.
 	Entries: []string{"*.bin.index.json", "*.bin.index.*.json", "pytorch_model.bin", "diffusion_pytorch_model.bin", "adapter_model.bin"},
 	Detect:  detect,
-	Read:    read,
+	Read:    shardindex.Reader(readFile),
 	Shards:  shardindex.Shards,
 }
 
@@ -35,23 +35,8 @@ func isTar(head []byte) bool {
 	return bytes.HasPrefix(head[min(len(head), 257):], []byte("ustar")) && bytes.Contains(head, []byte("sys_info\x00"))
 }
 
-func readHead(src mmapio.Source) ([]byte, error) {
-	return mmapio.ReadAll(mmapio.Slice(src, 0, min(src.Size(), 4096)))
-}
-
-func read(in model.Input) (*model.Container, error) {
-	head, err := readHead(in.Source)
-	if err != nil {
-		return nil, err
-	}
-	if _, isIndex := shardindex.Detect(head, in.Source); isIndex {
-		return shardindex.Read(in, readFile)
-	}
-	return readFile(in)
-}
-
 func readFile(in model.Input) (*model.Container, error) {
-	head, err := readHead(in.Source)
+	head, err := mmapio.Head(in.Source, model.HeadSize)
 	switch {
 	case err != nil:
 		return nil, err

@@ -43,11 +43,7 @@ func (w *walker) numpyArray(content, dtype, dimensions any, fortran bool) *model
 	}
 	data := mmapio.Bytes(raw)
 	if fortran {
-		strides, stride := make([]int64, len(shape)), e.size
-		for i, length := range shape {
-			strides[i], stride = stride, stride*length
-		}
-		data = mmapio.Strided(data, 0, int(e.size), shape, strides)
+		data = mmapio.FromColumnMajor(data, e.size, shape...)
 	}
 	if bigEndian {
 		data = model.FromBigEndian(e.dtype, data)

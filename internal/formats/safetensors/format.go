@@ -27,7 +27,7 @@ var Format = &model.Format{
 	Extensions: []string{extension},
 	Entries:    []string{"*.safetensors.index.json", "*.safetensors.index.*.json"},
 	Detect:     detect,
-	Read:       read,
+	Read:       shardindex.Reader(readFile),
 	Shards:     shardindex.Shards,
 	Check:      check,
 	Write:      write,

@@ -10,20 +10,8 @@ import (
 
 	"ztfs/internal/convert"
 	"ztfs/internal/formats/model"
-	"ztfs/internal/formats/shardindex"
 	"ztfs/internal/mmapio"
 )
-
-func read(in model.Input) (*model.Container, error) {
-	head, err := mmapio.ReadAll(mmapio.Slice(in.Source, 0, min(in.Source.Size(), lengthSize)))
-	if err != nil {
-		return nil, err
-	}
-	if _, isIndex := shardindex.Detect(head, in.Source); isIndex {
-		return shardindex.Read(in, readFile)
-	}
-	return readFile(in)
-}
 
 func readFile(in model.Input) (*model.Container, error) {
 	text, err := readHeader(in.Source)

@@ -40,10 +40,8 @@ func checkTensor(t *model.Tensor, origin model.Origin) error {
 		return errors.New("safetensors reserves that name; rename the tensor")
 	case !utf8.ValidString(t.Name):
 		return errors.New("safetensors holds only names in UTF-8; rename the tensor")
-	case t.Layout == model.SparseCSR || t.Layout == model.SparseCOO:
-		return fmt.Errorf("safetensors cannot hold the %s layout; take it from .dense/, or write a .zt", t.Layout)
 	case !t.Plain():
-		return fmt.Errorf("safetensors cannot hold the %s layout; take it from .as/float32/, or write a .zt", t.Layout)
+		return model.LayoutError(formatName, t)
 	case unknown && dtypes[id] == "" && (ownID.MatchString(id) || origin.Format == formatName):
 		return nil
 	case dtype.Kind() == convert.KindQuantized:

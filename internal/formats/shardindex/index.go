@@ -5,7 +5,6 @@ package shardindex
 import (
 	"bytes"
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -14,7 +13,6 @@ import (
 	"slices"
 	"strings"
 
-	"ztfs/internal/convert"
 	"ztfs/internal/formats/model"
 	"ztfs/internal/mmapio"
 )
@@ -33,7 +31,7 @@ func Detect(head []byte, src mmapio.Source) (extension string, ok bool) {
 		return "", false
 	}
 	// Other fields, such as a quantizer's settings, may come before the map.
-	text, err := mmapio.ReadAll(mmapio.Slice(src, 0, min(src.Size(), 4<<20)))
+	text, err := mmapio.Head(src, 4<<20)
 	_, rest, found := bytes.Cut(text, []byte(`"`+weightMapKey+`"`))
 	if err != nil || !found {
 		return "", false
@@ -42,6 +40,12 @@ func Detect(head []byte, src mmapio.Source) (extension string, ok bool) {
 		extension = strings.ToLower(path.Ext(string(match[1])))
 	}
 	return extension, true
+}
+
+func isIndex(src mmapio.Source) bool {
+	head, _ := mmapio.Head(src, model.HeadSize) // A failed read leaves zeros, and the next one reports it.
+	_, ok := Detect(head, src)
+	return ok
 }
 
 // Index is a sharded model as it was read.
@@ -103,8 +107,7 @@ func (x *Index) shardNames() []string {
 
 // Shards implements [model.Format.Shards].
 func Shards(in model.Input) []string {
-	head, _ := mmapio.ReadAll(mmapio.Slice(in.Source, 0, min(in.Source.Size(), 64))) // A failed read leaves zeros.
-	if _, ok := Detect(head, in.Source); ok {
+	if isIndex(in.Source) {
 		if x, err := parse(in); err == nil {
 			return x.shardNames()
 		}
@@ -112,9 +115,18 @@ func Shards(in model.Input) []string {
 	return nil
 }
 
-// Read reads an index, and its shards by means of readShard. The container has
-// the index as its Origin.Native, and the origin of the first shard otherwise.
-func Read(in model.Input, readShard func(model.Input) (*model.Container, error)) (*model.Container, error) {
+// Reader returns the [model.Format.Read] that takes an index as well as a single file. The
+// container of an index has that as its Origin.Native, and the origin of the first shard otherwise.
+func Reader(readFile func(model.Input) (*model.Container, error)) func(model.Input) (*model.Container, error) {
+	return func(in model.Input) (*model.Container, error) {
+		if isIndex(in.Source) {
+			return read(in, readFile)
+		}
+		return readFile(in)
+	}
+}
+
+func read(in model.Input, readShard func(model.Input) (*model.Container, error)) (*model.Container, error) {
 	x, err := parse(in)
 	if err != nil {
 		return nil, err
@@ -168,56 +180,4 @@ func Metadata(shards []Shard) (all model.Metadata) {
 		}
 	}
 	return all
-}
-
-// contents is what an index says of its shards.
-type contents struct {
-	shardOf         map[string]string
-	bytes, elements int64
-}
-
-func contentsOf(shards []Shard) contents {
-	c := contents{shardOf: map[string]string{}}
-	for _, shard := range shards {
-		for _, t := range shard.Tensors {
-			elements, _ := convert.Elements(t.Shape) // The shape has been validated.
-			c.shardOf[t.Name], c.bytes, c.elements = shard.Name, c.bytes+t.Size(), c.elements+elements
-		}
-	}
-	return c
-}
-
-// Update returns the text of the index for the given shards, or nil if the present one will do.
-func (x *Index) Update(shards []Shard) ([]byte, error) {
-	before, after := contentsOf(x.Shards), contentsOf(shards)
-	fields := x.fields
-	if !maps.Equal(before.shardOf, after.shardOf) {
-		fields = fields.With(model.Entry{Key: weightMapKey, Value: weightMap(after.shardOf)})
-	}
-	if totals, ok := fields.Get("metadata").(model.Metadata); ok {
-		// Writers differ in what they count, so the totals are moved rather than computed.
-		totals = move(move(totals, "total_size", after.bytes-before.bytes), "total_parameters", after.elements-before.elements)
-		fields = fields.With(model.Entry{Key: "metadata", Value: totals})
-	}
-	if fields.Equal(x.fields) {
-		return nil, nil
-	}
-	var text bytes.Buffer
-	err := json.Indent(&text, append(model.AppendJSON(nil, fields), '\n'), "", "  ")
-	return text.Bytes(), err
-}
-
-func weightMap(shardOf map[string]string) model.Metadata {
-	weights := make(model.Metadata, 0, len(shardOf))
-	for _, name := range slices.Sorted(maps.Keys(shardOf)) {
-		weights = append(weights, model.Entry{Key: name, Value: shardOf[name]})
-	}
-	return weights
-}
-
-func move(totals model.Metadata, key string, by int64) model.Metadata {
-	if total, ok := totals.Get(key).(int64); ok {
-		return totals.With(model.Entry{Key: key, Value: max(total+by, 0)})
-	}
-	return totals
 }

@@ -3,8 +3,9 @@ package tsar
 import (
 	"errors"
 	"io"
-	"runtime"
 	"sync"
+
+	"ztfs/internal/inorder"
 
 	"github.com/klauspost/compress/zstd"
 )
@@ -13,31 +14,6 @@ import (
 const maxWorkers = 8
 
 var benches = sync.Pool{New: func() any { return new(bench) }}
-
-// inOrder runs work for each number below n, on several cores and only a little
-// ahead, and hands the results to use in order. It stops at the first error.
-func inOrder[T any](n, workers int, work func(i int) (T, error), use func(T) error) (err error) {
-	var pending []func() (T, error)
-	var running sync.WaitGroup
-	defer running.Wait()
-	for next := 0; err == nil && (next < n || len(pending) > 0); pending = pending[1:] {
-		for ; next < n && len(pending) < workers; next++ {
-			i := next
-			result := sync.OnceValues(func() (T, error) { return work(i) })
-			if pending = append(pending, result); workers > 1 {
-				running.Go(func() { _, _ = result() })
-			}
-		}
-		var value T
-		if value, err = pending[0](); err == nil {
-			err = use(value)
-		}
-	}
-	return err
-}
-
-// allCores is how many tasks keep every core busy while results are being used.
-func allCores() int { return min(2*runtime.GOMAXPROCS(0), maxWorkers) }
 
 // newMatchers returns a pool of zstd encoders. The window is small because a reader holds one for each chunk.
 func newMatchers(level int) *sync.Pool {
@@ -70,21 +46,24 @@ func (p *plan) encode(w io.Writer, chunk, workers int, matcher *zstd.Encoder) er
 }
 
 func (p *plan) writePieces(w io.Writer, chunk, workers int) error {
-	type result struct {
-		bench *bench
-		data  []byte
-	}
-	return inOrder(p.pieces(), workers, func(i int) (result, error) {
+	queue := inorder.Queue{Limit: workers}
+	for i := range p.pieces() {
 		b := benches.Get().(*bench)
-		piece, err := p.piece(&b.piece, i)
-		data := b.plane(piece, p.stages, chunk)
-		if p.codings[chunk] == literalsOnly {
-			data = appendLiterals(b.coded[:0], data)
+		var data []byte
+		err := queue.Go(func() error {
+			piece, err := p.piece(&b.piece, i)
+			if data = b.plane(piece, p.stages, chunk); p.codings[chunk] == literalsOnly {
+				data = appendLiterals(b.coded[:0], data)
+			}
+			return err
+		}, func() error {
+			defer benches.Put(b)
+			_, err := w.Write(data)
+			return err
+		})
+		if err != nil {
+			break
 		}
-		return result{b, data}, err
-	}, func(r result) error {
-		defer benches.Put(r.bench)
-		_, err := w.Write(r.data)
-		return err
-	})
+	}
+	return queue.Wait()
 }

@@ -12,6 +12,7 @@ import (
 	"ztfs/internal/convert"
 	"ztfs/internal/formats/model"
 	"ztfs/internal/formats/zipfile"
+	"ztfs/internal/inorder"
 	"ztfs/internal/mmapio"
 )
 
@@ -45,11 +46,7 @@ func write(out *mmapio.Writer, c *model.Container, options model.Options) error 
 		return err
 	}
 	w := &writer{zipfile.NewWriter(out), options, newMatchers(options.Compression.Level), map[string]*zipfile.Entry{}}
-	err = inOrder(len(all.tensors), allCores(), func(i int) (*job, error) {
-		j := &job{blob: all.blobs[i], tensor: all.tensors[i]}
-		return j, j.blame(w.prepare(j))
-	}, func(j *job) error { return j.blame(w.writeBlob(j)) })
-	if err != nil {
+	if err := w.writeBlobs(all); err != nil {
 		return err
 	}
 	index := bundle{blobs: all.blobs}
@@ -68,11 +65,16 @@ func write(out *mmapio.Writer, c *model.Container, options model.Options) error 
 	return w.zip.Close(archiveComment)
 }
 
-func (j *job) blame(err error) error {
-	if err != nil {
-		err = fmt.Errorf("tensor %q: %w", j.tensor.Name, err)
+func (w *writer) writeBlobs(all *contents) error {
+	queue := inorder.Queue{Limit: maxWorkers}
+	for i, t := range all.tensors {
+		j := &job{blob: all.blobs[i], tensor: t}
+		prepare := func() error { return model.InTensor(t.Name, w.prepare(j)) }
+		if queue.Go(prepare, func() error { return model.InTensor(t.Name, w.writeBlob(j)) }) != nil {
+			break
+		}
 	}
-	return err
+	return queue.Wait()
 }
 
 // prepare does all that needs no turn at the archive.
@@ -140,7 +142,7 @@ func (w *writer) writeChunk(j *job, chunk int) (id string, err error) {
 	} else {
 		matcher := w.matchers.Get().(*zstd.Encoder)
 		defer w.matchers.Put(matcher)
-		err = j.plan.encode(out, chunk, allCores(), matcher)
+		err = j.plan.encode(out, chunk, maxWorkers, matcher)
 	}
 	if err != nil {
 		return "", err
@@ -171,8 +173,6 @@ func (w *writer) writeMetadata(metadata model.Metadata) error {
 	if len(metadata) == 0 {
 		return nil
 	}
-	carried := model.Carry(metadata, model.Capacity{Hold: func(e model.Entry) (model.Entry, bool) {
-		return model.Entry{Key: e.Key, Value: e.Value}, true
-	}})
+	carried := model.Carry(metadata, model.Capacity{Hold: model.HoldJSON})
 	return w.zip.Index(metadataEntry, model.AppendJSON(nil, carried))
 }

@@ -17,6 +17,7 @@ import (
 	"ztfs/internal/formats/model"
 	"ztfs/internal/formats/modeltest"
 	"ztfs/internal/mmapio"
+	"ztfs/internal/mmapio/mmapiotest"
 )
 
 func converted(data []byte, from, to convert.DType) []byte {
@@ -123,7 +124,7 @@ func TestAFlippedBitFailsTheRead(t *testing.T) {
 
 func TestAFailedReadFailsTheWrite(t *testing.T) {
 	data := mmapio.Join(mmapio.Zeros(2*smallTensor), mmapio.Broken(1, errors.New("bad sector")))
-	err := write(mmapio.NewWriter(&mmapio.Buffer{}), holding(model.NewTensor("t", convert.Uint8, []int64{data.Size()}, data)), model.Options{})
+	err := write(mmapio.NewWriter(&mmapiotest.Buffer{}), holding(model.NewTensor("t", convert.Uint8, []int64{data.Size()}, data)), model.Options{})
 	require.EqualError(t, err, `tensor "t": bad sector`)
 }
 

@@ -10,10 +10,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"ztfs/internal/mmapio"
+	"ztfs/internal/mmapio/mmapiotest"
 )
 
 func written(t *testing.T, fill func(*Writer)) (*zip.Reader, *Archive) {
-	var file mmapio.Buffer
+	var file mmapiotest.Buffer
 	out := mmapio.NewWriter(&file)
 	w := NewWriter(out)
 	fill(w)
@@ -64,7 +65,7 @@ func TestWritesMoreEntriesThanSixteenBitsCount(t *testing.T) {
 }
 
 func TestIndexThatDeflatesTooWellIsStillRead(t *testing.T) {
-	var file mmapio.Buffer
+	var file mmapiotest.Buffer
 	out, content := mmapio.NewWriter(&file), make([]byte, 2*smallIndex)
 	w := NewWriter(out)
 	require.NoError(t, w.Index("index", content))

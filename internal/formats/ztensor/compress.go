@@ -4,11 +4,11 @@ import (
 	"cmp"
 	"io"
 	"runtime"
-	"slices"
 	"sync"
 
 	"github.com/klauspost/compress/zstd"
 
+	"ztfs/internal/inorder"
 	"ztfs/internal/mmapio"
 )
 
@@ -20,28 +20,26 @@ const (
 )
 
 // compressor encodes the parts of one file.
-type compressor struct {
-	encoder *zstd.Encoder
-	frames  []frame // a ring of those being compressed
-}
+type compressor struct{ encoder *zstd.Encoder }
 
 type frame struct {
-	decoded, stored []byte
-	done            sync.WaitGroup
+	decoded [frameSize]byte
+	stored  []byte
 }
 
+var framePool = sync.Pool{New: func() any { return new(frame) }}
+
 func (g generation) newCompressor(level int) (*compressor, error) {
-	encoders := min(runtime.GOMAXPROCS(0), maxEncoders)
 	encoder, err := zstd.NewWriter(nil,
 		zstd.WithEncoderLevel(zstd.EncoderLevelFromZstd(cmp.Or(level, defaultLevel))),
-		zstd.WithEncoderConcurrency(encoders),
+		zstd.WithEncoderConcurrency(min(runtime.GOMAXPROCS(0), maxEncoders)),
 		zstd.WithConcurrentBlocks(g == generation1),
 		zstd.WithWindowSize(frameSize),
 		zstd.WithZeroFrames(true),
 		// Weights have few matches: all that they gain comes from coding the literals.
 		zstd.WithAllLitEntropyCompression(true),
 	)
-	return &compressor{encoder, make([]frame, encoders+2)}, err
+	return &compressor{encoder}, err
 }
 
 // writeStream writes src as the one frame that version 1.2 has.
@@ -57,33 +55,22 @@ func (c *compressor) writeStream(w io.Writer, src mmapio.Source) error {
 // writeSeekable writes src as frames and their table. It reads src once, in order.
 func (c *compressor) writeSeekable(w io.Writer, src mmapio.Source) (err error) {
 	var entries []byte
-	count := int((src.Size() + frameSize - 1) / frameSize)
-	for started, written := 0, 0; written < started || started < count && err == nil; {
-		if started < count && started-written < len(c.frames) && err == nil {
-			err = c.start(&c.frames[started%len(c.frames)], src, int64(started)*frameSize)
-			started++
-			continue
+	queue := inorder.Queue{Limit: maxEncoders + 2}
+	for off := int64(0); off < src.Size() && err == nil; off += frameSize {
+		f := framePool.Get().(*frame)
+		decoded := f.decoded[:min(src.Size()-off, frameSize)]
+		if err = mmapio.ReadFull(src, decoded, off); err != nil {
+			break
 		}
-		f := &c.frames[written%len(c.frames)]
-		f.done.Wait()
-		written++
-		if err == nil {
-			entries = le.AppendUint32(le.AppendUint32(entries, uint32(len(f.stored))), uint32(len(f.decoded)))
-			_, err = w.Write(f.stored)
-		}
+		err = queue.Go(func() error { f.stored = c.encoder.EncodeAll(decoded, f.stored[:0]); return nil }, func() error {
+			defer framePool.Put(f)
+			entries = le.AppendUint32(le.AppendUint32(entries, uint32(len(f.stored))), uint32(len(decoded)))
+			_, err := w.Write(f.stored)
+			return err
+		})
 	}
-	if err == nil {
+	if err = cmp.Or(queue.Wait(), err); err == nil {
 		_, err = w.Write(seekTable(entries))
-	}
-	return err
-}
-
-func (c *compressor) start(f *frame, src mmapio.Source, off int64) error {
-	size := int(min(src.Size()-off, frameSize))
-	f.decoded = slices.Grow(f.decoded[:0], size)[:size]
-	err := mmapio.ReadFull(src, f.decoded, off)
-	if err == nil {
-		f.done.Go(func() { f.stored = c.encoder.EncodeAll(f.decoded, f.stored[:0]) })
 	}
 	return err
 }

@@ -101,11 +101,7 @@ func (g generation) object(t *model.Tensor) *model.Tensor {
 // unsignedIndex gives the type as which version 2 stores a signed index. The bits are the same.
 var unsignedIndex = map[convert.DType]convert.DType{convert.Int32: convert.Uint32, convert.Int64: convert.Uint64}
 
-func isSparse(t *model.Tensor) bool {
-	return t.Layout == model.SparseCSR || t.Layout == model.SparseCOO
-}
-
-func isIndex(t *model.Tensor, part model.Part) bool { return isSparse(t) && part.Role != valuesRole }
+func isIndex(t *model.Tensor, part model.Part) bool { return t.Sparse() && part.Role != valuesRole }
 
 // objectAttributes encodes the attributes of an object. Unlike that of metadata, their order is not worth a note.
 func (g generation) objectAttributes(object *model.Tensor) item {

@@ -122,7 +122,7 @@ func (r *reader1) readObject(name string, encoded item) (*model.Tensor, error) {
 	}
 	for _, role := range slices.Sorted(maps.Keys(object.Components)) {
 		component := object.Components[role]
-		if component.DType == "" && isSparse(t) && role != valuesRole {
+		if component.DType == "" && t.Sparse() && role != valuesRole {
 			component.DType = "u64"
 		}
 		component.DType = cmp.Or(component.DType, object.DType)

@@ -36,7 +36,7 @@ func (g generation) verifyPart(t *model.Tensor, part model.Part) error {
 		return verifyBools(part.Data)
 	case part.DType == convert.Float4E2M1FN && t.Plain():
 		return verifySpareNibble(part.Data, elements(t))
-	case part.DType == convert.Float4E2M1FN && isSparse(t):
+	case part.DType == convert.Float4E2M1FN && t.Sparse():
 		return verifySpareNibble(part.Data, storedValues(t))
 	}
 	return nil

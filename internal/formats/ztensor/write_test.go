@@ -16,6 +16,7 @@ import (
 	"ztfs/internal/formats/model"
 	"ztfs/internal/formats/modeltest"
 	"ztfs/internal/mmapio"
+	"ztfs/internal/mmapio/mmapiotest"
 )
 
 func TestEverythingSurvives(t *testing.T) {
@@ -109,7 +110,7 @@ func TestDamageNeverGetsAFreshDigest(t *testing.T) {
 		file[c.Tensors[0].Parts[0].Stored.Offset] ^= 1
 		for _, to := range bothFormats {
 			for _, options := range []model.Options{asStored, withZstd} {
-				var out mmapio.Buffer
+				var out mmapiotest.Buffer
 				w := mmapio.NewWriter(&out)
 				err := errors.Join(to.Write(w, c, options), w.Flush())
 				if err == nil {
@@ -127,7 +128,7 @@ func TestAFailedReadFailsTheWrite(t *testing.T) {
 	for _, format := range bothFormats {
 		for _, options := range []model.Options{asStored, withZstd} {
 			c := holding(model.NewTensor("t", convert.Int8, []int64{data.Size()}, data))
-			require.ErrorIs(t, format.Write(mmapio.NewWriter(&mmapio.Buffer{}), c, options), cause)
+			require.ErrorIs(t, format.Write(mmapio.NewWriter(&mmapiotest.Buffer{}), c, options), cause)
 		}
 	}
 }

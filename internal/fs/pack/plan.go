@@ -180,29 +180,6 @@ func (p *Plan) addFile(path string, data mmapio.Source) {
 
 func (p *Plan) addContainer(path string, c *model.Container) {
 	out := output{path: path, standalone: true, write: func(w *mmapio.Writer) error { return p.format.Write(w, c, p.options) }}
-	keepsStored := c.Origin.Format == p.format.Name && p.options == model.Options{}
-	compresses := p.format.Lossy || p.options.Compression.Codec != model.NoCodec &&
-		(p.options.Compression.Codec != "" || keepsStored && c.Origin.Compression.Codec != "")
-	// Tied tensors share their bytes, and stay tied if the format allows.
-	type place struct {
-		file   string
-		offset int64
-	}
-	stored := map[place]bool{}
-	for _, t := range c.Tensors {
-		for _, part := range t.Parts {
-			size, sure := part.Data.Size(), !compresses
-			if keepsStored && part.Stored != nil {
-				size, sure = part.Stored.Size, true
-			}
-			if part.Stored != nil && len(p.format.Codecs) > 0 {
-				at := place{part.Stored.File, part.Stored.Offset}
-				sure, stored[at] = sure && !stored[at], true
-			}
-			if out.estimate += size; sure {
-				out.least += size
-			}
-		}
-	}
+	out.least, out.estimate = p.sizeOf(c)
 	p.outputs = append(p.outputs, out)
 }

@@ -6,9 +6,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"syscall"
-
-	"golang.org/x/sys/unix"
 
 	"ztfs/internal/formats"
 	"ztfs/internal/fs/staging"
@@ -78,25 +75,6 @@ func removeTemporaries(disk mmapio.Disk, moves []staging.Move) (err error) {
 		}
 	}
 	return err
-}
-
-// CheckSpace fails if the new files are sure not to fit beside the old ones.
-func (p *Plan) CheckSpace() error {
-	needed := map[string]int64{}
-	for _, out := range p.outputs {
-		needed[filepath.Dir(paths.Real(out.path))] += out.least
-	}
-	for dir, need := range needed {
-		var stat unix.Statfs_t
-		if unix.Statfs(dir, &stat) != nil || stat.Blocks == 0 {
-			continue // This filesystem does not say.
-		}
-		if free := stat.Bavail * uint64(stat.Bsize); uint64(need) > free {
-			return fmt.Errorf("%s: %w: the pack needs at least %d bytes, and %d are free; make room, or write to another disk with --output",
-				dir, syscall.ENOSPC, need, free)
-		}
-	}
-	return nil
 }
 
 func (o output) writeTo(disk mmapio.Disk, move staging.Move, progress func(int64)) error {

@@ -14,6 +14,7 @@ import (
 	"ztfs/internal/formats/modeltest"
 	"ztfs/internal/fs/flat"
 	"ztfs/internal/mmapio"
+	"ztfs/internal/mmapio/mmapiotest"
 )
 
 const original = "the quick brown fox jumps over the lazy dog"
@@ -34,7 +35,7 @@ func TestContentFollowsAPlainBuffer(t *testing.T) {
 	rapid.Check(t, func(r *rapid.T) {
 		a, path := newArea(t)
 		file, _ := a.Lookup("a")
-		want := mmapio.Buffer{Data: []byte(original)}
+		want := mmapiotest.Buffer{Data: []byte(original)}
 		offset := rapid.Int64Range(0, 60)
 		r.Repeat(map[string]func(*rapid.T){
 			"write": func(r *rapid.T) {

@@ -11,9 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
-	"time"
 
-	"ztfs/internal/fs/flat"
 	"ztfs/internal/mmapio"
 	"ztfs/internal/paths"
 )
@@ -118,34 +116,6 @@ func (f *Folder) load() (pending bool, err error) {
 	summary, err := f.summarize()
 	// A journal that cannot be read is still the user's to look into or discard.
 	return err != nil || !summary.Empty(), nil
-}
-
-// Summary names the files with pending changes.
-type Summary struct {
-	Changed []string `json:"changed"`
-	Removed []string `json:"removed"`
-}
-
-// Empty reports whether nothing is pending.
-func (s Summary) Empty() bool { return len(s.Changed)+len(s.Removed) == 0 }
-
-// summarize needs no container, and no lock: the journal only grows.
-func (f *Folder) summarize() (Summary, error) {
-	summary := Summary{Changed: []string{}, Removed: []string{}}
-	a := NewArea(flat.NewFiles(".", nil), time.Time{}, nil)
-	if _, err := a.replay(f); err != nil {
-		return summary, err
-	}
-	for path, e := range a.overlay {
-		if !e.exists() {
-			summary.Removed = append(summary.Removed, path)
-		} else if e.file != nil && e.changed(path) {
-			summary.Changed = append(summary.Changed, path)
-		}
-	}
-	slices.Sort(summary.Changed)
-	slices.Sort(summary.Removed)
-	return summary, nil
 }
 
 // clear removes all but the locks. The manifest goes first, and with it the changes, in one step.

@@ -8,7 +8,7 @@ import (
 
 // editable returns the path in the area that a change at name applies to.
 func (t *Tree) editable(name string) (target string, staged bool, err error) {
-	target, staged = t.inStaging(name)
+	target, staged = t.Mirror(name)
 	switch {
 	case !staged && t.Access != ReadWrite, isView(name):
 		err = syscall.EROFS

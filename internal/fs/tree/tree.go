@@ -63,8 +63,8 @@ func (e *AbsentError) Error() string { return fmt.Sprintf("%s: %v", e.Path, e.Ca
 // Is makes the error an [fs.ErrNotExist].
 func (e *AbsentError) Is(target error) bool { return target == fs.ErrNotExist }
 
-// inStaging returns the path in the root that a path in .staging/ stands for.
-func (t *Tree) inStaging(name string) (string, bool) {
+// Mirror returns the path in the root that a path in .staging/ stands for.
+func (t *Tree) Mirror(name string) (string, bool) {
 	first, rest, _ := strings.Cut(name, "/")
 	if first != StagingDir || t.Access == ReadOnly {
 		return name, false
@@ -72,15 +72,12 @@ func (t *Tree) inStaging(name string) (string, bool) {
 	return path.Clean(rest), true
 }
 
-// Mirror returns the other path whose entry a change at name may alter.
-func (t *Tree) Mirror(name string) (string, bool) { return t.inStaging(name) }
-
 // Lookup returns the file or folder at name.
 func (t *Tree) Lookup(name string) (Node, error) {
 	if isView(name) {
 		return t.lookupView(name)
 	}
-	target, staged := t.inStaging(name)
+	target, staged := t.Mirror(name)
 	file, exists := t.Area.Lookup(target)
 	changed := t.Access != ReadOnly && t.Area.Changed(target)
 	if !exists || staged && file != nil && !changed {
@@ -126,7 +123,7 @@ func (t *Tree) List(name string) ([]string, error) {
 		}
 		return dir.List(rest), nil
 	}
-	if target, staged := t.inStaging(name); staged {
+	if target, staged := t.Mirror(name); staged {
 		return t.Area.ListChanged(target), nil
 	}
 	return t.Area.List(name), nil

@@ -10,9 +10,8 @@ import (
 	"ztfs/internal/formats/sla"
 )
 
-func isSparse(t *model.Tensor) bool {
-	return (t.Layout == model.SparseCSR || t.Layout == model.SparseCOO) && t.Parts[0].Role == "values"
-}
+// isSparse also asks for the values, which a sidecar may have left out.
+func isSparse(t *model.Tensor) bool { return t.Sparse() && t.Parts[0].Role == "values" }
 
 // countElements returns how many elements a part has room for: none if it is missing or of an unknown type.
 func countElements(part *model.Part) int64 {
