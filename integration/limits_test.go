@@ -47,10 +47,13 @@ func pastTheLimits() map[string]hostile {
 		"rank.gguf":    {forged{head: ggufHead(1, 0) + sized("t") + u32(tooWide) + strings.Repeat(u64(1), tooWide), hole: mib}, "rank"},
 		"nesting.gguf": {forged{head: ggufHead(0, 1) + sized("k") + u32(9) + strings.Repeat(u32(9)+u64(1), tooDeep), hole: mib}, "nested"},
 
+		"tensors-00001-of-00002.gguf": small(ggufHead(0, 2)+sized("split.count")+u32(4)+u32(2)+sized("split.tensors.count")+u32(4)+u32(tooMany), "limit"),
+
 		"index.safetensors":   {forged{head: u64(2*gib) + `{"`, hole: 3 * gib}, "limit"},
 		"rank.safetensors":    small(sized(`{"t":{"dtype":"U8","shape":[`+ones(tooWide)+`],"data_offsets":[0,1]}}`)+"x", "64"),
 		"nesting.safetensors": small(sized(`{"t":{"dtype":"U8","shape":[],"data_offsets":[0,1],"x":`+nested(tooDeep)+`}}`)+"x", "nested"),
 		"index.index.json":    {forged{head: `{"weight_map":{"t":"t.safetensors"` + strings.Repeat(" ", 4096), hole: 2 * gib}, "limit"},
+		"tensors.index.json":  small(`{"weight_map":{`+strings.Repeat(`"":"",`, tooMany), "limit"),
 		"nesting.index.json":  small(`{"weight_map":{},"metadata":`+nested(tooDeep)+`}`, "nest"),
 
 		"index.zt":   {forged{zt2Magic, 4096 - 8 + 2*gib, zt2Footer(2*gib, 0)}, "limit"},
@@ -63,6 +66,7 @@ func pastTheLimits() map[string]hostile {
 		"tensors.0.zt": {forged{"ZTEN0001\x9a\x00\x98\x96\x81", tooMany, u64(5 + tooMany)}, "limit"},
 
 		"index.ftz":   {forged{head: hptFile("", "{"), hole: 2 * gib}, "limit"},
+		"tensors.ftz": small(hptFile("", "["+strings.Repeat(`{"indices":0},`, tooMany)), "limit"),
 		"rank.ftz":    small(hptFile("x", hptTensor("NoCompression", ones(tooWide), "[0,30,1,1]")), "rank"),
 		"nesting.ftz": small(hptFile("", nested(tooDeep)), "nest"),
 
@@ -74,6 +78,7 @@ func pastTheLimits() map[string]hostile {
 		"index.npz":   {zipWithHole("t.npy", 1, 2*gib), "limit"},
 		"tensors.npz": {zipWithHole("t.npy", tooMany, gib), "limit"},
 		"index.npy":   {forged{head: "\x93NUMPY\x02\x00" + u32(2*gib), hole: 3 * gib}, "limit"},
+		"tensors.npy": small(strings.Repeat(npyFile("1", ""), 100_001), "limit"),
 		"rank.npy":    small(npyFile(ones(tooWide), ""), "rank"),
 
 		"index.pth":  {zipWithHole("m/data.pkl", 1, 2*gib), "limit"},
@@ -174,6 +179,8 @@ func TestHugeTensorsOfSmallFilesAreReadInLittleMemory(t *testing.T) {
 		result := s.Try(limits + fmt.Sprintf("ztfs cat %s %s | head -c %d | tail -c 64", name, file.path, load(40*mib, 900*mib)))
 		assert.Equal(t, strings.Repeat("\x00", 64), result.Stdout, "%s: %s", name, result.Stderr)
 	}
+	s.Write("broadcast.pt", []byte(broadcastCheckpoint()))
+	assert.Contains(t, s.Run(limits+"ztfs ls broadcast.pt; ztfs verify broadcast.pt").Stdout, "1.0 PiB")
 	s.Write("maps.tsar", []byte(manyNameMaps()))
 	s.Write("headers.npz", []byte(zipped(headers...)))
 	s.Run(limits + "ztfs ls maps.tsar; ztfs verify headers.npz; ztfs verify windows.zt; ztfs verify sparse.mtx")
@@ -195,4 +202,12 @@ func manyNameMaps() string {
 		members[0].content += message(1, message(1, program)) + message(1, message(1, "."+program+".json"))
 	}
 	return zipped(members...)
+}
+
+// broadcastCheckpoint has one byte, with a stride of 0 and a length of 2^50.
+func broadcastCheckpoint() string {
+	text := func(s string) string { return "X" + u32(len(s)) + s }
+	storage := "(" + text("storage") + "ctorch\nByteStorage\n" + text("0") + text("cpu") + "K\x01tQ"
+	tensor := "ctorch._utils\n_rebuild_tensor_v2\n(" + storage + "K\x00\x8a\x08" + u64(1<<50) + "\x85K\x00\x85tR"
+	return zipped(member{name: "m/data.pkl", content: "\x80\x02" + tensor + "."}, member{name: "m/data/0", content: "x"})
 }

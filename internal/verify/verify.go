@@ -2,6 +2,7 @@
 package verify
 
 import (
+	"cmp"
 	"fmt"
 	"runtime"
 	"sync"
@@ -31,10 +32,11 @@ func Container(c *model.Container, progress func(done, total int64)) []Fault {
 	checks := []check{{data: mmapio.Zeros(0), rules: c.Origin.Verify}}
 	for _, t := range c.Tensors {
 		for _, part := range t.Parts {
-			checks = append(checks, check{fault: Fault{Tensor: &t.Name, Part: part.Role}, data: part.Data})
-			if part.Stored != nil {
-				checks[len(checks)-1].rules = part.Stored.Verify
+			next := check{fault: Fault{Tensor: &t.Name, Part: part.Role}, data: part.Data}
+			if stored := part.Stored; stored != nil {
+				next.data, next.rules = cmp.Or(stored.Repeated, part.Data), stored.Verify
 			}
+			checks = append(checks, next)
 		}
 	}
 	for _, file := range c.Files {

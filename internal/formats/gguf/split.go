@@ -56,6 +56,10 @@ func readOtherParts(first *part, folder model.Folder) ([]*part, error) {
 	if match == nil || number != 0 || match[2] != "00001" || match[4] != fmt.Sprintf("%05d", count) {
 		return nil, fmt.Errorf("it is part %d of a split model, and must be named NAME-%05[1]d-of-%05d.gguf beside the others", number+1, count)
 	}
+	want, stated := first.stored.Get(splitTensorsKey).(int64)
+	if want > model.MaxTensors {
+		return nil, fmt.Errorf("the %d tensors of its parts exceed the limit of %d", want, model.MaxTensors)
+	}
 	tensors := int64(len(first.tensors))
 	for i := int64(1); i < count && tensors <= model.MaxTensors; i++ {
 		p, err := readSibling(folder, partName(match, i), i, count)
@@ -64,7 +68,7 @@ func readOtherParts(first *part, folder model.Folder) ([]*part, error) {
 		}
 		parts, tensors = append(parts, p), tensors+int64(len(p.tensors))
 	}
-	if want, stated := first.stored.Get(splitTensorsKey).(int64); stated && want != tensors {
+	if stated && want != tensors {
 		return nil, fmt.Errorf("its parts hold %d tensors, but %s is %d; take all parts from one revision", tensors, splitTensorsKey, want)
 	}
 	return parts, nil

@@ -55,7 +55,7 @@ func readHeader(src mmapio.Source) (offset int64, header any, err error) {
 	case src.Size()-offset > model.MaxIndexBytes:
 		return 0, nil, fmt.Errorf("a header of %d bytes exceeds the limit of %d", src.Size()-offset, model.MaxIndexBytes)
 	}
-	text, err := mmapio.ReadAll(mmapio.Slice(src, offset, src.Size()-offset))
+	text, err := model.ReadJSONIndex(mmapio.Slice(src, offset, src.Size()-offset), `"indices"`, 1)
 	if err != nil {
 		return 0, nil, err
 	}

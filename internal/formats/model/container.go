@@ -105,6 +105,9 @@ type Stored struct {
 	Offset, Size int64
 	// Encoding is "raw", or a short name for what must be undone: "zstd", "split+zstd".
 	Encoding string
+	// Repeated is set if Data is larger than the storage whose elements it repeats, as a broadcast
+	// is. That may be without end, and reading the storage finds the same damage.
+	Repeated mmapio.Source
 	// Verify checks the part's digests and the format's rules for its data. It may be nil.
 	Verify func() error
 	// Native is the format's own record, by which its writer copies the part as stored.

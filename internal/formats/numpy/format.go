@@ -12,7 +12,11 @@ import (
 	"ztfs/internal/mmapio"
 )
 
-const extension = ".npy"
+const (
+	extension = ".npy"
+	// maxAppended bounds the arrays of a .npy file, which can be counted only by reading each header.
+	maxAppended = 100_000
+)
 
 // Format is the row of this format in the table.
 var Format = &model.Format{Name: "numpy", Extensions: []string{extension, ".npz"}, Detect: detect, Read: read}
@@ -57,6 +61,9 @@ func read(in model.Input) (*model.Container, error) {
 func readArrays(c *model.Container, in model.Input) error {
 	stem := strings.TrimSuffix(path.Base(in.Name), extension)
 	for rest, name := in.Source, stem; ; name = fmt.Sprintf("%s.%d", stem, len(c.Tensors)) {
+		if len(c.Tensors) == maxAppended {
+			return fmt.Errorf("its arrays exceed the limit of %d for one .npy file; stack them, or save them with numpy.savez", maxAppended)
+		}
 		a, err := readArray(mmapio.NewReader(rest), rest)
 		if err != nil {
 			return fmt.Errorf("array %q: %w", name, err)

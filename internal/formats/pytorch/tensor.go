@@ -137,6 +137,9 @@ func (w *walker) tensorIn(id storageID, v view) (*model.Tensor, error) {
 	if r.bigEndian && v.element.size > 1 {
 		part.Data = model.FromBigEndian(part.DType, part.Data)
 	}
+	if part.Data.Size() > r.data.Size() {
+		stored.Repeated = r.data
+	}
 	switch {
 	case stored.Encoding != model.Raw:
 	case r.bigEndian && v.element.size > 1:

@@ -72,7 +72,7 @@ func parse(in model.Input) (*Index, error) {
 	if in.Source.Size() > maxBytes {
 		return nil, fmt.Errorf("its %d bytes exceed the limit of %d for an index of shards", in.Source.Size(), maxBytes)
 	}
-	text, err := mmapio.ReadAll(in.Source)
+	text, err := model.ReadJSONIndex(in.Source, `"`, 4) // Each entry of the map is two strings.
 	if err != nil {
 		return nil, err
 	}
