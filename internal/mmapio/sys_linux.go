@@ -16,3 +16,14 @@ func copyRange(dst *os.File, off int64, extent Extent) int64 {
 func startWriteback(file *os.File, off, length int64) {
 	_ = unix.SyncFileRange(int(file.Fd()), off, length, unix.SYNC_FILE_RANGE_WRITE) // The final sync reports errors.
 }
+
+// onlyCopies reports whether copy_file_range is known to do nothing but copy into
+// file. It does that in small pieces, and takes twice as long as read and write.
+func onlyCopies(file *os.File) bool {
+	var disk unix.Statfs_t
+	return unix.Fstatfs(int(file.Fd()), &disk) == nil && (disk.Type == unix.EXT4_SUPER_MAGIC || disk.Type == unix.TMPFS_MAGIC)
+}
+
+func allocate(file *os.File, off, length int64) {
+	_ = unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_KEEP_SIZE, off, length) // The writes report a full disk.
+}

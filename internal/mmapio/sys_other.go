@@ -7,3 +7,7 @@ import "os"
 func copyRange(*os.File, int64, Extent) int64 { return 0 }
 
 func startWriteback(*os.File, int64, int64) {}
+
+func onlyCopies(*os.File) bool { return true }
+
+func allocate(*os.File, int64, int64) {}

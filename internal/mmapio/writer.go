@@ -1,13 +1,16 @@
 package mmapio
 
 import (
+	"cmp"
 	"io"
 )
 
 const (
 	writeBuffer = 1 << 20
 	// copyStep is how much goes to the file between two starts of writeback.
-	copyStep = 16 << 20
+	copyStep = 8 << 20
+	// diskBlock is the usual unit in which a filesystem shares data.
+	diskBlock = 4 << 10
 )
 
 // Target is where a [Writer] puts its bytes: an [Output], or a stand-in for one.
@@ -23,16 +26,23 @@ type Writer struct {
 	Progress func(written int64)
 
 	target   Target
+	output   *Output // the target, if it is one
 	buffer   []byte
 	flushed  int64 // bytes that the target holds
 	started  int64 // bytes whose writeback has been started
-	copyByGo bool  // the kernel has declined to copy a range
+	reserved int64 // bytes that have their place on the disk
+	// byKernel says that the filesystem may share blocks or copy on its server, and has not declined to.
+	byKernel bool
 	err      error
 }
 
 // NewWriter returns a writer that starts at offset 0 of target.
 func NewWriter(target Target) *Writer {
-	return &Writer{target: target, buffer: make([]byte, 0, writeBuffer)}
+	w := &Writer{target: target, buffer: make([]byte, 0, writeBuffer)}
+	if w.output, _ = target.(*Output); w.output != nil {
+		w.byKernel = !onlyCopies(w.output.file)
+	}
+	return w
 }
 
 // Offset returns the number of bytes written so far.
@@ -54,14 +64,14 @@ func (w *Writer) Pad(alignment int64) error {
 	return w.Copy(Zeros((alignment - w.Offset()%alignment) % alignment))
 }
 
-// Copy appends src. Large plain ranges of files are left to the kernel, which
-// copies them without a trip through Go, or shares their blocks.
+// Copy appends src. Large plain ranges of files are left to the kernel, where that gains anything.
 func (w *Writer) Copy(src Source) error {
 	for off := int64(0); off < src.Size() && w.err == nil; {
 		if n := w.copyInKernel(src, off); n > 0 {
 			off += n
 			continue
 		}
+		w.reserve(src.Size() - off)
 		if room := w.grow(src.Size() - off); w.err == nil {
 			w.err = ReadFull(src, room, off)
 			off += int64(len(room))
@@ -85,7 +95,7 @@ func (w *Writer) WriteAt(p []byte, off int64) (n int, err error) {
 func (w *Writer) Rewind(off int64) error {
 	if off < w.flushed && w.err == nil {
 		w.err = w.target.Truncate(off)
-		w.flushed, w.started = off, min(w.started, off)
+		w.flushed, w.started, w.reserved = off, min(w.started, off), off
 	}
 	w.buffer = w.buffer[:max(off-w.flushed, 0)]
 	return w.err
@@ -111,21 +121,29 @@ func (w *Writer) grow(n int64) []byte {
 	return w.buffer[used:]
 }
 
+// reserve allocates some of the next n bytes at once, which spares ext4 doing so
+// block by block and makes a copy a quarter faster. Blocks that may be shared need none.
+func (w *Writer) reserve(n int64) {
+	if w.output != nil && !w.byKernel && n >= writeBuffer && w.Offset() >= w.reserved {
+		w.reserved = w.Offset() + min(n, copyStep)
+		allocate(w.output.file, w.Offset(), w.reserved-w.Offset())
+	}
+}
+
 // copyInKernel appends the extent of src at off, if there is one that is worth a
 // system call, and returns how many bytes that took care of.
-func (w *Writer) copyInKernel(src Source, off int64) int64 {
-	out, isFile := w.target.(*Output)
+func (w *Writer) copyInKernel(src Source, off int64) (n int64) {
 	extent, isPlain := Locate(src, off)
-	if !isFile || !isPlain || w.copyByGo || extent.Length < writeBuffer || w.Flush() != nil {
+	if !w.byKernel || !isPlain || extent.Length < writeBuffer || w.Flush() != nil {
 		return 0
 	}
-	extent.Length = min(extent.Length, copyStep)
-	var n int64
-	w.err = out.disk.do("copy", out.file.Name(), func() error {
-		n = copyRange(out.file, w.flushed, extent)
+	// Only a range that starts on a block is shared, and few tensors do. So the odd bytes go first.
+	extent.Length = min(extent.Length, cmp.Or(-w.flushed&(diskBlock-1), copyStep))
+	w.err = w.output.disk.do("copy", w.output.file.Name(), func() error {
+		n = copyRange(w.output.file, w.flushed, extent)
 		return extent.File.Check()
 	})
-	w.copyByGo = n == 0
+	w.byKernel = n > 0
 	w.advance(n)
 	return n
 }
@@ -134,8 +152,8 @@ func (w *Writer) copyInKernel(src Source, off int64) int64 {
 // final sync has little left.
 func (w *Writer) advance(n int64) {
 	w.flushed += n
-	if out, ok := w.target.(*Output); ok && w.flushed-w.started >= copyStep {
-		startWriteback(out.file, w.started, w.flushed-w.started)
+	if w.output != nil && w.flushed-w.started >= copyStep {
+		startWriteback(w.output.file, w.started, w.flushed-w.started)
 		w.started = w.flushed
 	}
 	if w.Progress != nil {

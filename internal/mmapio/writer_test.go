@@ -67,7 +67,7 @@ func TestWriterActsLikeAPlainBuffer(t *testing.T) {
 			return
 		}
 		require.NoError(r, out.Truncate(0))
-		want := exercise(r, mmapio.NewWriter(out), file, content)
+		want := exercise(r, mmapio.NewWriter(out).CopyByKernel(rapid.Bool().Draw(r, "by kernel")), file, content)
 		require.True(r, string(want) == contentOf(t, path))
 	})
 }
@@ -79,7 +79,7 @@ func TestWriterReportsWhicheverCallFails(t *testing.T) {
 		var calls []string
 		var progress int64
 		out, path := create(t, failingAt(n, &calls))
-		w := mmapio.NewWriter(out)
+		w := mmapio.NewWriter(out).CopyByKernel(true)
 		w.Progress = func(written int64) { progress = written }
 		_, _ = w.Write(content)
 		_ = w.Copy(file)
@@ -102,9 +102,11 @@ func TestWriterFailsWithItsSource(t *testing.T) {
 	changed := openWith(t, noise(2<<20))
 	require.NoError(t, os.WriteFile(changed.Path(), make([]byte, 2<<20), 0o600))
 	for want, src := range map[error]mmapio.Source{mmapio.ErrChanged: changed, io.ErrClosedPipe: mmapio.Broken(1, io.ErrClosedPipe)} {
-		out, _ := create(t, mmapio.Disk{})
-		w := mmapio.NewWriter(out)
-		require.ErrorIs(t, w.Copy(src), want)
-		require.ErrorIs(t, w.Flush(), want)
+		for _, byKernel := range []bool{false, true} {
+			out, _ := create(t, mmapio.Disk{})
+			w := mmapio.NewWriter(out).CopyByKernel(byKernel)
+			require.ErrorIs(t, w.Copy(src), want)
+			require.ErrorIs(t, w.Flush(), want)
+		}
 	}
 }
