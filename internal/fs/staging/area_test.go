@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"syscall"
 	"testing"
 	"time"
 
@@ -108,4 +109,26 @@ func TestSomeoneElsesFolderIsLeftAlone(t *testing.T) {
 	_, err = Claim(mmapio.Disk{}, file, "", Manifest{})
 	require.ErrorIs(t, err, ErrForeign)
 	require.DirExists(t, filepath.Join(file+".staging", dataDir))
+}
+
+// On NFS, only the close of a data file may say that its writes have failed, and by then another file is being written.
+func TestWriteThatFailsLateFailsEverySync(t *testing.T) {
+	failed := false
+	disk := mmapio.Disk{Intercept: func(call, path string) error {
+		if call == "close" && filepath.Base(filepath.Dir(path)) == dataDir && !failed {
+			failed = true
+			return syscall.EDQUOT
+		}
+		return nil
+	}}
+	a := NewArea(baseFiles(), time.Time{}, func() (*Folder, error) { return Claim(disk, filepath.Join(t.TempDir(), "model"), "", Manifest{}) })
+	for _, name := range []string{"b", "c"} {
+		file, err := a.Create(name)
+		require.NoError(t, err)
+		_, err = file.WriteAt([]byte(name), 0)
+		require.NoError(t, err)
+	}
+	require.ErrorIs(t, a.Sync(), syscall.EDQUOT)
+	require.ErrorIs(t, a.Sync(), syscall.EDQUOT)
+	require.ErrorIs(t, a.Close(), syscall.EDQUOT)
 }

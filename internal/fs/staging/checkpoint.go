@@ -56,17 +56,9 @@ func (s *store) syncAll(data map[uint64]bool) error {
 	var group errgroup.Group
 	group.SetLimit(16) // Concurrent syncs share one commit of the filesystem's journal.
 	for _, id := range slices.Sorted(maps.Keys(data)) {
-		group.Go(func() error { return s.syncData(id) })
+		group.Go(func() error { return s.data.sync(id) })
 	}
-	return errors.Join(group.Wait(), s.folder.disk.SyncDir(s.folder.join(dataDir)), s.journal.file.Sync())
-}
-
-func (s *store) syncData(data uint64) error {
-	file, err := s.folder.disk.Open(s.folder.dataPath(data))
-	if err != nil {
-		return err
-	}
-	return errors.Join(file.Sync(), file.Close())
+	return errors.Join(group.Wait(), s.data.release(), s.folder.disk.SyncDir(s.folder.join(dataDir)), s.journal.file.Sync())
 }
 
 func (a *Area) markSynced(through int64) error {

@@ -96,7 +96,7 @@ func (f *File) WriteAt(p []byte, off int64) (int, error) {
 	a := f.area
 	data, err := f.dataFile()
 	if err == nil {
-		err = a.store.writeData(data, p, off)
+		err = a.store.data.write(data, p, off)
 	}
 	if err != nil {
 		return 0, err

@@ -14,6 +14,7 @@ import (
 type store struct {
 	folder  *Folder
 	journal *journal
+	data    dataFiles
 
 	unsynced  map[uint64]bool // data files written since the last checkpoint
 	abandoned []abandoned
@@ -51,18 +52,6 @@ func (s *store) abandon(data uint64, file *File) {
 	}
 }
 
-func (s *store) writeData(data uint64, p []byte, off int64) error {
-	if err := s.folder.Check(); err != nil {
-		return err
-	}
-	file, err := s.folder.disk.Open(s.folder.dataPath(data))
-	if err != nil {
-		return err
-	}
-	_, err = file.WriteAt(p, off)
-	return errors.Join(err, file.Close())
-}
-
 // claim makes the folder if this is the first change. The caller holds a.mu.
 func (a *Area) claim() error {
 	if a.store != nil {
@@ -81,7 +70,7 @@ func (a *Area) attach(folder *Folder, size int64) error {
 	if err != nil {
 		return err
 	}
-	a.store = &store{folder: folder, journal: j, unsynced: map[uint64]bool{}}
+	a.store = &store{folder: folder, journal: j, data: dataFiles{folder: folder}, unsynced: map[uint64]bool{}}
 	a.store.timer = time.AfterFunc(checkpointDelay, func() { _ = a.Sync() }) // A failure sticks, for the next caller.
 	return nil
 }
@@ -139,5 +128,5 @@ func (a *Area) Close() error {
 	}
 	s.closed = true
 	s.timer.Stop()
-	return s.journal.file.Close()
+	return errors.Join(s.data.release(), s.journal.file.Close())
 }
