@@ -171,3 +171,19 @@ func TestDotDotMeansWhatItDoesToOtherPrograms(t *testing.T) {
 	assert.Equal(t, "bystander\nbystander\n", s.Run("cat m.safetensors out.gguf").Stdout)
 	s.Run("test -f real/log; ztfs diff link/../out.gguf link/../packed.zt; ztfs verify real/less.zt")
 }
+
+// Each case has a mount namespace of its own, with an empty /dev.
+func TestMissingFUSESaysWhatToDo(t *testing.T) {
+	s := inSharedFolder(t)
+	s.Need("unshare")
+	s.Need("setpriv")
+	without := func(setup, user string) string {
+		return fmt.Sprintf("unshare -m sh -ec 'mount -t tmpfs none /dev; touch /dev/null; chmod 666 /dev/null; %s; %s ztfs mount m.safetensors mnt'", setup, user)
+	}
+	asAlice := fmt.Sprintf("setpriv --reuid %d --regid %[1]d --clear-groups", alice)
+	hideHelpers := "for helper in $(which -a fusermount3 fusermount /bin/fusermount3); do mount --bind /dev/null $helper; done"
+	s.Fails(1, without("true", ""), "there is no /dev/fuse", "--device /dev/fuse")
+	s.Fails(1, without("install -m 600 /dev/null /dev/fuse", asAlice), "chmod 666 /dev/fuse")
+	s.Fails(1, without("install -m 666 /dev/null /dev/fuse; "+hideHelpers, asAlice), "install the fuse3 package")
+	assert.False(t, s.Exists("mnt"))
+}

@@ -29,3 +29,21 @@ func TestParseCompression(t *testing.T) {
 		assert.Equal(t, want.Codec == "", err != nil, text)
 	}
 }
+
+func FuzzFlagValues(f *testing.F) {
+	for _, seed := range []string{"1.5 GiB", "zstd:9", "ro,cache_size=1G,x-a"} {
+		f.Add(seed)
+	}
+	root := newRoot()
+	f.Fuzz(func(t *testing.T, text string) {
+		if size, err := parseSize(text); err == nil {
+			assert.GreaterOrEqual(t, size, int64(1<<20))
+		}
+		if c, err := parseCompression(text); err == nil {
+			assert.LessOrEqual(t, uint(c.Level), uint(highestLevels[c.Codec]))
+		}
+		if args, err := translateMountHelper(root, "mount.ztfs", []string{"m", "dir", "-o", text}); err == nil {
+			assert.Equal(t, []string{"--", "m", "dir"}, args[len(args)-3:], "no option may become a path")
+		}
+	})
+}
