@@ -159,3 +159,18 @@ func TestGzippedFileStaysGzipped(t *testing.T) {
 	s.Run("ztfs convert m.mtx m.mtx.gz; ztfs meta set m.mtx.gz comments edited")
 	assert.Contains(t, s.Run("gzip -dc m.mtx.gz").Stdout, "edited")
 }
+
+func TestConversionIsNoDifference(t *testing.T) {
+	s := withoutFUSE(t, "m.zt")
+	s.Run(`for value in 1 -1 0.5 0.1 0.12345678912 true '[1, 2.5]' '{"a": null}'; do ztfs meta set m.zt "key$value" -- "$value"; done`)
+	s.Run("for format in gguf safetensors tsar ftz; do ztfs convert m.zt m.$format; ztfs diff m.zt m.$format; done")
+	s.Fails(1, "ztfs meta set m.gguf key1 1 --type uint8; ztfs diff m.zt m.gguf")
+}
+
+func TestWhatIsMistakenForAContainerIsNamed(t *testing.T) {
+	s := withoutFUSE(t, "m.gguf")
+	s.Fails(1, "ztfs extract m.gguf files; ztfs convert files m.zt", "extracted tree", "ztfs pack")
+	s.Fails(1, "ztfs ls hf://owner/model", "is a URL", "download")
+	s.Fails(2, "ztfs convert m.gguf new/ --format zt", "names a folder")
+	s.Run("ztfs pack files files/m.zt; ztfs ls files")
+}

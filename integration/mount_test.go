@@ -5,6 +5,7 @@ import (
 	"maps"
 	"os"
 	"path"
+	"regexp"
 	"slices"
 	"syscall"
 	"testing"
@@ -186,4 +187,15 @@ func TestMissingFUSESaysWhatToDo(t *testing.T) {
 	s.Fails(1, without("install -m 600 /dev/null /dev/fuse", asAlice), "chmod 666 /dev/fuse")
 	s.Fails(1, without("install -m 666 /dev/null /dev/fuse; "+hideHelpers, asAlice), "install the fuse3 package")
 	assert.False(t, s.Exists("mnt"))
+}
+
+func TestSuggestedCommandsCanBePasted(t *testing.T) {
+	s := withSample(t, "m.gguf")
+	const dir = `"it's (new)"`
+	for _, suggesting := range []string{"ztfs mount m.gguf " + dir, "ztfs mount -q m.gguf " + dir + "; ztfs umount m.gguf"} {
+		said := s.Try(suggesting).Stderr
+		s.Daemon(dir)
+		s.Run(regexp.MustCompile("ztfs umount [^`]*").FindString(said))
+		require.False(t, s.Mounted("it's (new)"), said)
+	}
 }

@@ -87,6 +87,9 @@ func addForceFlag(command *cobra.Command, force *bool) {
 
 // checkWriteFlags finds the wrong calls among the flags for writing dest.
 func checkWriteFlags(dest string, s staging.Settings) error {
+	if strings.HasSuffix(dest, "/") {
+		return usagef("%s names a folder; name the file to write", dest)
+	}
 	if _, err := pack.FormatFor(dest, s); err != nil {
 		return usageError{err}
 	}

@@ -12,6 +12,7 @@ import (
 	"ztfs/internal/fs/staging"
 	"ztfs/internal/fs/tree"
 	"ztfs/internal/fs/volume"
+	"ztfs/internal/printable"
 )
 
 type mountFlags struct {
@@ -110,5 +111,5 @@ func (m *mountFlags) printHint(v *volume.Volume, dir string) {
 	}
 	messages.Printf("mounted %d tensors on %s", len(v.Tree.Base.Container.Tensors), dir)
 	fmt.Fprintf(messages.Writer(), "  views, not listed: .as/float32/ .slice/0:8/ .rank/0-of-2/ .dense/ .npy/ .export/\n  %s\n  `ztfs umount %s` %s\n",
-		writing, dir, ending)
+		writing, printable.Argument(dir), ending)
 }

@@ -10,6 +10,8 @@ import (
 	"ztfs/internal/fs/fusefs"
 	"ztfs/internal/fs/volume"
 	"ztfs/internal/mmapio"
+	"ztfs/internal/paths"
+	"ztfs/internal/printable"
 )
 
 func umountCommand() *cobra.Command {
@@ -35,7 +37,7 @@ func unmount(dir string, request daemon.Unmount) error {
 	if err != nil {
 		return err
 	} else if mount == nil {
-		return fmt.Errorf("%s is not a ztfs mount; `ztfs status` lists them", dir)
+		return notMounted(dir, path)
 	}
 	client := daemon.Dial(mount)
 	if client == nil {
@@ -46,6 +48,17 @@ func unmount(dir string, request daemon.Unmount) error {
 	report, err := client.Unmount(request, func(notice string) { messages.Print(notice) }, bar.update)
 	bar.clear()
 	return printReport(results(), report, err)
+}
+
+// notMounted points to the mount if the user has named its container.
+func notMounted(name, path string) error {
+	mounts, _ := fusefs.Mounts()
+	for _, mount := range mounts {
+		if paths.Same(mount.Source, path) {
+			return fmt.Errorf("%s is a container, not its mount point; run `ztfs umount %s`", name, printable.Argument(mount.Dir))
+		}
+	}
+	return fmt.Errorf("%s is not a ztfs mount; `ztfs status` lists them", name)
 }
 
 // unmountWithoutDaemon clears a mount whose daemon has died, or does as a plain umount would and waits.

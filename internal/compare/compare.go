@@ -100,8 +100,16 @@ func tensorName(t *model.Tensor) string { return t.Name }
 func fileName(f model.File) string      { return f.Name }
 
 func keys(a, b model.Metadata) Names {
-	names, _ := match(a, b, func(e model.Entry) string { return e.Key }, func(a, b model.Entry) (bool, error) { return a.Equal(b), nil })
+	names, _ := match(a, b, func(e model.Entry) string { return e.Key }, func(a, b model.Entry) (bool, error) { return typed(a).Equal(typed(b)), nil })
 	return names
+}
+
+// typed gives a value without a type the one that GGUF would, so that a conversion changes no key.
+func typed(entry model.Entry) model.Entry {
+	if entry.Type == "" {
+		entry.Type, _ = model.InferType(entry.Value)
+	}
+	return entry
 }
 
 // match pairs the items of two lists by name.

@@ -16,6 +16,7 @@ import (
 	"ztfs/internal/fs/fusefs"
 	"ztfs/internal/fs/pack"
 	"ztfs/internal/fs/volume"
+	"ztfs/internal/printable"
 )
 
 // A command reaches a daemon by a socket in its owner's state folder. The daemon
@@ -114,7 +115,7 @@ func (c *Client) Unmount(request Unmount, notice func(string), progress pack.Pro
 		var e event
 		switch err := c.events.Decode(&e); {
 		case err != nil:
-			return nil, fmt.Errorf("the daemon ended before it had finished; `ztfs status %s` shows what is pending", c.File)
+			return nil, fmt.Errorf("the daemon ended before it had finished; `ztfs status %s` shows what is pending", printable.Argument(c.File))
 		case e.Error != "":
 			return nil, errors.New(e.Error)
 		case e.Ended:

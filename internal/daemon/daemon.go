@@ -200,7 +200,7 @@ func (d *daemon) finish() (*pack.Report, error) {
 	case !v.Dirty() && request.Output == "":
 		return nil, nil
 	case d.caller == nil && (d.keep || d.server.Aborted()):
-		d.Log.Printf("stopped without packing; `ztfs commit %s` packs any changes", v.File())
+		d.Log.Printf("stopped without packing; `ztfs commit %s` packs any changes", printable.Argument(v.File()))
 		return nil, nil
 	}
 	return v.Pack(request.Request, func(done, total int64) {

@@ -44,6 +44,11 @@ func classify(path string) candidate {
 	return c
 }
 
+func isWritable(name string) bool {
+	format := ownerOfExtension(name)
+	return format != nil && format.Write != nil
+}
+
 func (c candidate) stem() string { return strings.TrimSuffix(c.name, filepath.Ext(c.name)) }
 
 func (c candidate) rank() int {
@@ -60,6 +65,9 @@ func resolveFolder(dir string) (string, error) {
 	names, err := listFolder(dir)
 	if err != nil {
 		return "", err
+	}
+	if slices.Contains(names, model.MetadataFile) && !slices.ContainsFunc(names, isWritable) {
+		return "", fmt.Errorf("%s is a mount or an extracted tree, not a container; name the container, or make one with `ztfs pack`", dir)
 	}
 	var found []candidate
 	for _, name := range names {

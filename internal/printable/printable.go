@@ -4,6 +4,7 @@ package printable
 import (
 	"fmt"
 	"io"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,6 +18,16 @@ func Name(name string) string {
 		return quoted
 	}
 	return name
+}
+
+var shellSafe = regexp.MustCompile(`^[\pL\pN_./:,=+@%-]+$`)
+
+// Argument quotes a path for a shell, so that a command in a message can be pasted.
+func Argument(path string) string {
+	if shellSafe.MatchString(path) {
+		return path
+	}
+	return "'" + strings.ReplaceAll(path, "'", `'\''`) + "'"
 }
 
 // Some names the first few of many things.

@@ -5,6 +5,9 @@ import (
 	"slices"
 )
 
+// MetadataFile is the name under which a tree shows a container's metadata.
+const MetadataFile = "__metadata__.json"
+
 // Metadata is an ordered map with unique keys.
 type Metadata []Entry
 

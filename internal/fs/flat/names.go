@@ -16,7 +16,7 @@ import (
 
 // The names in the tree that belong to no tensor.
 const (
-	MetadataFile = "__metadata__.json"
+	MetadataFile = model.MetadataFile
 	FilesDir     = "__files__"
 )
 

@@ -11,6 +11,8 @@ import (
 	"syscall"
 	"time"
 
+	"ztfs/internal/printable"
+
 	"github.com/moby/sys/mountinfo"
 )
 
@@ -68,7 +70,7 @@ func Unmount(dir string) error {
 		err = unmount(dir, false)
 	}
 	if errors.Is(err, syscall.EBUSY) {
-		return fmt.Errorf("%s %w; find it with `fuser -vm %[1]s`, end that use and try again", dir, ErrBusy)
+		return fmt.Errorf("%s %w; find it with `fuser -vm %s`, end that use and try again", dir, ErrBusy, printable.Argument(dir))
 	} else if err != nil {
 		return fmt.Errorf("unmounting %s: %w", dir, err)
 	}
@@ -82,9 +84,10 @@ func Detach(dir string) error { return unmount(dir, true) }
 func CheckFree(dir string) error {
 	switch mount, _ := Find(dir); {
 	case mount != nil && mount.Stale():
-		return fmt.Errorf("%s is a mount whose daemon has died (transport endpoint is not connected); clear it with `ztfs umount %[1]s`", dir)
+		return fmt.Errorf("%s is a mount whose daemon has died (transport endpoint is not connected); clear it with `ztfs umount %s`",
+			dir, printable.Argument(dir))
 	case mount != nil:
-		return fmt.Errorf("%s is already a mount of %s; run `ztfs umount %[1]s` first, or choose another folder", dir, mount.Source)
+		return fmt.Errorf("%s is already a mount of %s; run `ztfs umount %s` first, or choose another folder", dir, mount.Source, printable.Argument(dir))
 	}
 	return nil
 }

@@ -10,6 +10,7 @@ import (
 	"ztfs/internal/fs/pack"
 	"ztfs/internal/fs/staging"
 	"ztfs/internal/paths"
+	"ztfs/internal/printable"
 )
 
 // Request is what the user adds to a volume's options when asking for the pack.
@@ -79,7 +80,7 @@ func (v *Volume) checkReadable() error {
 	for _, file := range v.Model.Opened {
 		if file.Check() != nil {
 			return fmt.Errorf("%s has changed since it was mounted, and its old content is gone; after a plain `umount`, "+
-				"`ztfs commit %s --output DEST` applies the changes to the new content", file.Path(), v.File())
+				"`ztfs commit %s --output DEST` applies the changes to the new content", file.Path(), printable.Argument(v.File()))
 		}
 	}
 	return nil
@@ -100,7 +101,7 @@ func (v *Volume) Pack(request Request, progress pack.Progress) (*pack.Report, er
 	report, err := v.pack(request, progress)
 	if err != nil && v.Tree.Area.Version() > 0 && !errors.Is(err, staging.ErrUnfinished) {
 		err = fmt.Errorf("%w\nthe changes are still staged: pack them with `ztfs commit %s` (with --output for another disk), "+
-			"mend them with `ztfs mount --resume`, or drop them with `ztfs discard`", err, v.folder.File())
+			"mend them with `ztfs mount --resume`, or drop them with `ztfs discard`", err, printable.Argument(v.folder.File()))
 	}
 	if v.options.Record != nil {
 		v.options.Record(v.File(), report, err)

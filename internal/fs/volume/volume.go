@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log"
 	"path/filepath"
+	"regexp"
 	"sync"
 	"time"
 
@@ -86,8 +87,13 @@ func Open(options Options) (*Volume, error) {
 	return v, nil
 }
 
+var isURL = regexp.MustCompile(`^[a-z][a-z0-9+]*://`)
+
 func (v *Volume) open() (err error) {
 	o := &v.options
+	if isURL.MatchString(o.Source) {
+		return fmt.Errorf("%s is a URL, and ztfs opens only local files; download it first", o.Source)
+	}
 	if o.Source, err = paths.Absolute(o.Source); err != nil {
 		return err
 	}
