@@ -19,6 +19,9 @@ SERVERS: dict[str, Server] = {
     "ratarmount": servers.ratarmount,
 }
 FIRST_TARGETS = {"no-work server": "≥ 0.9", "squashfuse_ll": "> 1", "ratarmount": "> 1"}
+# A peer without a target, which shows how much of a gap to a plain file is FUSE's own.
+FUSE_LIMIT = {"no-work server": ""}
+COLD_TARGETS = {"plain file": "≥ 0.8", "squashfuse_ll": "≥ 1.5", **FUSE_LIMIT}
 
 
 def raw(consume: Consumer, state: State, targets: Mapping[str, str], space: Workspace) -> Iterator[Row]:
@@ -57,9 +60,9 @@ def ten_times_the_bytes(space: Workspace) -> Iterator[Row]:
 EXPERIMENTS: dict[str, Experiment] = {
     "read/first": partial(raw, access.read, "first", FIRST_TARGETS),
     "mmap/first": partial(raw, access.map_and_touch, "first", FIRST_TARGETS),
-    "read/cold": partial(raw, access.read, "cold", {"plain file": "≥ 0.8", "squashfuse_ll": "≥ 1.5"}),
-    "read/repeated": partial(raw, access.read, "repeated", {"plain file": "≥ 0.7"}),
-    "mmap/repeated": partial(raw, access.map_and_touch, "repeated", {"plain file": "≥ 0.9"}),
+    "read/cold": partial(raw, access.read, "cold", COLD_TARGETS),
+    "read/repeated": partial(raw, access.read, "repeated", {"plain file": "≥ 0.7", **FUSE_LIMIT}),
+    "mmap/repeated": partial(raw, access.map_and_touch, "repeated", {"plain file": "≥ 0.9", **FUSE_LIMIT}),
     "zstd/seekable": partial(zstd, "zt-zstd"),
     "zstd/stream": partial(zstd, "zt1-zstd"),
     "tenfold/bytes/read": ten_times_the_bytes,

@@ -12,7 +12,7 @@ func (t *Tree) editable(name string) (target string, staged bool, err error) {
 	switch {
 	case !staged && t.Access != ReadWrite, isView(name):
 		err = syscall.EROFS
-	case target == "." || target == StagingDir || isView(target):
+	case target == "." || target == stagingDir || isView(target):
 		err = syscall.EPERM
 	}
 	return target, staged, err

@@ -28,8 +28,8 @@ const (
 
 func (a Access) String() string { return [...]string{"ro", "staging", "rw"}[a] }
 
-// StagingDir lists the files that changed.
-const StagingDir = ".staging"
+// stagingDir lists the files that changed.
+const stagingDir = ".staging"
 
 // Config is what a tree is made from.
 type Config struct {
@@ -66,7 +66,7 @@ func (e *AbsentError) Is(target error) bool { return target == fs.ErrNotExist }
 // Mirror returns the path in the root that a path in .staging/ stands for.
 func (t *Tree) Mirror(name string) (string, bool) {
 	first, rest, _ := strings.Cut(name, "/")
-	if first != StagingDir || t.Access == ReadOnly {
+	if first != stagingDir || t.Access == ReadOnly {
 		return name, false
 	}
 	return path.Clean(rest), true

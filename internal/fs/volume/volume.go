@@ -22,8 +22,8 @@ import (
 	"ztfs/internal/paths"
 )
 
-// DefaultCacheSize bounds the decoded bytes that are kept in memory.
-const DefaultCacheSize = 512 << 20
+// defaultCacheSize bounds the decoded bytes that are kept in memory.
+const defaultCacheSize = 512 << 20
 
 // Options say what to open and how.
 type Options struct {
@@ -40,7 +40,7 @@ type Options struct {
 	// MountPoint is recorded with the changes. It is absolute, or empty without a mount.
 	MountPoint string
 
-	CacheSize int64 // DefaultCacheSize if 0
+	CacheSize int64 // 512 MiB if 0
 	CacheDir  string
 	// Log takes notices and the causes of failed reads.
 	Log  *log.Logger
@@ -80,7 +80,7 @@ type Volume struct {
 
 // Open opens a volume. It waits for a pack in progress, and finishes one that was interrupted.
 func Open(options Options) (*Volume, error) {
-	v := &Volume{options: options, cache: mmapio.NewCache(cmp.Or(options.CacheSize, DefaultCacheSize), options.CacheDir)}
+	v := &Volume{options: options, cache: mmapio.NewCache(cmp.Or(options.CacheSize, defaultCacheSize), options.CacheDir)}
 	if err := v.open(); err != nil {
 		return nil, errors.Join(err, v.Close())
 	}
