@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"math/rand/v2"
+	"os"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -29,7 +30,7 @@ func (f Folder) Open(name string) (mmapio.Source, error) {
 
 // Read reads the named file of the folder as format, and validates the result.
 func (f Folder) Read(t testing.TB, format *model.Format, name string) (*model.Container, error) {
-	cache := mmapio.NewCache(32<<20, t.TempDir())
+	cache := mmapio.NewCache(32<<20, os.TempDir()) // A spill has no name, and a folder for each input would slow the fuzzer.
 	t.Cleanup(func() { require.NoError(t, cache.Close()) })
 	c, err := format.Read(model.Input{Name: name, Source: mmapio.Bytes(f[name]), Folder: f, Cache: cache})
 	if err != nil {
