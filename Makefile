@@ -26,7 +26,7 @@ test-arm64:
 
 fuzz:
 	go test -list '^Fuzz' ./internal/... ./cmd/... | awk '/^Fuzz/ {names[n++] = $$1} /^ok/ {while (n) print $$2, names[--n]}' | \
-		while read -r package name; do go test $$package -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 1s || exit; done
+		while read -r package name; do go test $$package -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 10x || exit; done
 
 cross:
 	GOOS=linux GOARCH=arm64 $(GO_BUILD) ./...
