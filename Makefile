@@ -1,10 +1,12 @@
 PREFIX ?= /usr/local
 PYTHON ?= python3
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
-GOLANGCI_LINT := build/golangci-lint-v2.15.0/golangci-lint
+GOLANGCI_LINT := build/golangci-lint-2.12.2/bin/golangci-lint
 FUZZTIME ?= 1m
 
-GO_BUILD := CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)'
+# Building, vetting and linting agree on these, so that they share compiled packages.
+STATIC := CGO_ENABLED=0 GOFLAGS='$(GOFLAGS) -trimpath'
+GO_BUILD := $(STATIC) go build -ldflags '-s -w -X main.version=$(VERSION)'
 # The race detector needs a C compiler; without one the tests run without it.
 RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 export ZTFS := $(CURDIR)/ztfs
@@ -22,7 +24,7 @@ test:
 	go test $(RACE) -count=1 ./...
 
 test-arm64:
-	GOARCH=arm64 go test -exec "$$(command -v qemu-aarch64 || command -v qemu-aarch64-static)" ./internal/convert/...
+	GOARCH=arm64 $(STATIC) go test -exec "$$(command -v qemu-aarch64 || command -v qemu-aarch64-static)" ./internal/convert/...
 
 fuzz:
 	go test -list '^Fuzz' ./internal/... ./cmd/... | awk '/^Fuzz/ {names[n++] = $$1} /^ok/ {while (n) print $$2, names[--n]}' | \
@@ -35,8 +37,8 @@ cross:
 tools: $(GOLANGCI_LINT) build/venv-lint/ready build/venv-interop/ready build/venv-ztensor1/ready
 
 lint: $(GOLANGCI_LINT) build/venv-lint/ready
-	go vet ./...
-	$< run
+	$(STATIC) go vet ./...
+	$(STATIC) $< run
 	cd integration && ../build/venv-lint/bin/ruff check && ../build/venv-lint/bin/ruff format --check
 	cd integration && ../build/venv-lint/bin/mypy bench
 
@@ -49,8 +51,10 @@ real-models: ztfs build/venv-realmodels/ready
 bench: ztfs build/venv-bench/ready
 	cd integration && ../build/venv-bench/bin/python -m bench $(BENCHFLAGS)
 
-build/golangci-lint-%/golangci-lint:
-	GOBIN=$(CURDIR)/$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$*
+# Compiling the linter takes minutes, so conda-forge's build comes first where there is micromamba.
+build/golangci-lint-%/bin/golangci-lint:
+	command -v micromamba >/dev/null && micromamba create -q -y -p $(CURDIR)/build/golangci-lint-$* -c conda-forge golangci-lint=$* || \
+		GOBIN=$(CURDIR)/$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$*
 
 build/venv-lint/ready: integration/requirements-lint.txt
 build/venv-interop/ready: integration/interop/requirements.txt
