@@ -1,11 +1,12 @@
 """Times contenders in turn, and watches the memory of a process."""
 
 import gc
+import mmap
 import statistics
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
@@ -15,12 +16,26 @@ from bench.workspace import Unavailable, Workspace, say
 Trial = Callable[[], float]
 
 
+def _touch_free_memory(size: int = 3 << 30) -> None:
+    """Uses and frees the memory that the next trial will be given.
+
+    A virtual machine may hand idle memory back to its host. The contender that happened to
+    use it next would then take several times as long as the others.
+    """
+    with mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE) as memory:
+        with suppress(OSError):  # Huge pages only make this quicker.
+            memory.madvise(mmap.MADV_HUGEPAGE)
+        memory[:: mmap.PAGESIZE] = bytes(size // mmap.PAGESIZE)
+
+
 class Stopwatch:
     """Adds up the time spent within its `with` blocks."""
 
     seconds = 0.0
 
     def __enter__(self) -> Self:
+        if not self.seconds:
+            _touch_free_memory()
         gc.disable()
         self.seconds -= time.perf_counter()
         return self
