@@ -66,7 +66,7 @@ def vocabulary(space: Workspace) -> Iterator[Row]:
             check(json.loads((root / "__metadata__.json").read_bytes())["metadata"][TOKENS_KEY])
         return watch.seconds
 
-    @cache  # One run has to do: it takes about half a minute.
+    @cache  # One run has to do: it takes many seconds.
     def library() -> float:
         with Stopwatch() as watch:
             reader = gguf.GGUFReader(container)
