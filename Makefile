@@ -5,7 +5,7 @@ GOLANGCI_LINT := build/golangci-lint-2.12.2/bin/golangci-lint
 FUZZTIME ?= 1m
 
 # Building, vetting and linting agree on these, so that they share compiled packages.
-STATIC := CGO_ENABLED=0 GOFLAGS='$(GOFLAGS) -trimpath'
+STATIC := CGO_ENABLED=0 GOFLAGS="$$(go env GOFLAGS) -trimpath"
 GO_BUILD := $(STATIC) go build -ldflags '-s -w -X main.version=$(VERSION)'
 # The race detector needs a C compiler; without one the tests run without it.
 RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
