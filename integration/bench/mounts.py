@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from bench.measure import Stopwatch
@@ -41,7 +41,7 @@ def ztfs(
     with _mount_point() as root:
         run(space.ztfs, "mount", source, root, *flags)
         yield root
-        with unmounting or Stopwatch():
+        with unmounting or nullcontext():
             run(space.ztfs, "umount", root)
 
 
