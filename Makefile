@@ -24,10 +24,10 @@ test:
 	go test $(RACE) -count=1 ./...
 
 test-arm64:
-	GOARCH=arm64 $(STATIC) go test -exec "$$(command -v qemu-aarch64 || command -v qemu-aarch64-static)" ./internal/convert/...
+	GOARCH=arm64 $(STATIC) go test -exec "$$(command -v qemu-aarch64 || command -v qemu-aarch64-static)" ./convert ./formats/internal/planes ./formats/internal/zfp
 
 fuzz:
-	go test -list '^Fuzz' ./internal/... ./cmd/... | awk '/^Fuzz/ {names[n++] = $$1} /^ok/ {while (n) print $$2, names[--n]}' | \
+	go test -list '^Fuzz' ./... | awk '/^Fuzz/ {names[n++] = $$1} /^ok/ {while (n) print $$2, names[--n]}' | \
 		while read -r package name; do go test $$package -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 10x || exit; done
 
 cross:

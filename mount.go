@@ -1,18 +1,17 @@
 package ztfs
 
 import (
-	"ztfs/internal/fs/fusefs"
-	"ztfs/internal/fs/volume"
+	"ztfs/fs"
 )
 
 // Mount is a container that is mounted.
-type Mount struct{ server *fusefs.Server }
+type Mount struct{ server *fs.Server }
 
 // Mount shows the container on dir, read-only, and returns when that is ready. It
 // makes dir if it is missing. This process serves the mount, so it must neither map
 // files of it nor start programs from it: the Go runtime would wait for itself.
 func (c *Container) Mount(dir string) (*Mount, error) {
-	dir, err := volume.MountPoint(dir)
+	dir, err := fs.MountPoint(dir)
 	if err != nil {
 		return nil, err
 	}

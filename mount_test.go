@@ -12,11 +12,12 @@ import (
 	"testing"
 	"time"
 
+	"ztfs/fs"
+
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"ztfs"
-	"ztfs/internal/fs/fusefs"
 )
 
 // inOwnProcess runs body as a process of its own, as every daemon should be. It
@@ -27,7 +28,7 @@ func inOwnProcess(t *testing.T, body func()) (printed string, parent bool) {
 		body()
 		return "", false
 	}
-	if err := fusefs.Available(); err != nil {
+	if err := fs.CheckFUSE(); err != nil {
 		require.Empty(t, os.Getenv("CI"), err)
 		t.Skip(err)
 	}
@@ -38,10 +39,10 @@ func inOwnProcess(t *testing.T, body func()) (printed string, parent bool) {
 	process.Env = append(os.Environ(), child+"=1", "TMPDIR="+dir)
 	said, err := process.CombinedOutput()
 
-	mounts, _ := fusefs.Mounts()
+	mounts, _ := fs.Mounts()
 	for _, mount := range mounts {
 		if strings.HasPrefix(mount.Dir, dir) {
-			t.Error("still mounted:", mount.Dir, fusefs.Detach(mount.Dir))
+			t.Error("still mounted:", mount.Dir, fs.Detach(mount.Dir))
 		}
 	}
 	require.NoError(t, err, string(said))

@@ -8,21 +8,20 @@ package ztfs
 import (
 	"fmt"
 	"io"
-	"io/fs"
+	iofs "io/fs"
 	"log"
 	"slices"
 	"sync"
 
-	"ztfs/internal/formats/model"
-	"ztfs/internal/fs/tree"
-	"ztfs/internal/fs/view"
-	"ztfs/internal/fs/volume"
-	"ztfs/internal/mmapio"
+	"ztfs/formats/model"
+	"ztfs/formats/step"
+	"ztfs/fs"
+	"ztfs/mmapio"
 )
 
 // Container is an open model. It and its tensors are safe for concurrent use.
 type Container struct {
-	volume *volume.Volume
+	volume *fs.Volume
 	byName func() map[string]*model.Tensor
 }
 
@@ -31,7 +30,7 @@ type Container struct {
 // one model. If the model is being packed, Open waits for that to end. Notices, and
 // the causes of failed reads in a mount, go to the standard logger.
 func Open(source string) (*Container, error) {
-	v, err := volume.Open(volume.Options{Source: source, Log: log.Default()})
+	v, err := fs.Open(fs.Options{Source: source, Log: log.Default()})
 	if err != nil {
 		return nil, err
 	}
@@ -56,20 +55,20 @@ func (c *Container) Tensors() []Tensor {
 	return tensors
 }
 
-// Tensor returns the tensor with the given name. If there is none, the error is [fs.ErrNotExist].
+// Tensor returns the tensor with the given name. If there is none, the error is [io/fs.ErrNotExist].
 func (c *Container) Tensor(name string) (Tensor, error) {
 	t := c.byName()[name]
 	if t == nil {
-		return Tensor{}, fmt.Errorf("%s: tensor %q: %w", c.volume.Source(), name, fs.ErrNotExist)
+		return Tensor{}, fmt.Errorf("%s: tensor %q: %w", c.volume.Source(), name, iofs.ErrNotExist)
 	}
 	return Tensor{t, c}, nil
 }
 
 // File returns any file that a mount would show, views included, such as
 // "__metadata__.json" or ".slice/0:8/output.weight.bin". If there is none, the
-// error is [fs.ErrNotExist].
+// error is [io/fs.ErrNotExist].
 func (c *Container) File(path string) (*io.SectionReader, error) {
-	data, err := c.volume.Tree.File(path)
+	data, err := c.volume.ReadFile(path)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", c.volume.Source(), err)
 	}
@@ -107,12 +106,12 @@ func (t Tensor) Data() (*io.SectionReader, error) {
 // As returns the tensor, dense, with its values converted to dtype as in the view
 // .as/. Unlike the view, it fails for a tensor that cannot be converted, such as one of integers.
 func (t Tensor) As(dtype string) (Tensor, error) {
-	target, err := tree.ParseTarget(dtype)
+	target, err := step.ParseTarget(dtype)
 	if err != nil {
 		return Tensor{}, err
 	}
-	alone := view.Dense(&model.Container{Tensors: []*model.Tensor{t.tensor}}, t.container.volume.Tree.Cache)
-	converted := view.As(alone, target, view.AsOptions{}).Tensors[0]
+	alone := step.Dense(&model.Container{Tensors: []*model.Tensor{t.tensor}}, t.container.volume.Cache())
+	converted := step.As(alone, target, step.AsOptions{}).Tensors[0]
 	if !converted.Plain() || converted.DType() != target {
 		return Tensor{}, fmt.Errorf("tensor %q: %s of shape %v does not convert to %s", t.Name(), t.DType(), t.Shape(), target)
 	}

@@ -7,11 +7,11 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"ztfs/convert"
+	"ztfs/formats/model"
 	"ztfs/integration/internal/harness"
-	"ztfs/internal/convert"
-	"ztfs/internal/formats/model"
-	"ztfs/internal/formats/modeltest"
-	"ztfs/internal/mmapio"
+	"ztfs/internal/modeltest"
+	"ztfs/mmapio"
 )
 
 // withoutFUSE is withSample for the commands that need no mount.

@@ -12,8 +12,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"ztfs/formats/model"
 	"ztfs/integration/internal/harness"
-	"ztfs/internal/formats/model"
 )
 
 const (

@@ -16,10 +16,10 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
+	"ztfs/convert"
+	"ztfs/formats/model"
 	"ztfs/integration/internal/harness"
-	"ztfs/internal/convert"
-	"ztfs/internal/formats/model"
-	"ztfs/internal/formats/modeltest"
+	"ztfs/internal/modeltest"
 )
 
 // load chooses a size: the full one if ZTFS_FULL_LOAD is set.

@@ -13,10 +13,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"ztfs/convert"
+	"ztfs/formats/model"
 	"ztfs/integration/internal/harness"
-	"ztfs/internal/convert"
-	"ztfs/internal/formats/model"
-	"ztfs/internal/formats/modeltest"
+	"ztfs/internal/modeltest"
 )
 
 func TestEveryFormatShowsTheSameTree(t *testing.T) {

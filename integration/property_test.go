@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"ztfs/integration/internal/harness"
-	"ztfs/internal/mmapio/mmapiotest"
+	"ztfs/internal/mmapiotest"
 )
 
 // simulation applies each operation to a mount and to a plain map of names to bytes.

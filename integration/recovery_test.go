@@ -12,9 +12,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"ztfs/convert"
 	"ztfs/integration/internal/harness"
-	"ztfs/internal/convert"
-	"ztfs/internal/formats/modeltest"
+	"ztfs/internal/modeltest"
 )
 
 const someEdits = "cd mnt; printf abcd | dd of=embed.bin bs=1 seek=9 conv=notrunc; mv layer.bias.bin bias.bin; mv layer.bias.json bias.json; sed -i s/layer.bias/bias/ bias.json"

@@ -7,9 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"ztfs/internal/fs/tree"
-	"ztfs/internal/fs/volume"
-	"ztfs/internal/mmapio"
+	"ztfs/fs"
+	"ztfs/mmapio"
 )
 
 func catCommand() *cobra.Command {
@@ -17,8 +16,8 @@ func catCommand() *cobra.Command {
 	command := newCommand("cat SOURCE PATH", "Write a file of the tree to standard output",
 		"Write any file that a mount would show, views included, to standard output.",
 		func(args []string) error {
-			return withVolume(o, args[0], func(v *volume.Volume) error {
-				if err := cat(v.Tree, args[1]); err != nil {
+			return withVolume(o, args[0], func(v *fs.Volume) error {
+				if err := cat(v, args[1]); err != nil {
 					return fmt.Errorf("%s: %w", args[0], err)
 				}
 				return nil
@@ -29,8 +28,8 @@ func catCommand() *cobra.Command {
 	return command
 }
 
-func cat(t *tree.Tree, name string) error {
-	data, err := t.File(name)
+func cat(v *fs.Volume, name string) error {
+	data, err := v.ReadFile(name)
 	if err != nil {
 		return err
 	}

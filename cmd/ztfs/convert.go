@@ -3,7 +3,7 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"ztfs/internal/fs/volume"
+	"ztfs/fs"
 )
 
 func convertCommand() *cobra.Command {
@@ -16,7 +16,7 @@ keep their order and names, and DEST appears whole or not at all.`,
 			if err := checkWriteFlags(o.Output, o.Settings); err != nil {
 				return err
 			}
-			return withVolume(o, args[0], func(v *volume.Volume) error { return packAndReport(v, o) })
+			return withVolume(o, args[0], func(v *fs.Volume) error { return packAndReport(v, fs.Request{Force: o.Settings.Force}) })
 		})
 	command.Example = "  ztfs convert model.gguf model.safetensors --dtype bfloat16\n  ztfs convert model.onnx model.tsar --max-error 1e-4"
 	addWriteFlags(command, &o.Settings)

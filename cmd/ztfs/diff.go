@@ -7,10 +7,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"ztfs/internal/compare"
-	"ztfs/internal/convert"
-	"ztfs/internal/formats/model"
-	"ztfs/internal/fs/volume"
+	"ztfs/cmd/internal/inspect"
+	"ztfs/convert"
+	"ztfs/formats/model"
+	"ztfs/fs"
 	"ztfs/internal/printable"
 )
 
@@ -28,9 +28,9 @@ func diffCommand() *cobra.Command {
 A to B, with the largest and the mean absolute error. The exit status is 0 if there
 is no difference, 1 if there is, and 2 for trouble.`,
 		func(args []string) error {
-			var result compare.Result
-			err := withVolume(o, args[0], func(a *volume.Volume) error {
-				return withVolume(o, args[1], func(b *volume.Volume) (err error) {
+			var result inspect.Differences
+			err := withVolume(o, args[0], func(a *fs.Volume) error {
+				return withVolume(o, args[1], func(b *fs.Volume) (err error) {
 					result, err = compareWithProgress(a.Model.Container, b.Model.Container)
 					return err
 				})
@@ -53,17 +53,17 @@ is no difference, 1 if there is, and 2 for trouble.`,
 	return command
 }
 
-func compareWithProgress(a, b *model.Container) (compare.Result, error) {
+func compareWithProgress(a, b *model.Container) (inspect.Differences, error) {
 	var total int64
 	for _, t := range a.Tensors {
 		total += t.Size()
 	}
 	bar := progress{label: "comparing"}
 	defer bar.clear()
-	return compare.Containers(a, b, func(done int64) { bar.update(done, total) })
+	return inspect.Compare(a, b, func(done int64) { bar.update(done, total) })
 }
 
-func formatDifferences(r compare.Result) string {
+func formatDifferences(r inspect.Differences) string {
 	var text strings.Builder
 	list := func(label string, names []string) {
 		for _, name := range names {
@@ -85,7 +85,7 @@ func formatDifferences(r compare.Result) string {
 		}
 		fmt.Fprintf(&text, "changed %s: %s\n", printable.Name(change.Name), cmp.Or(strings.Join(details, "; "), "other bytes"))
 	}
-	for i, names := range []compare.Names{r.Metadata, r.Files} {
+	for i, names := range []inspect.Names{r.Metadata, r.Files} {
 		kind := [...]string{" key", " file"}[i]
 		list("added"+kind, names.Added)
 		list("removed"+kind, names.Removed)
@@ -94,6 +94,6 @@ func formatDifferences(r compare.Result) string {
 	return text.String()
 }
 
-func formatSide(side compare.Side) string {
+func formatSide(side inspect.Side) string {
 	return strings.TrimSpace(fmt.Sprintf("%s %s %s", side.Layout, side.DType, convert.FormatShape(side.Shape)))
 }

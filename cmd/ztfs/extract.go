@@ -5,17 +5,15 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"ztfs/internal/fs/flat"
-	"ztfs/internal/fs/pack"
-	"ztfs/internal/fs/unpacked"
-	"ztfs/internal/fs/volume"
+	"ztfs/formats/step"
+	"ztfs/fs"
 )
 
 func extractCommand() *cobra.Command {
 	o := newOptions()
 	command := newCommand("extract SOURCE DIR", "Write a container's tree as plain files", "",
 		func(args []string) error {
-			return withVolume(o, args[0], func(v *volume.Volume) error { return extract(v, args[1], o) })
+			return withVolume(o, args[0], func(v *fs.Volume) error { return extract(v, args[1], o) })
 		})
 	addDTypeFlag(command, &o.Settings)
 	command.Flags().BoolVar(&o.Settings.Force, "force", false, "write into a folder that is not empty, replacing files")
@@ -23,18 +21,18 @@ func extractCommand() *cobra.Command {
 	return command
 }
 
-func extract(v *volume.Volume, dir string, o *volume.Options) error {
-	listing := v.Tree.Base
+func extract(v *fs.Volume, dir string, o *fs.Options) error {
+	c := v.Container()
 	if o.Settings.DType != "" {
-		retyping := pack.Retype(listing.Container, o.Settings.DType, false)
-		listing = flat.NewListing(retyping.Container)
+		retyping := step.Retype(c, o.Settings.DType, false)
+		c = retyping.Container
 		defer func() { printWarnings(retyping.Warnings()) }()
 	}
 	bar := progress{label: "extracting"}
-	files, err := unpacked.Extract(listing, dir, o.Settings.Force, bar.update)
+	files, err := fs.Extract(c, dir, o.Settings.Force, bar.update)
 	bar.clear()
 	if err == nil {
-		_, err = fmt.Fprintf(results(), "%s: %d tensors in %d files\n", dir, len(listing.Container.Tensors), files)
+		_, err = fmt.Fprintf(results(), "%s: %d tensors in %d files\n", dir, len(c.Tensors), files)
 	}
 	return err
 }
@@ -49,12 +47,12 @@ __metadata__.json and __files__/ if they are there.`,
 			if err := checkWriteFlags(args[1], o.Settings); err != nil {
 				return err
 			}
-			return withVolume(o, args[1], func(v *volume.Volume) error {
-				changes, err := unpacked.Read(args[0], v.Dest)
-				if err != nil {
+			return withVolume(o, args[1], func(v *fs.Volume) error {
+				request := fs.Request{Force: o.Settings.Force}
+				if err := request.AddFolder(args[0], v.Dest); err != nil {
 					return err
 				}
-				return packAndReport(v, o, changes...)
+				return packAndReport(v, request)
 			})
 		})
 	addWriteFlags(command, &o.Settings)

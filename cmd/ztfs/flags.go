@@ -11,11 +11,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"ztfs/internal/formats/model"
-	"ztfs/internal/fs/pack"
-	"ztfs/internal/fs/staging"
-	"ztfs/internal/fs/tree"
-	"ztfs/internal/fs/volume"
+	"ztfs/formats/model"
+	"ztfs/formats/step"
+	"ztfs/fs"
 	"ztfs/internal/paths"
 )
 
@@ -39,7 +37,7 @@ func addPathFlag(command *cobra.Command, path *string, name, placeholder, usage 
 	}}, name, usage)
 }
 
-func addCacheFlags(command *cobra.Command, o *volume.Options) {
+func addCacheFlags(command *cobra.Command, o *fs.Options) {
 	command.Flags().Var(parsed{"SIZE", func(text string) (err error) {
 		o.CacheSize, err = parseSize(text)
 		return err
@@ -53,15 +51,15 @@ func addCacheFlags(command *cobra.Command, o *volume.Options) {
 	}}, "cache-dir", "where decoded streams spill when memory is not enough")
 }
 
-func addDTypeFlag(command *cobra.Command, s *staging.Settings) {
+func addDTypeFlag(command *cobra.Command, s *fs.Settings) {
 	command.Flags().Var(parsed{"T", func(text string) (err error) {
-		s.DType, err = tree.ParseTarget(text)
+		s.DType, err = step.ParseTarget(text)
 		return err
 	}}, "dtype", "convert float and quantized tensors to T")
 }
 
 // addWriteFlags adds the flags of whatever writes a new container.
-func addWriteFlags(command *cobra.Command, s *staging.Settings) {
+func addWriteFlags(command *cobra.Command, s *fs.Settings) {
 	flags := command.Flags()
 	flags.Var(parsed{"FORMAT", func(text string) error {
 		s.Format = text
@@ -86,11 +84,11 @@ func addForceFlag(command *cobra.Command, force *bool) {
 }
 
 // checkWriteFlags finds the wrong calls among the flags for writing dest.
-func checkWriteFlags(dest string, s staging.Settings) error {
+func checkWriteFlags(dest string, s fs.Settings) error {
 	if strings.HasSuffix(dest, "/") {
 		return usagef("%s names a folder; name the file to write", dest)
 	}
-	if _, err := pack.FormatFor(dest, s); err != nil {
+	if err := fs.CheckSettings(dest, s); err != nil {
 		return usageError{err}
 	}
 	return nil

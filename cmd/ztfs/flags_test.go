@@ -5,7 +5,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"ztfs/internal/formats/model"
+	"ztfs/formats/model"
 )
 
 func TestParseSize(t *testing.T) {

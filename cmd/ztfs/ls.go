@@ -12,11 +12,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"ztfs/internal/convert"
-	"ztfs/internal/formats"
-	"ztfs/internal/formats/model"
-	"ztfs/internal/fs/flat"
-	"ztfs/internal/fs/volume"
+	"ztfs/convert"
+	"ztfs/formats"
+	"ztfs/formats/model"
+	"ztfs/fs"
 	"ztfs/internal/printable"
 )
 
@@ -25,7 +24,7 @@ func lsCommand() *cobra.Command {
 	command := newCommand("ls SOURCE", "List a container's tensors",
 		"List each tensor's name, dtype, shape, size and encoding. --json adds its file,\noffset and stored size.",
 		func(args []string) error {
-			return withVolume(newOptions(), args[0], func(v *volume.Volume) error {
+			return withVolume(newOptions(), args[0], func(v *fs.Volume) error {
 				if asJSON {
 					return listJSON(v.Model)
 				}
@@ -67,7 +66,7 @@ func listJSON(m *formats.Model) error {
 	text = append(text, `, "tensors": [`...)
 	out := results()
 	for i, t := range m.Tensors {
-		fields := append(flat.Describe(t), storage(t.Parts[0].Stored)...).With(model.Entry{Key: "encoding", Value: encodingOf(t)})
+		fields := append(fs.Sidecar(t), storage(t.Parts[0].Stored)...).With(model.Entry{Key: "encoding", Value: encodingOf(t)})
 		if parts, ok := fields.Get("parts").(model.Metadata); ok {
 			for j := range parts {
 				parts[j].Value = append(parts[j].Value.(model.Metadata).Without("file"), storage(t.Parts[j].Stored)...)

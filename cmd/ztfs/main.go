@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"ztfs/internal/daemon"
+	"ztfs/cmd/internal/daemon"
 )
 
 // The exit statuses, besides 0.

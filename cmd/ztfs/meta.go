@@ -11,11 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"ztfs/internal/formats/model"
-	"ztfs/internal/formats/safetensors"
-	"ztfs/internal/fs/flat"
-	"ztfs/internal/fs/tree"
-	"ztfs/internal/fs/volume"
+	"ztfs/formats/model"
+	"ztfs/fs"
 )
 
 func metaCommand() *cobra.Command {
@@ -27,10 +24,10 @@ func metaCommand() *cobra.Command {
 	return command
 }
 
-func findKey(v *volume.Volume, key string) (model.Entry, error) {
+func findKey(v *fs.Volume, key string) (model.Entry, error) {
 	entry, found := v.Model.Metadata.Find(key)
 	if !found {
-		return entry, fmt.Errorf("%s has no key %q; `ztfs cat SOURCE %s` shows them all", v.Source(), key, flat.MetadataFile)
+		return entry, fmt.Errorf("%s has no key %q; `ztfs cat SOURCE %s` shows them all", v.Source(), key, model.MetadataFile)
 	}
 	return entry, nil
 }
@@ -39,7 +36,7 @@ func metaGetCommand() *cobra.Command {
 	var raw bool
 	command := newCommand("get SOURCE KEY", "Print a key's value: a string as it is, anything else as JSON", "",
 		func(args []string) error {
-			return withVolume(newOptions(), args[0], func(v *volume.Volume) error {
+			return withVolume(newOptions(), args[0], func(v *fs.Volume) error {
 				entry, err := findKey(v, args[1])
 				if err != nil {
 					return err
@@ -60,10 +57,10 @@ func metaGetCommand() *cobra.Command {
 }
 
 // editMetadata packs source in place, with the metadata that edit returns.
-func editMetadata(source string, force bool, edit func(*volume.Volume) (model.Metadata, error)) error {
+func editMetadata(source string, force bool, edit func(*fs.Volume) (model.Metadata, error)) error {
 	o := newOptions()
-	o.Access, o.Leftovers, o.Settings.Force = tree.ReadWrite, volume.Refuse, force
-	return withVolume(o, source, func(v *volume.Volume) error {
+	o.Access, o.Leftovers, o.Settings.Force = fs.ReadWrite, fs.Refuse, force
+	return withVolume(o, source, func(v *fs.Volume) error {
 		if v.Refusal != nil {
 			return fmt.Errorf("%w (`ztfs convert` makes a copy)", v.Refusal)
 		}
@@ -71,15 +68,16 @@ func editMetadata(source string, force bool, edit func(*volume.Volume) (model.Me
 		if err != nil {
 			return err
 		}
-		data, _ := flat.NewListing(&model.Container{Metadata: m}).Find(flat.MetadataFile)
-		return packAndReport(v, o, flat.Change{Path: flat.MetadataFile, Data: data})
+		request := fs.Request{Force: force}
+		request.SetMetadata(m)
+		return packAndReport(v, request)
 	})
 }
 
 func metaRemoveCommand() *cobra.Command {
 	var force bool
 	command := newCommand("rm SOURCE KEY", "Remove a key", "", func(args []string) error {
-		return editMetadata(args[0], force, func(v *volume.Volume) (model.Metadata, error) {
+		return editMetadata(args[0], force, func(v *fs.Volume) (model.Metadata, error) {
 			_, err := findKey(v, args[1])
 			return v.Model.Metadata.Without(args[1]), err
 		})
@@ -108,7 +106,7 @@ number, a bool or an array if it reads as one, except in safetensors.`,
 					return err
 				}
 			}
-			return editMetadata(args[0], force, func(v *volume.Volume) (model.Metadata, error) {
+			return editMetadata(args[0], force, func(v *fs.Volume) (model.Metadata, error) {
 				entry, err := newEntry(v, args[1], string(text), valueType)
 				if err != nil {
 					return nil, fmt.Errorf("%s: key %q: %w; correct the value, or give another --type", args[0], args[1], err)
@@ -135,14 +133,14 @@ func readValueFile(name string) (text []byte, err error) {
 	return model.ToUTF8(text), err
 }
 
-func newEntry(v *volume.Volume, key, text string, given model.Type) (model.Entry, error) {
+func newEntry(v *fs.Volume, key, text string, given model.Type) (model.Entry, error) {
 	old, exists := v.Model.Metadata.Find(key)
 	entry := model.Entry{Key: key, Value: text, Type: cmp.Or(given, old.Type)}
 	_, wasString := old.Value.(string)
 	if entry.Type == "string" && old.Type == "" {
 		entry.Type, wasString = "", true // No format needs to be told that.
 	}
-	if entry.Type == "string" || entry.Type == "" && (wasString || !exists && v.Model.Format == safetensors.Format) {
+	if entry.Type == "string" || entry.Type == "" && (wasString || !exists && v.Model.Format.Name == "safetensors") {
 		return entry, nil
 	}
 	if word := strings.ToLower(strings.TrimSpace(text)); word == "true" || word == "false" {

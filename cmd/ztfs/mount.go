@@ -7,11 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"ztfs/internal/daemon"
-	"ztfs/internal/fs/fusefs"
-	"ztfs/internal/fs/staging"
-	"ztfs/internal/fs/tree"
-	"ztfs/internal/fs/volume"
+	"ztfs/cmd/internal/daemon"
+	"ztfs/fs"
 	"ztfs/internal/printable"
 )
 
@@ -52,14 +49,14 @@ func (m *mountFlags) run(source, dir string) error {
 	if err := m.complete(source, dir); err != nil {
 		return err
 	}
-	if err := fusefs.CheckFree(m.MountPoint); err != nil {
+	if err := fs.CheckFree(m.MountPoint); err != nil {
 		return err
 	}
 	if !m.foreground && !daemon.IsChild() {
 		return daemon.Spawn()
 	}
 	bar := progress{label: "packing"}
-	m.Ready, m.Progress = func(v *volume.Volume) { m.printHint(v, dir) }, bar.update
+	m.Ready, m.Progress = func(v *fs.Volume) { m.printHint(v, dir) }, bar.update
 	report, err := daemon.Run(m.Config)
 	bar.clear()
 	return printReport(messages.Writer(), report, err)
@@ -67,49 +64,49 @@ func (m *mountFlags) run(source, dir string) error {
 
 // complete turns the flags into the daemon's configuration.
 func (m *mountFlags) complete(source, dir string) (err error) {
-	m.Source, m.Access, m.Leftovers = source, tree.Staged, volume.Refuse
+	m.Source, m.Access, m.Leftovers = source, fs.Staged, fs.Refuse
 	dest := m.Output
 	if m.Create {
 		dest = source
 	}
 	switch {
 	case m.readOnly:
-		m.Access, m.Leftovers = tree.ReadOnly, volume.Mention
+		m.Access, m.Leftovers = fs.ReadOnly, fs.Mention
 	case m.readWrite || dest != "":
-		m.Access = tree.ReadWrite
+		m.Access = fs.ReadWrite
 	}
 	switch {
 	case m.resume:
-		m.Leftovers = volume.Resume
+		m.Leftovers = fs.Resume
 	case dest != "":
 		err = checkWriteFlags(dest, m.Settings)
-	case m.Settings != staging.Settings{Force: m.Settings.Force}:
+	case m.Settings != fs.Settings{Force: m.Settings.Force}:
 		err = usagef("--format, --dtype, --compress and --max-error are for a new container; add --output or --create, or read from DIR/.as/T/")
 	}
 	if err != nil {
 		return err
 	}
-	m.MountPoint, err = volume.MountPoint(dir)
+	m.MountPoint, err = fs.MountPoint(dir)
 	return err
 }
 
-func (m *mountFlags) printHint(v *volume.Volume, dir string) {
+func (m *mountFlags) printHint(v *fs.Volume, dir string) {
 	if v.Refusal != nil {
 		messages.Printf("mounted read-only: %v", v.Refusal)
 	}
 	if m.quiet {
 		return
 	}
-	writing := map[tree.Access]string{
-		tree.ReadOnly:  `read-only: numpy.memmap needs mode="r"`,
-		tree.Staged:    `to edit, copy files into .staging/ or mount with --rw; without that, numpy.memmap needs mode="r"`,
-		tree.ReadWrite: "edit the files in place; .staging/ lists those that changed",
-	}[v.Tree.Access]
+	writing := map[fs.Access]string{
+		fs.ReadOnly:  `read-only: numpy.memmap needs mode="r"`,
+		fs.Staged:    `to edit, copy files into .staging/ or mount with --rw; without that, numpy.memmap needs mode="r"`,
+		fs.ReadWrite: "edit the files in place; .staging/ lists those that changed",
+	}[v.Access()]
 	ending := "unmounts"
-	if v.Tree.Access != tree.ReadOnly {
+	if v.Access() != fs.ReadOnly {
 		ending = "packs any changes into " + filepath.Base(cmp.Or(v.Dest, v.Source()))
 	}
-	messages.Printf("mounted %d tensors on %s", len(v.Tree.Base.Container.Tensors), dir)
+	messages.Printf("mounted %d tensors on %s", len(v.Container().Tensors), dir)
 	fmt.Fprintf(messages.Writer(), "  views, not listed: .as/float32/ .slice/0:8/ .rank/0-of-2/ .dense/ .npy/ .export/\n  %s\n  `ztfs umount %s` %s\n",
 		writing, printable.Argument(dir), ending)
 }

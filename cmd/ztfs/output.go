@@ -11,7 +11,7 @@ import (
 	"github.com/schollz/progressbar/v3"
 	"golang.org/x/term"
 
-	"ztfs/internal/fs/pack"
+	"ztfs/fs"
 	"ztfs/internal/printable"
 )
 
@@ -42,7 +42,7 @@ func printWarnings(warnings []string) {
 }
 
 // printReport passes on the outcome of a pack. The report is nil if there was none.
-func printReport(w io.Writer, report *pack.Report, err error) error {
+func printReport(w io.Writer, report *fs.Report, err error) error {
 	if err != nil || report == nil {
 		return err
 	}

@@ -6,15 +6,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"ztfs/internal/daemon"
-	"ztfs/internal/fs/staging"
-	"ztfs/internal/fs/tree"
-	"ztfs/internal/fs/volume"
+	"ztfs/cmd/internal/daemon"
+	"ztfs/fs"
 )
 
 func commitCommand() *cobra.Command {
 	o := newOptions()
-	o.Access, o.Leftovers, o.Record = tree.ReadWrite, volume.Resume, daemon.Recorder("")
+	o.Access, o.Leftovers, o.Record = fs.ReadWrite, fs.Resume, daemon.Recorder("")
 	command := newCommand("commit FILE", "Pack changes that were left behind",
 		`Pack the changes to FILE that a crash, a shutdown or a failed pack left behind.
 For a mount with --create or --output, FILE is the new container.`,
@@ -23,15 +21,15 @@ For a mount with --create or --output, FILE is the new container.`,
 			if pending == nil {
 				return err
 			}
-			return withVolume(o, file, func(v *volume.Volume) error {
-				return packAndReport(v, o)
+			return withVolume(o, file, func(v *fs.Volume) error {
+				return packAndReport(v, fs.Request{Force: o.Settings.Force})
 			})
 		})
 	addPathFlag(command, &o.Output, "output", "DEST", "pack to DEST instead, as when the disk is full")
 	addWriteFlags(command, &o.Settings)
 	addCacheFlags(command, o)
 	command.PreRunE = func(*cobra.Command, []string) error {
-		if o.Output == "" && o.Settings != (staging.Settings{Force: o.Settings.Force}) {
+		if o.Output == "" && o.Settings != (fs.Settings{Force: o.Settings.Force}) {
 			return usagef("--format, --dtype, --compress and --max-error are for a new container; add --output")
 		}
 		return nil
@@ -48,7 +46,7 @@ func discardCommand() *cobra.Command {
 			if pending == nil {
 				return err
 			}
-			if err := volume.DiscardLeftovers(o.Disk, file); err != nil {
+			if err := fs.DiscardLeftovers(o.Disk, file); err != nil {
 				return err
 			}
 			_, err = fmt.Fprintf(results(), "%s: dropped the changes to %d files\n", file, len(pending.Changed)+len(pending.Removed))
@@ -57,13 +55,13 @@ func discardCommand() *cobra.Command {
 }
 
 // findLeftovers returns no changes if there is nothing to do, or an error.
-func findLeftovers(o *volume.Options, source string) (file string, pending *staging.Pending, err error) {
-	file = volume.FileOf(source)
-	switch pending, err = volume.Settle(o.Disk, file, messages); {
+func findLeftovers(o *fs.Options, source string) (file string, pending *fs.Pending, err error) {
+	file = fs.FileOf(source)
+	switch pending, err = fs.Recover(o.Disk, file, messages); {
 	case err != nil:
 		return file, nil, err
 	case pending != nil && pending.Active:
-		return file, nil, volume.PendingError(file, pending)
+		return file, nil, fs.PendingError(file, pending)
 	case pending != nil:
 		return file, pending, nil
 	}

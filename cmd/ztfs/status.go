@@ -10,13 +10,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"ztfs/internal/daemon"
-	"ztfs/internal/fs/fusefs"
-	"ztfs/internal/fs/staging"
-	"ztfs/internal/fs/volume"
-	"ztfs/internal/mmapio"
+	"ztfs/cmd/internal/daemon"
+	"ztfs/fs"
 	"ztfs/internal/paths"
 	"ztfs/internal/printable"
+	"ztfs/mmapio"
 )
 
 // modelStatus is one mount, or one file that is not mounted.
@@ -25,8 +23,8 @@ type modelStatus struct {
 	State      string `json:"state"`
 	MountPoint string `json:"mountpoint,omitempty"`
 	daemon.Info
-	Pending  *staging.Pending `json:"pending"`
-	LastPack *daemon.Outcome  `json:"last_pack"`
+	Pending  *fs.Pending     `json:"pending"`
+	LastPack *daemon.Outcome `json:"last_pack"`
 	// Error says why the pending changes are not known.
 	Error string `json:"error,omitempty"`
 }
@@ -79,14 +77,14 @@ func gatherStatus(name string) ([]modelStatus, error) {
 }
 
 func mountStatuses() ([]modelStatus, error) {
-	mounts, err := fusefs.Mounts()
+	mounts, err := fs.Mounts()
 	statuses := []modelStatus{}
 	for _, mount := range mounts {
 		status := modelStatus{State: "mounted", MountPoint: mount.Dir}
 		if client := daemon.Dial(&mount); client != nil {
 			status.Info = client.Info
 			client.Close()
-		} else if status.File = volume.FileOf(mount.Source); mount.Stale() {
+		} else if status.File = fs.FileOf(mount.Source); mount.Stale() {
 			status.State = "stale"
 		}
 		statuses = append(statuses, status)
@@ -95,16 +93,16 @@ func mountStatuses() ([]modelStatus, error) {
 }
 
 func selectStatuses(all []modelStatus, name string) ([]modelStatus, error) {
-	path, err := volume.MountPoint(name)
+	path, err := fs.MountPoint(name)
 	if i := slices.IndexFunc(all, func(s modelStatus) bool { return s.MountPoint == path }); i >= 0 || err != nil {
 		return all[max(i, 0) : i+1], err
 	}
-	file := volume.FileOf(name)
+	file := fs.FileOf(name)
 	if info, err := os.Stat(file); err != nil || info.IsDir() {
 		file = cmp.Or(lastMountedOn(path), file)
 	}
 	matching := slices.DeleteFunc(all, func(s modelStatus) bool {
-		return !paths.Same(s.File, file) && (s.Source == "" || !paths.Same(volume.FileOf(s.Source), file))
+		return !paths.Same(s.File, file) && (s.Source == "" || !paths.Same(fs.FileOf(s.Source), file))
 	})
 	if len(matching) == 0 {
 		matching = append(matching, modelStatus{State: "unmounted", Info: daemon.Info{File: file}})
@@ -129,7 +127,7 @@ func leftBehind(known []modelStatus) (statuses []modelStatus) {
 		seen[paths.Real(status.File)] = true
 	}
 	for _, outcome := range daemon.History() {
-		if !seen[outcome.File] && staging.HasFolder(outcome.File) {
+		if !seen[outcome.File] && fs.HasStagingFolder(outcome.File) {
 			statuses = append(statuses, modelStatus{State: "unmounted", Info: daemon.Info{File: outcome.File}})
 		}
 		seen[outcome.File] = true
@@ -139,7 +137,7 @@ func leftBehind(known []modelStatus) (statuses []modelStatus) {
 
 func (s *modelStatus) inspect() {
 	var err error
-	if s.Pending, err = volume.Settle(mmapio.Disk{}, s.File, messages); err != nil {
+	if s.Pending, err = fs.Recover(mmapio.Disk{}, s.File, messages); err != nil {
 		s.Error = err.Error()
 	}
 	file := paths.Real(s.File)
@@ -172,7 +170,7 @@ func (s modelStatus) String() string {
 		line("  no pending changes")
 	default:
 		if p.MountPoint != s.MountPoint || !p.Active {
-			line("  %v", volume.PendingError(s.File, p))
+			line("  %v", fs.PendingError(s.File, p))
 		}
 		for _, name := range p.Changed {
 			line("  changed: %s", printable.Name(name))

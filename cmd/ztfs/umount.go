@@ -6,12 +6,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"ztfs/internal/daemon"
-	"ztfs/internal/fs/fusefs"
-	"ztfs/internal/fs/volume"
-	"ztfs/internal/mmapio"
+	"ztfs/cmd/internal/daemon"
+	"ztfs/fs"
 	"ztfs/internal/paths"
 	"ztfs/internal/printable"
+	"ztfs/mmapio"
 )
 
 func umountCommand() *cobra.Command {
@@ -29,11 +28,11 @@ cannot be packed, every problem is listed and DIR stays mounted.`,
 }
 
 func unmount(dir string, request daemon.Unmount) error {
-	path, err := volume.MountPoint(dir)
+	path, err := fs.MountPoint(dir)
 	if err != nil {
 		return err
 	}
-	mount, err := fusefs.Find(path)
+	mount, err := fs.FindMount(path)
 	if err != nil {
 		return err
 	} else if mount == nil {
@@ -52,7 +51,7 @@ func unmount(dir string, request daemon.Unmount) error {
 
 // notMounted points to the mount if the user has named its container.
 func notMounted(name, path string) error {
-	mounts, _ := fusefs.Mounts()
+	mounts, _ := fs.Mounts()
 	for _, mount := range mounts {
 		if paths.Same(mount.Source, path) {
 			return fmt.Errorf("%s is a container, not its mount point; run `ztfs umount %s`", name, printable.Argument(mount.Dir))
@@ -62,16 +61,16 @@ func notMounted(name, path string) error {
 }
 
 // unmountWithoutDaemon clears a mount whose daemon has died, or does as a plain umount would and waits.
-func unmountWithoutDaemon(mount *fusefs.Entry, request daemon.Unmount) error {
-	file := volume.FileOf(mount.Source)
+func unmountWithoutDaemon(mount *fs.MountEntry, request daemon.Unmount) error {
+	file := fs.FileOf(mount.Source)
 	stale := mount.Stale()
-	if pending, _ := volume.Settle(mmapio.Disk{}, file, messages); !stale && (request.Output != "" || request.Discard && pending != nil) {
+	if pending, _ := fs.Recover(mmapio.Disk{}, file, messages); !stale && (request.Output != "" || request.Discard && pending != nil) {
 		return fmt.Errorf("the daemon of %s cannot be reached, so it would pack its changes as usual; "+
 			"end it with SIGTERM, then run `ztfs discard` or `ztfs commit --output` on %s", mount.Dir, file)
 	}
-	err := fusefs.Unmount(mount.Dir)
-	if stale && errors.Is(err, fusefs.ErrBusy) {
-		err = fusefs.Detach(mount.Dir) // Its users get nothing but errors anyway.
+	err := fs.Unmount(mount.Dir)
+	if stale && errors.Is(err, fs.ErrBusy) {
+		err = fs.Detach(mount.Dir) // Its users get nothing but errors anyway.
 	}
 	if err != nil {
 		return err
@@ -79,12 +78,12 @@ func unmountWithoutDaemon(mount *fusefs.Entry, request daemon.Unmount) error {
 	if stale {
 		messages.Printf("the daemon of %s had died; the mount is cleared", mount.Dir)
 	}
-	switch pending, err := volume.Settle(mmapio.Disk{}, file, messages); {
+	switch pending, err := fs.Recover(mmapio.Disk{}, file, messages); {
 	case err != nil || pending == nil || pending.Active:
 		return err
 	case request.Discard:
-		return volume.DiscardLeftovers(mmapio.Disk{}, file)
+		return fs.DiscardLeftovers(mmapio.Disk{}, file)
 	default:
-		return volume.PendingError(file, pending)
+		return fs.PendingError(file, pending)
 	}
 }

@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"ztfs/internal/fs/volume"
-	"ztfs/internal/verify"
+	"ztfs/cmd/internal/inspect"
+	"ztfs/fs"
 )
 
 func verifyCommand() *cobra.Command {
@@ -14,9 +14,9 @@ func verifyCommand() *cobra.Command {
 	var asJSON bool
 	command := newCommand("verify SOURCE", "Decode everything, and check every digest and data rule", "",
 		func(args []string) error {
-			return withVolume(o, args[0], func(v *volume.Volume) error {
+			return withVolume(o, args[0], func(v *fs.Volume) error {
 				bar := progress{label: "verifying"}
-				faults := verify.Container(v.Model.Container, bar.update)
+				faults := inspect.Verify(v.Model.Container, bar.update)
 				bar.clear()
 				if err := printFaults(args[0], len(v.Model.Tensors), faults, asJSON); err != nil || len(faults) == 0 {
 					return err
@@ -29,7 +29,7 @@ func verifyCommand() *cobra.Command {
 	return command
 }
 
-func printFaults(source string, tensors int, faults []verify.Fault, asJSON bool) (err error) {
+func printFaults(source string, tensors int, faults []inspect.Fault, asJSON bool) (err error) {
 	if asJSON {
 		return printJSON(map[string]any{"ok": len(faults) == 0, "tensors": tensors, "faults": faults})
 	}

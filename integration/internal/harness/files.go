@@ -7,10 +7,10 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"ztfs/internal/convert"
-	"ztfs/internal/formats"
-	"ztfs/internal/formats/model"
-	"ztfs/internal/formats/modeltest"
+	"ztfs/convert"
+	"ztfs/formats"
+	"ztfs/formats/model"
+	"ztfs/internal/modeltest"
 )
 
 // Sample returns a small model of three tensors: embed, layer.weight and layer.bias.

@@ -19,10 +19,10 @@ import (
 	"testing"
 	"time"
 
+	"ztfs/fs"
+
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"ztfs/internal/fs/fusefs"
 )
 
 // Deadline is how long a test may take before its daemons are killed, which ends any call that hangs in a mount.
@@ -112,7 +112,7 @@ func New(t testing.TB) *Shell {
 
 // NewWithFUSE is [New] for a test that mounts. Without FUSE it skips, or fails if CI is set.
 func NewWithFUSE(t testing.TB) *Shell {
-	if err := fusefs.Available(); err != nil {
+	if err := fs.CheckFUSE(); err != nil {
 		Unavailable(t, err.Error())
 	}
 	return New(t)
@@ -242,7 +242,7 @@ func (s *Shell) Await(what string, holds func() bool) {
 
 // Mounted reports whether dir is a ztfs mount, live or stale.
 func (s *Shell) Mounted(dir string) bool {
-	mount, err := fusefs.Find(s.Path(dir))
+	mount, err := fs.FindMount(s.Path(dir))
 	return err == nil && mount != nil
 }
 
@@ -253,10 +253,10 @@ func (s *Shell) endDaemons() {
 		_ = daemon.Signal(syscall.SIGKILL)
 	}
 	s.daemons = nil
-	mounts, _ := fusefs.Mounts()
+	mounts, _ := fs.Mounts()
 	for _, mount := range slices.Backward(mounts) {
 		if strings.HasPrefix(mount.Dir, s.Dir+"/") {
-			assert.NoError(s.T, fusefs.Detach(mount.Dir))
+			assert.NoError(s.T, fs.Detach(mount.Dir))
 		}
 	}
 }

@@ -1,0 +1,141 @@
+// Package inspect is the work of the commands that look inside a model, whatever its format.
+package inspect
+
+import (
+	"fmt"
+	"os"
+
+	"ztfs/convert"
+	"ztfs/formats/model"
+	"ztfs/mmapio"
+)
+
+// Differences lists what it takes to get from one container to another. Neither order
+// nor encoding counts. No list is nil, so JSON shows an empty one as [].
+type Differences struct {
+	Added    []string `json:"added"`
+	Removed  []string `json:"removed"`
+	Changed  []Change `json:"changed"`
+	Metadata Names    `json:"metadata"`
+	Files    Names    `json:"files"`
+}
+
+// Names are the metadata keys, or the files, that differ.
+type Names struct {
+	Added   []string `json:"added"`
+	Removed []string `json:"removed"`
+	Changed []string `json:"changed"`
+}
+
+// Change is a tensor that both containers have, with other bytes or another description.
+type Change struct {
+	Name string `json:"name"`
+	A    Side   `json:"a"`
+	B    Side   `json:"b"`
+	// Attributes says whether those differ.
+	Attributes bool `json:"attributes,omitempty"`
+	// MaxError and MeanError are absolute, over the decoded values. They are nil
+	// when the shapes differ or the values cannot be told. NaN equals NaN, and is
+	// infinitely far from any number.
+	MaxError  *Distance `json:"max_error,omitempty"`
+	MeanError *Distance `json:"mean_error,omitempty"`
+}
+
+// Side describes a tensor in one of the containers.
+type Side struct {
+	DType  convert.DType `json:"dtype"`
+	Shape  []int64       `json:"shape"`
+	Layout string        `json:"layout,omitempty"`
+}
+
+// Distance is a number that may be infinite.
+type Distance float64
+
+// MarshalJSON writes infinity as metadata does: {"$float": "inf"}.
+func (d Distance) MarshalJSON() ([]byte, error) { return model.AppendJSON(nil, float64(d)), nil }
+
+// Same reports whether there is no difference.
+func (r Differences) Same() bool {
+	return len(r.Added)+len(r.Removed)+len(r.Changed)+r.Metadata.count()+r.Files.count() == 0
+}
+
+func (n Names) count() int { return len(n.Added) + len(n.Removed) + len(n.Changed) }
+
+// cacheBytes is for sorting the entries of sparse tensors.
+const cacheBytes = 32 << 20
+
+// Compare compares a with b, in bounded memory. progress, if not nil, is told
+// how many bytes of a's tensors are done so far, up to the sum of their sizes.
+func Compare(a, b *model.Container, progress func(bytes int64)) (Differences, error) {
+	c := &comparer{progress: progress, cache: mmapio.NewCache(cacheBytes, os.TempDir())}
+	defer c.cache.Close()
+	result := Differences{Changed: []Change{}}
+	tensors, err := match(a.Tensors, b.Tensors, tensorName, func(a, b *model.Tensor) (bool, error) {
+		change, err := c.tensors(a, b)
+		if change != nil {
+			result.Changed = append(result.Changed, *change)
+		}
+		return change == nil, err
+	})
+	if err != nil {
+		return Differences{}, fmt.Errorf("tensor %w", err)
+	}
+	result.Added, result.Removed = tensors.Added, tensors.Removed
+	result.Metadata = keys(a.Metadata, b.Metadata)
+	result.Files, err = match(a.Files, b.Files, fileName, func(a, b model.File) (bool, error) {
+		return c.sameBytes(a.Data, b.Data, quiet)
+	})
+	if err != nil {
+		return Differences{}, fmt.Errorf("file %w", err)
+	}
+	c.done = 0
+	for _, t := range a.Tensors {
+		c.done += t.Size()
+	}
+	c.report(0)
+	return result, nil
+}
+
+func tensorName(t *model.Tensor) string { return t.Name }
+func fileName(f model.File) string      { return f.Name }
+
+func keys(a, b model.Metadata) Names {
+	names, _ := match(a, b, func(e model.Entry) string { return e.Key }, func(a, b model.Entry) (bool, error) { return typed(a).Equal(typed(b)), nil })
+	return names
+}
+
+// typed gives a value without a type the one that GGUF would, so that a conversion changes no key.
+func typed(entry model.Entry) model.Entry {
+	if entry.Type == "" {
+		entry.Type, _ = model.InferType(entry.Value)
+	}
+	return entry
+}
+
+// match pairs the items of two lists by name.
+func match[T any](as, bs []T, name func(T) string, same func(a, b T) (bool, error)) (Names, error) {
+	names := Names{Added: []string{}, Removed: []string{}, Changed: []string{}}
+	unmatched := make(map[string]T, len(bs))
+	for _, b := range bs {
+		unmatched[name(b)] = b
+	}
+	for _, a := range as {
+		b, ok := unmatched[name(a)]
+		if !ok {
+			names.Removed = append(names.Removed, name(a))
+			continue
+		}
+		delete(unmatched, name(a))
+		if equal, err := same(a, b); err != nil {
+			return names, fmt.Errorf("%q: %w", name(a), err)
+		} else if !equal {
+			names.Changed = append(names.Changed, name(a))
+		}
+	}
+	for _, b := range bs {
+		if _, ok := unmatched[name(b)]; ok {
+			names.Added = append(names.Added, name(b))
+		}
+	}
+	return names, nil
+}

@@ -1,0 +1,110 @@
+package inspect
+
+import (
+	"cmp"
+	"fmt"
+	"runtime"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"ztfs/formats/model"
+	"ztfs/mmapio"
+)
+
+// Fault is one piece of damage. One that names nothing concerns the container as a whole.
+type Fault struct {
+	Tensor *string `json:"tensor,omitempty"`
+	Part   string  `json:"part,omitempty"`
+	File   string  `json:"file,omitempty"`
+	Error  string  `json:"error"`
+}
+
+// Verify decodes everything and checks every digest and data rule of the
+// format. progress is told, one call at a time, how many bytes are done.
+func Verify(c *model.Container, progress func(done, total int64)) []Fault {
+	type check struct {
+		fault Fault
+		data  mmapio.Source
+		rules func() error
+	}
+	checks := []check{{data: mmapio.Zeros(0), rules: c.Origin.Verify}}
+	for _, t := range c.Tensors {
+		for _, part := range t.Parts {
+			next := check{fault: Fault{Tensor: &t.Name, Part: part.Role}, data: part.Data}
+			if stored := part.Stored; stored != nil {
+				next.data, next.rules = cmp.Or(stored.Repeated, part.Data), stored.Verify
+			}
+			checks = append(checks, next)
+		}
+	}
+	for _, file := range c.Files {
+		checks = append(checks, check{fault: Fault{File: file.Name}, data: file.Data})
+	}
+	m := meter{report: progress}
+	for _, check := range checks {
+		m.total += check.data.Size()
+	}
+
+	var group errgroup.Group
+	group.SetLimit(min(runtime.GOMAXPROCS(0), 8))
+	for i := range checks {
+		check := &checks[i]
+		group.Go(func() error {
+			err := readAll(check.data, &m)
+			if err == nil && check.rules != nil {
+				err = check.rules()
+			}
+			if err != nil {
+				check.fault.Error = err.Error()
+			}
+			return nil
+		})
+	}
+	_ = group.Wait() // Each error is a fault.
+
+	faults := []Fault{}
+	for _, check := range checks {
+		if check.fault.Error != "" {
+			faults = append(faults, check.fault)
+		}
+	}
+	return faults
+}
+
+type meter struct {
+	mu          sync.Mutex
+	done, total int64
+	report      func(done, total int64)
+}
+
+func (m *meter) add(n int) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.done += int64(n)
+	m.report(m.done, m.total)
+}
+
+func readAll(src mmapio.Source, m *meter) error {
+	buffer := make([]byte, min(src.Size(), 1<<20))
+	for off := int64(0); off < src.Size(); off += int64(len(buffer)) {
+		buffer, _ = mmapio.Clip(buffer, off, src.Size())
+		if err := mmapio.ReadFull(src, buffer, off); err != nil {
+			return err
+		}
+		m.add(len(buffer))
+	}
+	return mmapio.Err(src)
+}
+
+func (f Fault) String() string {
+	switch {
+	case f.Tensor != nil && f.Part != "":
+		return fmt.Sprintf("tensor %q, part %q: %s", *f.Tensor, f.Part, f.Error)
+	case f.Tensor != nil:
+		return fmt.Sprintf("tensor %q: %s", *f.Tensor, f.Error)
+	case f.File != "":
+		return fmt.Sprintf("file %q: %s", f.File, f.Error)
+	}
+	return f.Error
+}

@@ -1,0 +1,137 @@
+package formats
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"ztfs/formats/model"
+)
+
+// candidate is a file that may be the model of its folder.
+type candidate struct {
+	name   string
+	format *model.Format // nil if the file is no container or index
+	entry  bool
+}
+
+func isEntry(format *model.Format, name string) bool {
+	return slices.ContainsFunc(format.Entries, func(pattern string) bool {
+		matched, _ := filepath.Match(pattern, strings.ToLower(name))
+		return matched
+	})
+}
+
+// classify goes by the name, so that a damaged model is refused with its cause
+// rather than passed over. But names such as x.bin say little, so for a format
+// that ztfs only reads the content must agree.
+func classify(path string) candidate {
+	c := candidate{name: filepath.Base(path), format: ownerOfExtension(path)}
+	if i := slices.IndexFunc(table, func(f *model.Format) bool { return isEntry(f, c.name) }); i >= 0 {
+		c.format, c.entry = table[i], true
+	}
+	if c.format == nil || c.format.Write != nil {
+		return c
+	}
+	// Only an extension marks a failed download as a container: any folder may have an empty metadata.json.
+	err := peek(path, func(*model.Format, model.Input) {})
+	if err != nil && (ownerOfExtension(path) == nil || !errors.As(err, new(failedDownload))) {
+		c.format = nil
+	}
+	return c
+}
+
+func isWritable(name string) bool {
+	format := ownerOfExtension(name)
+	return format != nil && format.Write != nil
+}
+
+func (c candidate) stem() string { return strings.TrimSuffix(c.name, filepath.Ext(c.name)) }
+
+func (c candidate) rank() int {
+	if i := slices.Index(preferred, c.format); i >= 0 {
+		return i - len(preferred)
+	}
+	if c.format.Write == nil {
+		return len(table) + slices.Index(table, c.format)
+	}
+	return slices.Index(table, c.format)
+}
+
+func resolveFolder(dir string) (string, error) {
+	names, err := listFolder(dir)
+	if err != nil {
+		return "", err
+	}
+	if slices.Contains(names, model.MetadataFile) && !slices.ContainsFunc(names, isWritable) {
+		return "", fmt.Errorf("%s is a mount or an extracted tree, not a container; name the container, or make one with `ztfs pack`", dir)
+	}
+	var found []candidate
+	for _, name := range names {
+		// Hidden files are scratch, or the "._" twins that macOS leaves.
+		if c := classify(filepath.Join(dir, name)); c.format != nil && name[0] != '.' {
+			found = append(found, c)
+		}
+	}
+	if len(found) == 0 {
+		return "", fmt.Errorf("%s holds no model at its top level (its files: %s); name the model's file or its own folder", dir, quoteSome(names))
+	}
+	models, err := choose(dir, found)
+	if err != nil {
+		return "", err
+	}
+	if len(models) > 1 {
+		return "", fmt.Errorf("%s holds several models (%s); name one of them", dir, quoteSome(models))
+	}
+	return filepath.Join(dir, models[0]), nil
+}
+
+// choose returns the names of the distinct models among the candidates.
+func choose(dir string, found []candidate) ([]string, error) {
+	best := slices.MinFunc(found, func(a, b candidate) int { return cmp.Compare(a.rank(), b.rank()) })
+	indexed := slices.ContainsFunc(found, func(c candidate) bool { return c.entry && c.format == best.format })
+	found = slices.DeleteFunc(found, func(c candidate) bool {
+		if c.format == best.format {
+			return indexed && !c.entry
+		}
+		return indexed || c.format.Write == nil || c.stem() == best.stem()
+	})
+	var models []string
+	isShard := map[string]bool{}
+	for _, c := range found {
+		path, err := firstPart(filepath.Join(dir, c.name))
+		if err != nil {
+			return nil, err
+		}
+		models = append(models, filepath.Base(path))
+		if len(found) > 1 {
+			for _, shard := range shardsOf(path) {
+				isShard[shard] = shard != c.name
+			}
+		}
+	}
+	slices.Sort(models)
+	models = slices.Compact(models)
+	if roots := slices.DeleteFunc(slices.Clone(models), func(name string) bool { return isShard[name] }); len(roots) > 0 {
+		return roots, nil
+	}
+	return models, nil
+}
+
+func quoteSome(names []string) string {
+	const most = 12
+	if len(names) == 0 {
+		return "none"
+	}
+	quoted := make([]string, min(len(names), most))
+	for i := range quoted {
+		quoted[i] = fmt.Sprintf("%q", names[i])
+	}
+	if len(names) > most {
+		quoted = append(quoted, fmt.Sprintf("and %d more", len(names)-most))
+	}
+	return strings.Join(quoted, ", ")
+}

@@ -1,0 +1,121 @@
+package gguf
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+
+	"ztfs/formats/model"
+)
+
+const (
+	splitNumberKey  = "split.no"
+	splitCountKey   = "split.count"
+	splitTensorsKey = "split.tensors.count"
+)
+
+var (
+	splitKeys = []string{splitNumberKey, splitCountKey, splitTensorsKey}
+	splitName = regexp.MustCompile(`(?is)^(.*-)(\d{5})(-of-(\d{5})\.gguf)$`)
+)
+
+// partName returns the name of part number, from 0, given a match of splitName.
+func partName(match []string, number int64) string {
+	return fmt.Sprintf("%s%05d%s", match[1], number+1, match[3])
+}
+
+// position returns the part's number, from 0, and how many there are. A merged file has a count of 0.
+func (p *part) position() (number, count int64) {
+	number, _ = p.stored.Get(splitNumberKey).(int64)
+	count, _ = p.stored.Get(splitCountKey).(int64)
+	return number, count
+}
+
+func firstPart(in model.Input) string {
+	match := splitName.FindStringSubmatch(in.Name)
+	if match == nil || partName(match, 0) == in.Name {
+		return in.Name
+	}
+	// The name alone may mislead: a part that was converted to a file of its own keeps it.
+	if p, err := readPart(in.Name, in.Source); err == nil {
+		if _, count := p.position(); count <= 1 {
+			return in.Name
+		}
+	}
+	return partName(match, 0)
+}
+
+// readOtherParts returns all parts, from first on.
+func readOtherParts(first *part, folder model.Folder) ([]*part, error) {
+	parts := []*part{first}
+	number, count := first.position()
+	if count <= 1 {
+		return parts, nil
+	}
+	match := splitName.FindStringSubmatch(first.name)
+	if match == nil || number != 0 || match[2] != "00001" || match[4] != fmt.Sprintf("%05d", count) {
+		return nil, fmt.Errorf("it is part %d of a split model, and must be named NAME-%05[1]d-of-%05d.gguf beside the others", number+1, count)
+	}
+	want, stated := first.stored.Get(splitTensorsKey).(int64)
+	if want > model.MaxTensors {
+		return nil, fmt.Errorf("the %d tensors of its parts exceed the limit of %d", want, model.MaxTensors)
+	}
+	tensors := int64(len(first.tensors))
+	for i := int64(1); i < count && tensors <= model.MaxTensors; i++ {
+		p, err := readSibling(folder, partName(match, i), i, count)
+		if err != nil {
+			return nil, model.ShardError(partName(match, i), err)
+		}
+		parts, tensors = append(parts, p), tensors+int64(len(p.tensors))
+	}
+	if stated && want != tensors {
+		return nil, fmt.Errorf("its parts hold %d tensors, but %s is %d; take all parts from one revision", tensors, splitTensorsKey, want)
+	}
+	return parts, nil
+}
+
+func readSibling(folder model.Folder, name string, number, count int64) (*part, error) {
+	src, err := folder.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	p, err := readPart(name, src)
+	if err != nil {
+		return nil, err
+	}
+	if ownNumber, ownCount := p.position(); ownNumber != number || ownCount != count {
+		return nil, fmt.Errorf("it says that it is part %d of %d; take all parts from one revision", ownNumber+1, ownCount)
+	}
+	return p, nil
+}
+
+// relay keeps the number of parts, which is in their names. Every part records
+// the number of tensors, so a change to that rewrites them all.
+func relay(old, c *model.Container) ([]model.File, error) {
+	parts, _ := old.Origin.Native.([]*part)
+	if len(parts) <= 1 {
+		return nil, nil
+	}
+	// No reader but ours takes parts of mixed versions or byte orders.
+	outdated := slices.ContainsFunc(parts, func(p *part) bool { return p.bigEndian || p.version == 1 })
+	files := []model.File{}
+	for i, tensors := range model.Distribute(c.Tensors, len(parts), func(i int) []*model.Tensor { return parts[i].tensors }) {
+		p := parts[i]
+		stored, changed := p.stored, outdated || len(c.Tensors) != len(old.Tensors)
+		if i == 0 && !c.Metadata.Equal(old.Metadata) {
+			stored, changed = model.EncodeMetadata(c.Metadata, capacity), true
+		}
+		if !changed && slices.EqualFunc(p.tensors, tensors, model.Untouched) {
+			continue
+		}
+		stored = stored.With(model.Entry{Key: splitNumberKey, Value: int64(i), Type: "uint16"}).
+			With(model.Entry{Key: splitCountKey, Value: int64(len(parts)), Type: "uint16"}).
+			With(model.Entry{Key: splitTensorsKey, Value: int64(len(c.Tensors)), Type: "int32"})
+		data, err := (&part{stored: stored, tensors: tensors}).lay()
+		if err != nil {
+			return nil, model.ShardError(p.name, err)
+		}
+		files = append(files, model.File{Name: p.name, Data: data})
+	}
+	return files, nil
+}

@@ -1,0 +1,197 @@
+package mtx
+
+import (
+	"bufio"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+
+	"ztfs/formats/internal/torchsla"
+	"ztfs/formats/model"
+	"ztfs/internal/inorder"
+	"ztfs/mmapio"
+)
+
+// file is a Matrix Market file that has been checked.
+type file struct {
+	preamble
+	text   mmapio.Source
+	blocks []block // those with entries
+	// repeats has the cells that are named more than once.
+	repeats map[int64]repeat
+}
+
+// block is a run of whole lines of data.
+type block struct {
+	offset, size int64 // in the text
+	line         int64 // lines before it
+	first, count int64 // entries before it, and in it
+	mirrors      int64 // entries that it implies across the diagonal
+	dropped      int64 // entries, and mirrors, that are added to earlier ones
+}
+
+func read(in model.Input) (*model.Container, error) {
+	t, err := openText(in.Source)
+	if err != nil {
+		return nil, streamError(err, 1)
+	}
+	s := &scan{file: &file{text: in.Source}}
+	if err := s.run(t); err != nil {
+		return nil, err
+	}
+	f := s.file
+	if t.gzipped || t.utf16 {
+		f.text = in.Cache.Stream(s.offset, func() (io.ReadCloser, error) {
+			t, err := openText(in.Source)
+			return io.NopCloser(t), err
+		})
+	}
+	matrix := &model.Tensor{Name: torchsla.MatrixName, Shape: []int64{f.rows, f.cols}}
+	if f.coordinate {
+		if s.notByRow && s.notByColumn {
+			if err := f.addUpRepeats(); err != nil {
+				return nil, err
+			}
+		}
+		matrix.Layout, matrix.Parts = model.SparseCOO, f.sparse(in.Cache)
+		matrix.Parts[1].Stored = &model.Stored{File: in.Name, Encoding: t.encoding()}
+	} else {
+		matrix.Parts = []model.Part{{DType: f.field.dtype(), Data: f.dense(in.Cache)}}
+	}
+	matrix.Parts[0].Stored = &model.Stored{File: in.Name, Size: in.Source.Size(), Encoding: t.encoding()}
+	c := &model.Container{Tensors: []*model.Tensor{matrix}, Metadata: f.metadata(), Origin: model.Origin{Format: formatName}}
+	if t.gzipped {
+		c.Origin.Compression.Codec = gzipCodec
+	}
+	return c, nil
+}
+
+// scan is the pass that checks a file and finds its blocks.
+type scan struct {
+	*file
+	offset, lines, seen int64
+	// Entries that rise strictly, in either order, name no cell twice.
+	previous              entry
+	notByRow, notByColumn bool
+	column                int64 // of the array form's next entry on the diagonal
+}
+
+func (s *scan) run(text io.Reader) error {
+	var queue inorder.Queue
+	var err error
+	source := &errorKeeper{Reader: text}
+	blocks := newBlockScanner(source)
+	for err == nil && blocks.Scan() && source.err == nil {
+		data := blocks.Bytes()
+		s.offset += int64(len(data))
+		if data, err = s.skipPreamble(data); err == nil && len(data) > 0 {
+			p, offset := parsedPool.Get().(*parsed), s.offset-int64(len(data))
+			p.text = append(p.text[:0], data...)
+			err = queue.Go(func() error { p.parse(&s.header); return nil }, func() error {
+				defer parsedPool.Put(p)
+				return s.addBlock(p, offset)
+			})
+		}
+	}
+	switch err = cmp.Or(queue.Wait(), err); {
+	case err != nil:
+		return err
+	case blocks.Err() != nil:
+		return streamError(blocks.Err(), s.lines+1)
+	case !s.hasSize:
+		return fmt.Errorf("the file is cut off: it ends on line %d, before the size line; download or copy it again", s.lines)
+	case s.seen < s.entries:
+		return fmt.Errorf("the file is cut off: it ends on line %d, after %d of %d entries; "+
+			"download or copy it again, or correct the size line", s.lines, s.seen, s.entries)
+	}
+	return nil
+}
+
+// errorKeeper tells of a failed read at once. A scanner first hands out the
+// broken line before it, which would be taken for the cause.
+type errorKeeper struct {
+	io.Reader
+	err error
+}
+
+func (k *errorKeeper) Read(p []byte) (int, error) {
+	n, err := k.Reader.Read(p)
+	if err != io.EOF {
+		k.err = err
+	}
+	return n, err
+}
+
+func streamError(err error, line int64) error {
+	switch {
+	case errors.Is(err, bufio.ErrTooLong):
+		return &lineError{line, fmt.Errorf("its length exceeds the limit of %d bytes", blockSize)}
+	case errors.Is(err, io.ErrUnexpectedEOF):
+		return errors.New("the file is cut off: its gzip stream does not end; download or copy it again")
+	}
+	return fmt.Errorf("its text cannot be read: %w; download or copy it again", err)
+}
+
+// skipPreamble takes up the lines of data that come before the entries.
+func (s *scan) skipPreamble(data []byte) ([]byte, error) {
+	for !s.hasSize && len(data) > 0 {
+		var line []byte
+		line, data = cutLine(data)
+		s.lines++
+		if err := s.addLine(line); err != nil {
+			return nil, &lineError{s.lines, err}
+		}
+	}
+	return data, nil
+}
+
+func (s *scan) addBlock(p *parsed, offset int64) error {
+	b := block{offset: offset, size: int64(len(p.text)), line: s.lines, first: s.seen, count: int64(len(p.entries))}
+	for i, e := range p.entries {
+		if err := s.addEntry(e); err != nil {
+			return &lineError{s.lines + int64(p.lineOf[i]), err}
+		}
+		if s.hasMirror(e) {
+			b.mirrors++
+		}
+	}
+	if s.lines += int64(p.lines); p.mistake != nil {
+		return &lineError{s.lines, p.mistake}
+	}
+	if b.count > 0 {
+		s.blocks = append(s.blocks, b)
+	}
+	return nil
+}
+
+func (s *scan) addEntry(e entry) error {
+	if s.seen == s.entries {
+		return fmt.Errorf("there are more entries than the %d that the size line gives", s.entries)
+	}
+	if !s.coordinate && s.symmetry == hermitian && s.seen == s.columnStart(s.column) {
+		if s.column++; !hermitian.allowsOnDiagonal(e.value) {
+			return errors.New("a hermitian matrix cannot have this value on its diagonal")
+		}
+	}
+	if last := s.previous; s.seen > 0 {
+		s.notByRow = s.notByRow || e.row < last.row || e.row == last.row && e.col <= last.col
+		s.notByColumn = s.notByColumn || e.col < last.col || e.col == last.col && e.row <= last.row
+	}
+	s.previous = e
+	s.seen++
+	return nil
+}
+
+// load parses a block again. The caller returns the result to parsedPool.
+func (f *file) load(b block) (*parsed, error) {
+	p := parsedPool.Get().(*parsed)
+	p.text = p.text[:b.size]
+	if err := mmapio.ReadFull(f.text, p.text, b.offset); err != nil {
+		return nil, err
+	}
+	if p.parse(&f.header); p.mistake != nil || int64(len(p.entries)) != b.count {
+		return nil, mmapio.ErrChanged
+	}
+	return p, nil
+}

@@ -1,0 +1,109 @@
+package numpy
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"regexp"
+	"slices"
+	"strconv"
+
+	"ztfs/convert"
+	"ztfs/formats/model"
+	"ztfs/mmapio"
+)
+
+// ReadArray reads one .npy file as a tensor: little-endian and row-major, however it was saved.
+// Strings, dates and other types that are not numbers get an unknown dtype. Its part has no Stored.
+func ReadArray(name string, src mmapio.Source) (*model.Tensor, error) {
+	a, err := readArray(mmapio.NewReader(src), src)
+	if err != nil {
+		return nil, err
+	}
+	if followed, err := startsWith(a.rest, magic); err != nil || followed {
+		return nil, cmp.Or(err, errors.New("it holds several arrays; save each to a file of its own"))
+	}
+	return a.tensor(name), nil
+}
+
+// array is a .npy file whose header has been checked.
+type array struct {
+	header
+	dtype     convert.DType
+	itemSize  int64
+	bigEndian bool
+	data      mmapio.Source
+	rest      mmapio.Source // of the file
+}
+
+// readArray takes the header from r, which reads src from its start.
+func readArray(r io.Reader, src mmapio.Source) (*array, error) {
+	h, err := readHeader(r, src.Size())
+	if err != nil {
+		return nil, err
+	}
+	a := &array{header: h}
+	if err := a.parseDescr(); err != nil {
+		return nil, err
+	}
+	if len(h.shape) > model.MaxRank {
+		return nil, fmt.Errorf("rank %d exceeds the limit of %d", len(h.shape), model.MaxRank)
+	}
+	size, err := convert.Elements(append([]int64{a.itemSize}, h.shape...))
+	if err != nil || size > math.MaxInt64-h.size {
+		return nil, fmt.Errorf("shape %s is too large: its size overflows", convert.FormatShape(h.shape))
+	}
+	if size > src.Size()-h.size {
+		return nil, model.CutOff("an array of shape "+convert.FormatShape(h.shape), h.size+size, src.Size())
+	}
+	a.data, a.rest = mmapio.Slice(src, h.size, size), mmapio.Slice(src, h.size+size, src.Size()-h.size-size)
+	return a, nil
+}
+
+// typeString is NumPy's dtype.str: a byte order, a kind, a size, and for times a unit.
+var typeString = regexp.MustCompile(`^([<>|=]?)(([a-zA-Z])(\d{0,9}))(\[\w+\])?$`)
+
+func (a *array) parseDescr() error {
+	match := typeString.FindStringSubmatch(a.descr)
+	if match != nil && match[3] == "O" {
+		return errors.New("it is an array of pickled Python objects, which ztfs never loads; save arrays of numbers")
+	}
+	if match == nil || match[4] == "" {
+		return fmt.Errorf("its dtype %.40q is not one that numpy.save writes; save it again", a.descr)
+	}
+	a.itemSize, _ = strconv.ParseInt(match[4], 10, 64)
+	if match[3] == "U" {
+		a.itemSize *= 4 // the size counts UTF-32 characters
+	}
+	a.dtype = convert.Unknown(a.descr)
+	for dtype, code := range codes {
+		if code == match[2] {
+			a.dtype, a.bigEndian = dtype, match[1] == ">" && a.itemSize > 1
+		}
+	}
+	return nil
+}
+
+// transposed reports whether the order of the elements differs from row-major.
+func (a *array) transposed() bool {
+	longAxes := slices.DeleteFunc(slices.Clone(a.shape), func(length int64) bool { return length == 1 })
+	return a.fortran && len(longAxes) > 1 && a.data.Size() > 0
+}
+
+func (a *array) tensor(name string) *model.Tensor {
+	data := a.data
+	if a.transposed() {
+		data = mmapio.FromColumnMajor(data, a.itemSize, a.shape...)
+	}
+	if a.bigEndian {
+		data = model.FromBigEndian(a.dtype, data)
+	}
+	return model.NewTensor(name, a.dtype, a.shape, data)
+}
+
+func startsWith(src mmapio.Source, prefix string) (bool, error) {
+	head, err := mmapio.Head(src, int64(len(prefix)))
+	return string(head) == prefix, err
+}

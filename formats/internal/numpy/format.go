@@ -1,0 +1,135 @@
+// Package numpy reads .npy files and .npz archives, and makes the header of a .npy file.
+package numpy
+
+import (
+	"bytes"
+	"fmt"
+	"path"
+	"strings"
+
+	"ztfs/formats/internal/zipfile"
+	"ztfs/formats/model"
+	"ztfs/mmapio"
+)
+
+const (
+	extension = ".npy"
+	// maxAppended bounds the arrays of a .npy file, which can be counted only by reading each header.
+	maxAppended = 100_000
+)
+
+// Format is the row of this format in the table.
+var Format = &model.Format{Name: "numpy", Extensions: []string{extension, ".npz"}, Detect: detect, Read: read}
+
+func detect(head []byte, src mmapio.Source) bool {
+	if !zipfile.Detect(head) {
+		return bytes.HasPrefix(head, []byte(magic))
+	}
+	if isArray(zipfile.FirstName(head)) {
+		return true
+	}
+	archive, err := zipfile.Open(src)
+	if err != nil {
+		return false
+	}
+	for _, entry := range archive.Entries {
+		if isArray(entry.Name) {
+			return true
+		}
+	}
+	return len(archive.Entries) == 0 // numpy.savez of no arrays
+}
+
+// isArray passes over the resource forks that macOS adds to an archive.
+func isArray(name string) bool {
+	return strings.HasSuffix(name, extension) && !strings.HasPrefix(name, "__MACOSX/")
+}
+
+func read(in model.Input) (*model.Container, error) {
+	c := &model.Container{Origin: model.Origin{Format: "numpy"}}
+	zipped, err := startsWith(in.Source, "PK")
+	switch {
+	case err != nil:
+		return nil, err
+	case zipped:
+		return c, readArchive(c, in)
+	}
+	return c, readArrays(c, in)
+}
+
+// readArrays reads a .npy file, to which numpy.save may have appended further arrays.
+func readArrays(c *model.Container, in model.Input) error {
+	stem := strings.TrimSuffix(path.Base(in.Name), extension)
+	for rest, name := in.Source, stem; ; name = fmt.Sprintf("%s.%d", stem, len(c.Tensors)) {
+		if len(c.Tensors) == maxAppended {
+			return fmt.Errorf("its arrays exceed the limit of %d for one .npy file; stack them, or save them with numpy.savez", maxAppended)
+		}
+		a, err := readArray(mmapio.NewReader(rest), rest)
+		if err != nil {
+			return fmt.Errorf("array %q: %w", name, err)
+		}
+		stored := model.Stored{File: in.Name, Offset: in.Source.Size() - rest.Size(), Encoding: model.Raw}
+		c.Tensors, rest = append(c.Tensors, a.storedTensor(name, stored)), a.rest
+		if more, err := startsWith(rest, magic); err != nil || !more {
+			return err
+		}
+	}
+}
+
+// readArchive makes a tensor of each .npy file in a zip archive, and a file of anything else.
+func readArchive(c *model.Container, in model.Input) error {
+	archive, err := zipfile.Open(in.Source)
+	if err != nil {
+		return err
+	}
+	for _, entry := range archive.Entries {
+		switch {
+		case isArray(entry.Name):
+			t, err := readEntry(entry, in)
+			if err != nil {
+				return fmt.Errorf("array %q: %w", entry.Name, err)
+			}
+			c.Tensors = append(c.Tensors, t)
+		case !strings.HasSuffix(entry.Name, "/"):
+			c.Files = append(c.Files, model.File{Name: entry.Name, Data: entry.Data(in.Cache)})
+		}
+	}
+	return nil
+}
+
+func readEntry(entry *zipfile.Entry, in model.Input) (*model.Tensor, error) {
+	// The header has a reader of its own, so that listing an archive inflates little and caches nothing.
+	content, err := entry.Open()
+	if err != nil {
+		return nil, err
+	}
+	defer content.Close()
+	a, err := readArray(content, entry.Data(in.Cache))
+	if err != nil {
+		return nil, err
+	}
+	stored := model.Stored{File: in.Name, Offset: entry.Offset, Size: entry.Stored.Size(), Encoding: entry.Encoding(), Verify: entry.Verify}
+	return a.storedTensor(strings.TrimSuffix(entry.Name, extension), stored), nil
+}
+
+// storedTensor is given where the whole .npy file lies.
+func (a *array) storedTensor(name string, stored model.Stored) *model.Tensor {
+	var steps []string
+	if a.transposed() {
+		steps = append(steps, "fortran")
+	}
+	if a.bigEndian {
+		steps = append(steps, "big-endian")
+	}
+	if stored.Encoding == model.Raw {
+		stored.Offset, stored.Size = stored.Offset+a.size, a.data.Size()
+	} else {
+		steps = append(steps, stored.Encoding)
+	}
+	if len(steps) > 0 {
+		stored.Encoding = strings.Join(steps, "+")
+	}
+	t := a.tensor(name)
+	t.Parts[0].Stored = &stored
+	return t
+}

@@ -1,0 +1,103 @@
+package onnx
+
+import (
+	"fmt"
+
+	"google.golang.org/protobuf/encoding/protowire"
+
+	"ztfs/formats/model"
+)
+
+// The fields of ModelProto.
+const modelIRVersion, modelVersion, modelGraph, modelMetadata = 1, 5, 7, 14
+
+// A message is a kind of protobuf message that can lead to a tensor.
+type message uint8
+
+const (
+	modelMessage message = iota + 1
+	trainingMessage
+	functionMessage
+	graphMessage
+	nodeMessage
+	attributeMessage
+	sparseMessage
+	initializerMessage
+	constantMessage // any other tensor
+)
+
+// schema says which fields of each message lead on to tensors.
+var schema = map[message]map[protowire.Number]message{
+	modelMessage:    {modelGraph: graphMessage, 20: trainingMessage, 25: functionMessage},
+	trainingMessage: {1: graphMessage, 2: graphMessage},
+	functionMessage: {7: nodeMessage, 11: attributeMessage},
+	graphMessage:    {1: nodeMessage, 5: initializerMessage, 15: sparseMessage},
+	nodeMessage:     {5: attributeMessage},
+	attributeMessage: {
+		5: constantMessage, 6: graphMessage, 10: constantMessage, 11: graphMessage, 22: sparseMessage, 23: sparseMessage,
+	},
+	sparseMessage: {1: constantMessage, 2: constantMessage},
+}
+
+// A branch is a message that is a tensor or has some below it.
+type branch struct {
+	field
+	children []*branch
+	tensor   *tensorProto
+}
+
+// walker finds the tensors of a model.
+type walker struct {
+	*wireReader
+	tensors []*tensorProto
+	// While counting, it keeps nothing else.
+	counting bool
+	count    int
+}
+
+// walkModel counts the tensors first, since each takes far more memory than it need take of the file.
+func (w *walker) walkModel() (*branch, error) {
+	whole := field{span: span{0, w.src.Size()}}
+	w.counting = true
+	if _, err := w.walk(whole, modelMessage, 0); err != nil {
+		return nil, err
+	}
+	w.counting = false
+	return w.walk(whole, modelMessage, 0)
+}
+
+// walk returns nil for a message without tensors. depth counts the graphs around it.
+func (w *walker) walk(f field, kind message, depth int) (b *branch, err error) {
+	switch kind {
+	case initializerMessage, constantMessage:
+		if w.counting {
+			if w.count++; w.count > model.MaxTensors {
+				return nil, fmt.Errorf("its tensors exceed the limit of %d", model.MaxTensors)
+			}
+			return nil, nil
+		}
+		b = &branch{field: f, tensor: &tensorProto{span: f.span, initializer: kind == initializerMessage, depth: depth}}
+		w.tensors = append(w.tensors, b.tensor)
+		return b, b.tensor.parse(w.wireReader)
+	case graphMessage:
+		if depth++; depth > model.MaxNesting {
+			return nil, fmt.Errorf("the nesting of its graphs exceeds the limit of %d", model.MaxNesting)
+		}
+	}
+	var children []*branch
+	err = w.each(f.span, func(f field) error {
+		inner := schema[kind][f.number]
+		if inner == 0 || f.kind != protowire.BytesType || f.size() == 0 {
+			return nil
+		}
+		child, err := w.walk(f, inner, depth)
+		if child != nil {
+			children = append(children, child)
+		}
+		return err
+	})
+	if len(children) == 0 && kind != modelMessage {
+		return nil, err
+	}
+	return &branch{field: f, children: children}, err
+}

@@ -1,0 +1,92 @@
+package safetensors
+
+import (
+	"cmp"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"slices"
+	"unicode/utf8"
+
+	"ztfs/convert"
+	"ztfs/formats/model"
+	"ztfs/mmapio"
+)
+
+func readFile(in model.Input) (*model.Container, error) {
+	text, err := readHeader(in.Source)
+	if err != nil {
+		return nil, err
+	}
+	entries, metadata, err := parseHeader(text)
+	if err != nil {
+		return nil, err
+	}
+	// Empty tensors share their offsets, and then the header's order decides.
+	slices.SortFunc(entries, func(a, b *entry) int {
+		return cmp.Or(cmp.Compare(a.begin, b.begin), cmp.Compare(a.end, b.end), a.position-b.position)
+	})
+	start := lengthSize + int64(len(text))
+	if err := checkCoverage(entries, start, in.Source.Size()); err != nil {
+		return nil, err
+	}
+	c := &model.Container{
+		Tensors:  make([]*model.Tensor, len(entries)),
+		Metadata: model.DecodeMetadata(metadata),
+		Origin:   model.Origin{Format: formatName},
+	}
+	for i, e := range entries {
+		dtype, known := dtypes[e.dtype]
+		if !known {
+			dtype = convert.Unknown(e.dtype)
+		}
+		stored := &model.Stored{File: in.Name, Offset: start + e.begin, Size: e.end - e.begin, Encoding: model.Raw}
+		c.Tensors[i] = model.NewTensor(e.name, dtype, e.shape, mmapio.Slice(in.Source, stored.Offset, stored.Size))
+		c.Tensors[i].Parts[0].Stored = stored
+	}
+	return c, nil
+}
+
+func readHeader(src mmapio.Source) (string, error) {
+	var prefix [lengthSize]byte
+	if src.Size() < lengthSize {
+		return "", model.CutOff("the length of its header", lengthSize, src.Size())
+	}
+	if err := mmapio.ReadFull(src, prefix[:], 0); err != nil {
+		return "", err
+	}
+	length := binary.LittleEndian.Uint64(prefix[:])
+	if length > maxHeader {
+		return "", fmt.Errorf("its header length of %d bytes exceeds the format's limit of %d, in a file of %d; download or export it again",
+			length, maxHeader, src.Size())
+	}
+	if need := lengthSize + int64(length); need > src.Size() {
+		return "", model.CutOff("its header", need, src.Size())
+	}
+	text, err := mmapio.ReadAll(mmapio.Slice(src, lengthSize, int64(length)))
+	if err == nil && !utf8.Valid(text) {
+		err = errors.New("its header is not UTF-8; download or export it again")
+	}
+	return string(text), err
+}
+
+// checkCoverage checks that the sorted entries fill the file from start on, as the format demands.
+func checkCoverage(entries []*entry, start, size int64) error {
+	var last entry
+	for _, e := range entries {
+		switch {
+		case e.begin < last.end:
+			return fmt.Errorf("tensor %q overlaps %q at data offset %d; export the model again", e.name, last.name, e.begin)
+		case e.begin > last.end:
+			return fmt.Errorf("a gap of %d bytes before tensor %q belongs to no tensor; export the model again", e.begin-last.end, e.name)
+		}
+		last = *e
+	}
+	switch need := start + last.end; {
+	case need > size:
+		return model.CutOff("its tensor data", need, size)
+	case need < size:
+		return fmt.Errorf("the file has %d bytes, but its last tensor ends at %d, and the format allows no trailing bytes; download it again", size, need)
+	}
+	return nil
+}

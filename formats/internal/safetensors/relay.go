@@ -1,0 +1,87 @@
+package safetensors
+
+import (
+	"errors"
+	"slices"
+
+	"ztfs/formats/internal/shardindex"
+	"ztfs/formats/model"
+	"ztfs/mmapio"
+)
+
+func relay(old, c *model.Container) ([]model.File, error) {
+	index, sharded := old.Origin.Native.(*shardindex.Index)
+	if !sharded {
+		return nil, nil
+	}
+	if len(c.Tensors) == 0 {
+		return nil, errors.New("an index cannot describe a model without tensors; write a single file with --output")
+	}
+	shards := editShards(index.Shards, old.Metadata, c)
+	untouched := untouchedNames(old.Tensors, c.Tensors)
+	files := []model.File{}
+	for i, shard := range shards {
+		before := index.Shards[i]
+		// A second copy of a tensor must not outlive the first: loaders read every shard whole.
+		stale := slices.ContainsFunc(before.Shadowed, func(name string) bool { return !untouched[name] })
+		if len(shard.Tensors) == 0 {
+			files = append(files, model.File{Name: shard.Name})
+		} else if stale || !slices.EqualFunc(before.Tensors, shard.Tensors, model.Untouched) || !before.Metadata.Equal(shard.Metadata) {
+			data, err := layFile(shard.Container)
+			if err != nil {
+				return nil, model.ShardError(shard.Name, err)
+			}
+			files = append(files, model.File{Name: shard.Name, Data: data})
+		}
+	}
+	text, err := index.Update(shards)
+	if text != nil {
+		files = append(files, model.File{Name: index.Name, Data: mmapio.Bytes(text)})
+	}
+	return files, err
+}
+
+// editShards returns the shards as they should be to hold c. One that is left without tensors is to be removed.
+func editShards(old []shardindex.Shard, oldMetadata model.Metadata, c *model.Container) []shardindex.Shard {
+	dealt := model.Distribute(c.Tensors, len(old), func(i int) []*model.Tensor { return old[i].Tensors })
+	before, after := byKey(oldMetadata), byKey(c.Metadata)
+	shards := make([]shardindex.Shard, len(old))
+	for i, tensors := range dealt {
+		shards[i] = shardindex.Shard{Name: old[i].Name, Container: &model.Container{Tensors: tensors, Origin: old[i].Origin}}
+		for _, own := range old[i].Metadata {
+			edited, kept := after[own.Key]
+			if !kept || len(tensors) == 0 {
+				continue
+			}
+			if !edited.Equal(before[own.Key]) {
+				own = edited
+			}
+			shards[i].Metadata = append(shards[i].Metadata, own)
+		}
+	}
+	// New keys, a new order and the keys of removed shards all go to the first.
+	if !shardindex.Metadata(shards).Equal(c.Metadata) {
+		shards[slices.IndexFunc(shards, func(s shardindex.Shard) bool { return len(s.Tensors) > 0 })].Metadata = c.Metadata
+	}
+	return shards
+}
+
+func byKey(m model.Metadata) map[string]model.Entry {
+	entries := make(map[string]model.Entry, len(m))
+	for _, entry := range m {
+		entries[entry.Key] = entry
+	}
+	return entries
+}
+
+func untouchedNames(old, edited []*model.Tensor) map[string]bool {
+	byName := make(map[string]*model.Tensor, len(old))
+	for _, t := range old {
+		byName[t.Name] = t
+	}
+	untouched := make(map[string]bool, len(edited))
+	for _, t := range edited {
+		untouched[t.Name] = byName[t.Name] != nil && model.Untouched(byName[t.Name], t)
+	}
+	return untouched
+}

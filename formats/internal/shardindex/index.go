@@ -1,0 +1,183 @@
+// Package shardindex reads and edits the *.index.json by which Hugging Face
+// spreads a safetensors or PyTorch model over several files.
+package shardindex
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	"ztfs/formats/model"
+	"ztfs/mmapio"
+)
+
+const (
+	weightMapKey = "weight_map"
+	// maxBytes is ample for a million tensors.
+	maxBytes = 256 << 20
+)
+
+var firstMapping = regexp.MustCompile(`^\s*:\s*\{\s*(?:"(?:[^"\\]|\\.)*"\s*:\s*"([^"]*)")?`)
+
+// Detect reports whether src is an index, and gives the lower-case extension of its first shard.
+func Detect(head []byte, src mmapio.Source) (extension string, ok bool) {
+	if !bytes.HasPrefix(bytes.TrimLeft(head, "\ufeff \t\r\n"), []byte("{")) || bytes.IndexByte(head, 0) >= 0 {
+		return "", false
+	}
+	// Other fields, such as a quantizer's settings, may come before the map.
+	text, err := mmapio.Head(src, 4<<20)
+	_, rest, found := bytes.Cut(text, []byte(`"`+weightMapKey+`"`))
+	if err != nil || !found {
+		return "", false
+	}
+	if match := firstMapping.FindSubmatch(rest); match != nil {
+		extension = strings.ToLower(path.Ext(string(match[1])))
+	}
+	return extension, true
+}
+
+func isIndex(src mmapio.Source) bool {
+	head, _ := mmapio.Head(src, model.HeadSize) // A failed read leaves zeros, and the next one reports it.
+	_, ok := Detect(head, src)
+	return ok
+}
+
+// Index is a sharded model as it was read.
+type Index struct {
+	// Name is the index's own file name.
+	Name string
+	// Shards are in the order of their names.
+	Shards []Shard
+
+	fields  model.Metadata
+	shardOf map[string]string
+}
+
+// Shard is one file of a model.
+type Shard struct {
+	Name string
+	// Container lacks the tensors that the index takes from another shard.
+	*model.Container
+	// Shadowed names those.
+	Shadowed []string
+}
+
+func parse(in model.Input) (*Index, error) {
+	if in.Source.Size() > maxBytes {
+		return nil, fmt.Errorf("its %d bytes exceed the limit of %d for an index of shards", in.Source.Size(), maxBytes)
+	}
+	text, err := model.ReadJSONIndex(in.Source, `"`, 4) // Each entry of the map is two strings.
+	if err != nil {
+		return nil, err
+	}
+	value, err := model.ParseJSON(text)
+	if err != nil {
+		return nil, fmt.Errorf("the index of shards is damaged or cut off: %w", err)
+	}
+	x := &Index{Name: in.Name, shardOf: map[string]string{}}
+	x.fields, _ = value.(model.Metadata)
+	weights, ok := x.fields.Get(weightMapKey).(model.Metadata)
+	if !ok {
+		return nil, errors.New(`the index of shards has no object "weight_map"; download it again`)
+	}
+	for _, entry := range weights {
+		name, _ := entry.Value.(string)
+		if name == "" {
+			return nil, fmt.Errorf("the index names no file for tensor %q; download it again", entry.Key)
+		}
+		x.shardOf[entry.Key] = path.Clean(name)
+	}
+	return x, nil
+}
+
+func (x *Index) shardNames() []string {
+	distinct := map[string]bool{}
+	for _, name := range x.shardOf {
+		distinct[name] = true
+	}
+	// Shorter first, so that shard 2 comes before shard 10 even without leading zeros.
+	return slices.SortedFunc(maps.Keys(distinct), func(a, b string) int { return cmp.Or(len(a)-len(b), strings.Compare(a, b)) })
+}
+
+// Shards implements [model.Format.Shards].
+func Shards(in model.Input) []string {
+	if isIndex(in.Source) {
+		if x, err := parse(in); err == nil {
+			return x.shardNames()
+		}
+	}
+	return nil
+}
+
+// Reader returns the [model.Format.Read] that takes an index as well as a single file. The
+// container of an index has that as its Origin.Native, and the origin of the first shard otherwise.
+func Reader(readFile func(model.Input) (*model.Container, error)) func(model.Input) (*model.Container, error) {
+	return func(in model.Input) (*model.Container, error) {
+		if isIndex(in.Source) {
+			return read(in, readFile)
+		}
+		return readFile(in)
+	}
+}
+
+func read(in model.Input, readShard func(model.Input) (*model.Container, error)) (*model.Container, error) {
+	x, err := parse(in)
+	if err != nil {
+		return nil, err
+	}
+	if len(x.shardOf) == 0 {
+		return nil, errors.New(`the "weight_map" of the index names no tensor; export the model again`)
+	}
+	c, found := &model.Container{}, make(map[string]bool, len(x.shardOf))
+	for _, name := range x.shardNames() {
+		shard := Shard{Name: name}
+		if in.Source, err = in.Folder.Open(name); err == nil {
+			in.Name = name
+			shard.Container, err = readShard(in)
+		}
+		if err != nil {
+			return nil, model.ShardError(name, err)
+		}
+		shard.Tensors = slices.DeleteFunc(shard.Tensors, func(t *model.Tensor) bool {
+			if home, listed := x.shardOf[t.Name]; listed && home != name {
+				shard.Shadowed = append(shard.Shadowed, t.Name)
+				return true
+			}
+			found[t.Name] = true
+			return false
+		})
+		x.Shards, c.Tensors = append(x.Shards, shard), append(c.Tensors, shard.Tensors...)
+		if len(c.Tensors) > model.MaxTensors {
+			return nil, fmt.Errorf("its shards exceed the limit of %d tensors", model.MaxTensors)
+		}
+	}
+	for _, entry := range x.weights() {
+		if !found[entry.Key] {
+			return nil, fmt.Errorf("the index puts tensor %q in %q, which lacks it; take the index and all shards from one revision", entry.Key, entry.Value)
+		}
+	}
+	c.Metadata, c.Origin = Metadata(x.Shards), x.Shards[0].Origin
+	c.Origin.Native = x
+	return c, nil
+}
+
+func (x *Index) weights() model.Metadata { return x.fields.Get(weightMapKey).(model.Metadata) }
+
+// Metadata returns that of a model with the given shards: each key as the first shard that has it says.
+func Metadata(shards []Shard) (all model.Metadata) {
+	seen := map[string]bool{}
+	for _, shard := range shards {
+		for _, entry := range shard.Metadata {
+			if !seen[entry.Key] {
+				seen[entry.Key], all = true, append(all, entry)
+			}
+		}
+	}
+	return all
+}

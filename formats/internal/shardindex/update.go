@@ -1,0 +1,63 @@
+package shardindex
+
+import (
+	"bytes"
+	"encoding/json"
+	"maps"
+	"slices"
+
+	"ztfs/convert"
+	"ztfs/formats/model"
+)
+
+// contents is what an index says of its shards.
+type contents struct {
+	shardOf         map[string]string
+	bytes, elements int64
+}
+
+func contentsOf(shards []Shard) contents {
+	c := contents{shardOf: map[string]string{}}
+	for _, shard := range shards {
+		for _, t := range shard.Tensors {
+			elements, _ := convert.Elements(t.Shape) // The shape has been validated.
+			c.shardOf[t.Name], c.bytes, c.elements = shard.Name, c.bytes+t.Size(), c.elements+elements
+		}
+	}
+	return c
+}
+
+// Update returns the text of the index for the given shards, or nil if the present one will do.
+func (x *Index) Update(shards []Shard) ([]byte, error) {
+	before, after := contentsOf(x.Shards), contentsOf(shards)
+	fields := x.fields
+	if !maps.Equal(before.shardOf, after.shardOf) {
+		fields = fields.With(model.Entry{Key: weightMapKey, Value: weightMap(after.shardOf)})
+	}
+	if totals, ok := fields.Get("metadata").(model.Metadata); ok {
+		// Writers differ in what they count, so the totals are moved rather than computed.
+		totals = move(move(totals, "total_size", after.bytes-before.bytes), "total_parameters", after.elements-before.elements)
+		fields = fields.With(model.Entry{Key: "metadata", Value: totals})
+	}
+	if fields.Equal(x.fields) {
+		return nil, nil
+	}
+	var text bytes.Buffer
+	err := json.Indent(&text, append(model.AppendJSON(nil, fields), '\n'), "", "  ")
+	return text.Bytes(), err
+}
+
+func weightMap(shardOf map[string]string) model.Metadata {
+	weights := make(model.Metadata, 0, len(shardOf))
+	for _, name := range slices.Sorted(maps.Keys(shardOf)) {
+		weights = append(weights, model.Entry{Key: name, Value: shardOf[name]})
+	}
+	return weights
+}
+
+func move(totals model.Metadata, key string, by int64) model.Metadata {
+	if total, ok := totals.Get(key).(int64); ok {
+		return totals.With(model.Entry{Key: key, Value: max(total+by, 0)})
+	}
+	return totals
+}

@@ -1,0 +1,170 @@
+// Package model is the one description of containers and tensors that every
+// format reads into and writes from, and that every view maps onto itself.
+//
+// A container does not change once it is made. Code that derives one copies what
+// it alters and shares the rest.
+package model
+
+import (
+	"cmp"
+	"slices"
+
+	"ztfs/convert"
+	"ztfs/mmapio"
+)
+
+// Container is a model: tensors in order, metadata, and the files that come with it.
+type Container struct {
+	Tensors  []*Tensor
+	Metadata Metadata
+	// Files are shown under __files__/.
+	Files []File
+	// Exports are whole files that the format assembles from the tensors, shown
+	// under .export/. It is given the container as edited or viewed.
+	Exports func(*Container) []File
+	Origin  Origin
+}
+
+// Origin says where a container was read from. It is zero for a new one.
+type Origin struct {
+	// Format is the name of the format that would write the container again.
+	Format string
+	// Notice says how a rewritten file would differ in form, if it would: "GGUF version 1 is rewritten as version 3".
+	Notice string
+	// Compression is what the container uses, and so what edited tensors get by default.
+	Compression Compression
+	// Verify checks the rules that concern no single part, such as a shard's digest. It may be nil.
+	Verify func() error
+	// Native is the format's own record of the container, for its writer.
+	Native any
+	// Outline is set if the file holds a program around its tensors. Given the
+	// container as edited or viewed, it parts the two, for a format that keeps both.
+	Outline func(*Container) (*Outline, error)
+}
+
+// Outline is a model whose program finds its large tensors in a data file.
+type Outline struct {
+	// Files are the container's own, and the program under the name Program.
+	Files             []File
+	Program, DataFile string
+	// Placed make up the data file. Unused are the tensors that the program does not
+	// know. All others are within the program.
+	Placed []Placement
+	Unused []*Tensor
+}
+
+// Placement is the place of a tensor in a data file.
+type Placement struct {
+	Tensor *Tensor
+	Offset int64
+	// Number tells the tensor from the program's others.
+	Number int
+}
+
+// File is a file that comes with a model. Its name is a clean, relative path with slashes.
+type File struct {
+	Name string
+	Data mmapio.Source
+}
+
+// The layouts of tensors of several parts that ztfs can compute with. Any other
+// goes by the format's own id.
+const (
+	SparseCSR  = "sparse_csr"  // values, indices, indptr
+	SparseCOO  = "sparse_coo"  // values, coords: all of axis 0, then all of axis 1...
+	MX         = "mx"          // data, scales
+	QuantGroup = "quant_group" // data, scales, and perhaps zeros
+)
+
+// Tensor is a description and the bytes that it describes.
+type Tensor struct {
+	Name string
+	// Shape is in NumPy order and counts elements.
+	Shape []int64
+	// Layout is empty for a plain tensor, which has one part with no role.
+	Layout string
+	// Parts are in the order of [SortParts].
+	Parts      []Part
+	Attributes Metadata
+}
+
+// Part is one array of a tensor.
+type Part struct {
+	Role  string
+	DType convert.DType
+	// Data is decoded, little-endian and row-major.
+	Data mmapio.Source
+	// Stored is nil unless Data is exactly what a container holds.
+	Stored *Stored
+}
+
+// Stored says how a part lies in its container.
+type Stored struct {
+	// File is the name, within the model's folder, of the file that holds the part.
+	File         string
+	Offset, Size int64
+	// Encoding is "raw", or a short name for what must be undone: "zstd", "split+zstd".
+	Encoding string
+	// Repeated is set if Data is larger than the storage whose elements it repeats, as a broadcast
+	// is. That may be without end, and reading the storage finds the same damage.
+	Repeated mmapio.Source
+	// Verify checks the part's digests and the format's rules for its data. It may be nil.
+	Verify func() error
+	// Native is the format's own record, by which its writer copies the part as stored.
+	Native any
+}
+
+// Raw is the encoding of a part that is a plain range of its file.
+const Raw = "raw"
+
+// NewTensor returns a plain tensor.
+func NewTensor(name string, dtype convert.DType, shape []int64, data mmapio.Source) *Tensor {
+	return &Tensor{Name: name, Shape: shape, Parts: []Part{{DType: dtype, Data: data}}}
+}
+
+// Plain reports whether t is a single array.
+func (t *Tensor) Plain() bool { return t.Layout == "" }
+
+// Sparse reports whether t is CSR or COO.
+func (t *Tensor) Sparse() bool { return t.Layout == SparseCSR || t.Layout == SparseCOO }
+
+// DType returns the type of a plain tensor, or of another's main part.
+func (t *Tensor) DType() convert.DType { return t.Parts[0].DType }
+
+// Data returns the bytes of a plain tensor, or of another's main part.
+func (t *Tensor) Data() mmapio.Source { return t.Parts[0].Data }
+
+// Part returns the part with the given role, or nil.
+func (t *Tensor) Part(role string) *Part {
+	if i := slices.IndexFunc(t.Parts, func(p Part) bool { return p.Role == role }); i >= 0 {
+		return &t.Parts[i]
+	}
+	return nil
+}
+
+// Size returns the decoded size of all parts.
+func (t *Tensor) Size() (size int64) {
+	for _, part := range t.Parts {
+		size += part.Data.Size()
+	}
+	return size
+}
+
+// SortParts puts the main part first and the others in order of their roles, so
+// that a tensor looks the same from any format.
+func SortParts(parts []Part) {
+	rank := func(p Part) int {
+		if p.Role == "values" || p.Role == "data" {
+			return 0
+		}
+		return 1
+	}
+	slices.SortFunc(parts, func(a, b Part) int { return cmp.Or(rank(a)-rank(b), cmp.Compare(a.Role, b.Role)) })
+}
+
+// WithTensors returns a copy of c that has the given tensors.
+func (c *Container) WithTensors(tensors []*Tensor) *Container {
+	derived := *c
+	derived.Tensors = tensors
+	return &derived
+}

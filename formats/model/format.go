@@ -1,0 +1,107 @@
+package model
+
+import (
+	"fmt"
+
+	"ztfs/mmapio"
+)
+
+// HeadSize is how much of a file is read to find its format.
+const HeadSize = 4096
+
+// Format is what ztfs knows of one kind of container.
+type Format struct {
+	// Name is what --format takes.
+	Name string
+	// Extensions choose the format for a new file, and mark a folder's containers.
+	Extensions []string
+
+	// Detect reports whether src looks like this format, whole or damaged. head is
+	// its first [HeadSize] bytes, unless the file is shorter.
+	Detect func(head []byte, src mmapio.Source) bool
+	// Read parses the index and decodes no tensor, unless only that tells a size.
+	// The caller adds the file's name to an error, and applies [Container.Validate].
+	Read func(Input) (*Container, error)
+
+	// The next three serve models of several files. They look at no other file than the input.
+
+	// Entries are lower-case patterns for the names of files that stand for their
+	// whole folder, such as an index of shards.
+	Entries []string
+	// Shards returns the names of the siblings that the input lists as its shards.
+	Shards func(Input) []string
+	// First returns the name of the part by which the input's model is read, which may be its own.
+	First func(Input) string
+
+	// The rest is nil for a format that is only read.
+
+	// Codecs are the values that --compress takes, besides "none".
+	Codecs []string
+	// Lossy says whether the format takes --max-error.
+	Lossy bool
+	// HoldsFiles and HoldsAttributes say what the format carries besides tensors and metadata.
+	HoldsFiles, HoldsAttributes bool
+	// Check adds to findings each tensor or key that the format cannot hold, and
+	// what its usual reader will refuse. It reads no tensor data.
+	Check func(c *Container, options Options, findings *Findings)
+	// Write streams a container that has passed Check. The caller flushes w.
+	Write func(w *mmapio.Writer, c *Container, options Options) error
+	// Lay returns the file that Write would write, as a header and ranges of the
+	// tensors. It is nil for a format whose size depends on the data.
+	Lay func(c *Container) (mmapio.Source, error)
+	// Relay lays out c, an edit of the sharded model old, over old's files. It
+	// returns only those that change, and nil with no error if old is a single
+	// file. A file that is no longer needed has no Data.
+	Relay func(old, c *Container) ([]File, error)
+}
+
+// Input is a file to be read as a container.
+type Input struct {
+	// Name is the file's name within Folder.
+	Name   string
+	Source mmapio.Source
+	Folder Folder
+	Cache  *mmapio.Cache
+}
+
+// Folder opens the siblings of a container: shards and external data.
+type Folder interface {
+	// Open refuses a name that leads out of the folder. The error for a missing
+	// file is fs.ErrNotExist. The source lives as long as the container.
+	Open(name string) (mmapio.Source, error)
+}
+
+// Options are the user's choices for writing.
+type Options struct {
+	// Compression is zero unless the user chose one. Then parts stored in this
+	// format are copied as they are, and others get the container's own compression
+	// if it came from this format, else the format's default.
+	Compression Compression
+	// MaxError is the absolute error allowed to a lossy format; 0 is bit-exact.
+	MaxError float64
+}
+
+// Compression is a codec and its level, where 0 is the codec's default.
+type Compression struct {
+	Codec string `json:"codec,omitempty"`
+	Level int    `json:"level,omitempty"`
+}
+
+// NoCodec is the codec that a user chooses to have no compression.
+const NoCodec = "none"
+
+// Findings collects what stands in the way of a pack, and what the user should know of it.
+type Findings struct {
+	Problems []string
+	Warnings []string
+}
+
+// Problemf records something that prevents the pack. It names the remedy.
+func (f *Findings) Problemf(format string, args ...any) {
+	f.Problems = append(f.Problems, fmt.Sprintf(format, args...))
+}
+
+// Warnf records something that does not prevent the pack.
+func (f *Findings) Warnf(format string, args ...any) {
+	f.Warnings = append(f.Warnings, fmt.Sprintf(format, args...))
+}

@@ -1,0 +1,36 @@
+package fs
+
+import (
+	"ztfs/formats/model"
+	"ztfs/fs/internal/listing"
+	"ztfs/fs/internal/unpacked"
+	"ztfs/mmapio"
+)
+
+// Container returns what the volume's root showed before any change.
+func (v *Volume) Container() *model.Container { return v.tree.Base.Container }
+
+// ReadFile returns any file that a mount would show, views included, or says what to ask for instead.
+func (v *Volume) ReadFile(name string) (mmapio.Source, error) { return v.tree.File(name) }
+
+// Sidecar returns the fields of a tensor's NAME.json.
+func Sidecar(t *model.Tensor) model.Metadata { return listing.Describe(t) }
+
+// Extract writes the tree of c into dir as plain files, and returns how many.
+// dir must be new or empty unless replace is set.
+func Extract(c *model.Container, dir string, replace bool, progress Progress) (files int, err error) {
+	return unpacked.Extract(listing.New(c), dir, replace, progress)
+}
+
+// AddFolder makes the request also pack the files in dir, which are laid out as [Extract] does.
+func (r *Request) AddFolder(dir, dest string) error {
+	changes, err := unpacked.Read(dir, dest)
+	r.changes = append(r.changes, changes...)
+	return err
+}
+
+// SetMetadata makes the request also replace the metadata.
+func (r *Request) SetMetadata(m model.Metadata) {
+	data, _ := listing.New(&model.Container{Metadata: m}).Find(listing.MetadataFile)
+	r.changes = append(r.changes, listing.Change{Path: listing.MetadataFile, Data: data})
+}

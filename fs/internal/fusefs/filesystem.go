@@ -1,0 +1,131 @@
+// Package fusefs serves a [tree.Tree] to the kernel. It alone imports go-fuse, and
+// uses its raw interface: the tree already has identities and a hierarchy.
+package fusefs
+
+import (
+	"errors"
+	"io/fs"
+	"path"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+
+	"ztfs/fs/internal/staging"
+	"ztfs/fs/internal/tree"
+)
+
+const (
+	// forever is how long the kernel may keep what changes only by its own doing.
+	forever     = 365 * 24 * time.Hour
+	maxFileName = 255
+)
+
+// filesystem answers the requests that it has methods for. The rest get ENOSYS,
+// on which the kernel stops asking and does the sensible thing itself.
+type filesystem struct {
+	fuse.RawFileSystem
+
+	tree   *tree.Tree
+	owner  fuse.Owner
+	inodes *inodes
+	server *fuse.Server
+
+	openFolders sync.Map // the names in each open folder, by handle
+	handles     atomic.Uint64
+	pruner      pruner
+}
+
+func (f *filesystem) Init(server *fuse.Server) { f.server = server }
+
+// status chooses an errno, once, and logs whatever the errno alone would hide.
+// It is for requests on names; a failed read is always EIO.
+func (f *filesystem) status(operation, name string, err error) fuse.Status {
+	if err == nil {
+		return fuse.OK
+	}
+	if errno, bare := err.(syscall.Errno); bare { //nolint:errorlint // A wrapped one has more to say.
+		return fuse.Status(errno)
+	}
+	if err == fs.ErrNotExist { //nolint:errorlint // Likewise.
+		return fuse.ENOENT
+	}
+	f.tree.Log.Printf("%s %q: %v", operation, name, err)
+	var absent *tree.AbsentError
+	switch {
+	case errors.As(err, &absent):
+		return fuse.ENOENT
+	case errors.Is(err, staging.ErrBusy), errors.Is(err, staging.ErrPending), errors.Is(err, staging.ErrForeign):
+		return fuse.EBUSY
+	}
+	for _, errno := range []syscall.Errno{syscall.ENOSPC, syscall.EDQUOT, syscall.EFBIG, syscall.EROFS, syscall.EACCES} {
+		if errors.Is(err, errno) {
+			return fuse.Status(errno)
+		}
+	}
+	return fuse.EIO
+}
+
+func (f *filesystem) child(parent uint64, name string) string {
+	return path.Join(f.inodes.get(parent).Key.Path(), name)
+}
+
+func (f *filesystem) Lookup(_ <-chan struct{}, in *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
+	if len(name) > maxFileName {
+		return fuse.Status(syscall.ENAMETOOLONG)
+	}
+	name = f.child(in.NodeId, name)
+	node, err := f.tree.Lookup(name)
+	if err == nil {
+		f.enter(node, name, out)
+	}
+	return f.status("lookup", name, err)
+}
+
+// enter tells the kernel of a node.
+func (f *filesystem) enter(node tree.Node, name string, out *fuse.EntryOut) *inode {
+	n, first := f.inodes.remember(node, name)
+	if first && node.InView() {
+		f.pruner.add(f.server, n.id)
+	}
+	out.NodeId = n.id
+	out.SetAttrTimeout(f.describe(&node, &out.Attr))
+	if !node.Volatile {
+		out.SetEntryTimeout(forever)
+	}
+	return n
+}
+
+func (f *filesystem) Forget(id, lookups uint64) { f.inodes.forget(id, lookups) }
+
+// describe fills out, and returns how long that holds.
+func (f *filesystem) describe(node *tree.Node, out *fuse.Attr) time.Duration {
+	attr := node.Attr()
+	*out = fuse.Attr{Ino: attr.Number, Size: uint64(attr.Size), Mode: uint32(attr.Mode.Perm()) | syscall.S_IFREG, Nlink: 1, Owner: f.owner}
+	if attr.Mode.IsDir() {
+		out.Mode ^= syscall.S_IFREG | syscall.S_IFDIR
+	}
+	// With no blocks, tar --sparse would take the file for one hole.
+	out.Blocks, out.Blksize = (out.Size+511)/512, preferredIO
+	out.SetTimes(&attr.ModTime, &attr.ModTime, &attr.ModTime)
+	if attr.Volatile {
+		return 0
+	}
+	return forever
+}
+
+func (f *filesystem) GetAttr(_ <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOut) fuse.Status {
+	out.SetTimeout(f.describe(&f.inodes.get(in.NodeId).Node, &out.Attr))
+	return fuse.OK
+}
+
+func (f *filesystem) StatFs(_ <-chan struct{}, _ *fuse.InHeader, out *fuse.StatfsOut) fuse.Status {
+	var disk syscall.Statfs_t
+	if syscall.Statfs(f.tree.SpaceDir, &disk) == nil {
+		out.FromStatfsT(&disk)
+	}
+	out.NameLen = maxFileName
+	return fuse.OK
+}

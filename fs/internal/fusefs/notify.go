@@ -1,0 +1,56 @@
+package fusefs
+
+import (
+	"path"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+
+	"ztfs/fs/internal/tree"
+)
+
+// notifyPatience is how long a request waits for its notification. That needs a
+// folder's lock, which someone who is waiting for this very request may hold.
+const notifyPatience = 2 * time.Second
+
+// refreshMirror makes the kernel look again at the entry in the root that a change in .staging/ has altered.
+func (f *filesystem) refreshMirror(name string) {
+	mirror, ok := f.tree.Mirror(name)
+	parent := f.inodes.find(tree.FolderKey(path.Dir(mirror)))
+	if !ok || parent == nil {
+		return
+	}
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		f.server.EntryNotify(parent.id, path.Base(mirror))
+	}()
+	select {
+	case <-done:
+	case <-time.After(notifyPatience):
+	}
+}
+
+// pruneBatch is half the number of inodes in views that the kernel is left to keep.
+const pruneBatch = 8192
+
+// pruner asks the kernel to forget old inodes in views. There is no end to the
+// views, and it would otherwise keep them until the whole machine is short of memory.
+type pruner struct {
+	mu           sync.Mutex
+	older, newer []uint64
+}
+
+func (p *pruner) add(server *fuse.Server, id uint64) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.newer = append(p.newer, id); len(p.newer) < pruneBatch {
+		return
+	}
+	// Files before their folders. The kernel skips those in use; before Linux 6.18 it skips all.
+	slices.Reverse(p.older)
+	go server.PruneNotify(p.older)
+	p.older, p.newer = p.newer, nil
+}

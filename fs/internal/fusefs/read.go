@@ -1,0 +1,102 @@
+package fusefs
+
+import (
+	"sync"
+	"syscall"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+
+	"ztfs/mmapio"
+)
+
+// mappedReply is the size from which a copy costs more than the page faults of the mapping.
+const mappedReply = 64 << 10
+
+func (f *filesystem) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
+	n := f.inodes.get(in.NodeId)
+	forWriting := in.Flags&syscall.O_ACCMODE != syscall.O_RDONLY
+	if forWriting && !f.mayWrite(&in.InHeader) {
+		return fuse.EACCES
+	}
+	if err := n.Open(forWriting); err != nil {
+		return f.status("open", n.name, err)
+	}
+	out.OpenFlags = fuse.FOPEN_KEEP_CACHE
+	if !forWriting {
+		// For a writer, close must wait for the pages that it dirtied through a mapping.
+		out.OpenFlags |= fuse.FOPEN_NOFLUSH
+		f.prime(n)
+	}
+	return fuse.OK
+}
+
+var smallBuffers = sync.Pool{New: func() any { return new([mappedReply]byte) }}
+
+// prime puts a small file in the kernel's cache at its first open. That saves the
+// round trip of a read, which costs far more than its bytes. A file that takes
+// writes is left alone, since this would overwrite pages that someone has dirtied.
+func (f *filesystem) prime(n *inode) {
+	size := n.Data.Size()
+	if _, err := n.Editable(); err == nil || size == 0 || size > mappedReply || n.primed.Swap(true) {
+		return
+	}
+	buffer := smallBuffers.Get().(*[mappedReply]byte)
+	defer smallBuffers.Put(buffer)
+	if mmapio.ReadFull(n.Data, buffer[:size], 0) == nil { // The read will meet any error again.
+		f.server.InodeNotifyStoreCache(n.id, 0, buffer[:size])
+	}
+}
+
+func (f *filesystem) Release(_ <-chan struct{}, in *fuse.ReleaseIn) { f.inodes.get(in.NodeId).Close() }
+
+// Read fills the request or fails: the kernel takes a short reply for the end of
+// the file. It ignores cancellation, since EINTR under a mapping is SIGBUS.
+func (f *filesystem) Read(_ <-chan struct{}, in *fuse.ReadIn, buffer []byte) (fuse.ReadResult, fuse.Status) {
+	n, off := f.inodes.get(in.NodeId), int64(in.Offset)
+	buffer, _ = mmapio.Clip(buffer, off, n.Data.Size())
+	r := replies.Get().(*reply)
+	if err := r.fill(n.Data, buffer, off); err != nil {
+		replies.Put(r)
+		f.tree.Log.Printf("read %q at %d: %v", n.name, off, err)
+		return nil, fuse.EIO
+	}
+	r.filesystem, r.inode = f, n
+	return r, fuse.OK
+}
+
+var replies = sync.Pool{New: func() any { return new(reply) }}
+
+// reply is a [fuse.ReadResult] that costs no allocation.
+type reply struct {
+	data []byte
+	// mapped is the file whose mapping data lies in, if it does.
+	mapped     *mmapio.File
+	filesystem *filesystem
+	inode      *inode
+}
+
+func (r *reply) fill(src mmapio.Source, buffer []byte, off int64) error {
+	if size := int64(len(buffer)); size >= mappedReply {
+		if extent, plain := mmapio.Locate(src, off); plain && extent.Length >= size {
+			if data := extent.File.Mapped(extent.Offset, size); data != nil {
+				r.data, r.mapped = data, extent.File
+				return extent.File.Check()
+			}
+		}
+	}
+	r.data, r.mapped = buffer, nil
+	return mmapio.ReadFull(src, buffer, off)
+}
+
+func (r *reply) Size() int                          { return len(r.data) }
+func (r *reply) Bytes([]byte) ([]byte, fuse.Status) { return r.data, fuse.OK }
+
+// Done runs after the kernel has copied the data. If another program wrote to
+// the container in that moment, the pages must not stay in the cache.
+func (r *reply) Done() {
+	if r.mapped != nil && r.mapped.Check() != nil {
+		go r.filesystem.server.InodeNotify(r.inode.id, 0, 0)
+	}
+	*r = reply{}
+	replies.Put(r)
+}

@@ -1,0 +1,57 @@
+package fusefs
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"github.com/stretchr/testify/require"
+
+	"ztfs/convert"
+	"ztfs/formats/model"
+	"ztfs/fs/internal/listing"
+	"ztfs/fs/internal/staging"
+	"ztfs/fs/internal/tree"
+	"ztfs/mmapio"
+)
+
+// reader returns a function that answers one full-size request for name, without
+// a mount. The tensor w is 4 MiB of bfloat16 in a file.
+func reader(t testing.TB, name string) (read func() fuse.ReadResult, buffer []byte) {
+	const size = 4 << 20
+	path := filepath.Join(t.TempDir(), "data")
+	require.NoError(t, os.WriteFile(path, make([]byte, 8+size), 0o600))
+	file, err := mmapio.Open(path)
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, file.Close()) })
+	base := listing.New(&model.Container{Tensors: []*model.Tensor{
+		model.NewTensor("w", convert.BFloat16, []int64{size / 2}, mmapio.Slice(file, 8, size)),
+	}})
+	files := tree.New(tree.Config{Base: base, Area: staging.NewArea(base, time.Time{}, nil)})
+	node, err := files.Lookup(name)
+	require.NoError(t, err)
+
+	f := &filesystem{tree: files, inodes: newInodes(node)}
+	in, buffer := &fuse.ReadIn{InHeader: fuse.InHeader{NodeId: fuse.FUSE_ROOT_ID}}, make([]byte, maxRequest)
+	return func() fuse.ReadResult {
+		result, _ := f.Read(nil, in, buffer)
+		return result
+	}, buffer
+}
+
+func TestRawReadIsNotCopied(t *testing.T) {
+	read, buffer := reader(t, "w.bin")
+	data, _ := read().Bytes(buffer)
+	require.Len(t, data, len(buffer))
+	require.NotSame(t, &buffer[0], &data[0])
+}
+
+func TestReadsDoNotAllocate(t *testing.T) {
+	for _, name := range []string{"w.bin", ".as/float32/w.bin"} {
+		read, _ := reader(t, name)
+		// The average is rounded down, which forgives the race detector for emptying pools now and then.
+		require.Zero(t, testing.AllocsPerRun(200, func() { read().Done() }), name)
+	}
+}

@@ -1,0 +1,125 @@
+package fusefs
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+
+	"ztfs/fs/internal/tree"
+)
+
+const (
+	typeName = "ztfs"
+	// maxRequest keeps a converted reply in the processor's cache until the kernel
+	// has copied it. Converted reads were about a tenth slower at 1 MiB.
+	maxRequest = 256 << 10
+	// maxBackground is generous, because near it the kernel gives up reading ahead.
+	maxBackground = 64
+	// preferredIO is the buffer size that cp and cat take from stat.
+	preferredIO = 1 << 20
+)
+
+// Options are those of the kernel's mount.
+type Options struct {
+	// Source is shown by mount and df.
+	Source     string
+	AllowOther bool
+}
+
+// Server is a mounted tree.
+type Server struct {
+	device string
+	served chan struct{}
+}
+
+// Mount serves t at dir, an absolute path without symlinks, and returns when it is ready.
+// It makes dir if that is missing.
+func Mount(t *tree.Tree, dir string, options Options) (*Server, error) {
+	if err := prepare(dir); err != nil {
+		return nil, err
+	}
+	root, err := t.Lookup(".")
+	if err != nil {
+		return nil, err
+	}
+	mountOptions := &fuse.MountOptions{
+		Name:       typeName,
+		FsName:     options.Source,
+		AllowOther: options.AllowOther,
+		Options:    []string{"default_permissions"},
+		Logger:     t.Log,
+		// Otherwise go-fuse runs fusermount3 even as root, or hides why mount(2) failed.
+		DirectMountStrict: os.Geteuid() == 0,
+
+		MaxWrite:      maxRequest,
+		MaxBackground: maxBackground,
+		// Replies come from memory, and splice only adds a pipe that is too small for them.
+		DisableSplice: true,
+		// Without this, cp -a fails on ACLs, and every write costs a question about capabilities.
+		DisableXAttrs:            true,
+		ExplicitDataCacheControl: true,
+	}
+	if t.Access == tree.ReadOnly {
+		mountOptions.Options = append(mountOptions.Options, "ro")
+	}
+	server, err := fuse.NewServer(&filesystem{
+		RawFileSystem: fuse.NewDefaultRawFileSystem(),
+		tree:          t,
+		owner:         *fuse.CurrentOwner(),
+		inodes:        newInodes(root),
+	}, dir, mountOptions)
+	if err != nil {
+		return nil, explainMountError(dir, options, err)
+	}
+	s := &Server{served: make(chan struct{})}
+	go func() {
+		defer close(s.served)
+		server.Serve()
+	}()
+	if err := server.WaitMount(); err != nil {
+		return nil, errors.Join(fmt.Errorf("mounting on %s: %w", dir, err), unmount(dir, true))
+	}
+	if mount, _ := Find(dir); mount != nil {
+		s.device = mount.device
+	}
+	tune(s.device)
+	return s, nil
+}
+
+// Done is closed when serving has ended and every request has been answered.
+func (s *Server) Done() <-chan struct{} { return s.served }
+
+// entry finds our mount, which follows its folder through a rename. It is nil once that has been unmounted.
+func (s *Server) entry() *Entry {
+	entries, _ := Mounts()
+	if i := slices.IndexFunc(entries, func(e Entry) bool { return e.device == s.device }); i >= 0 {
+		return &entries[i]
+	}
+	return nil
+}
+
+// Unmount fails if the mount is in use. It does not wait for Done.
+func (s *Server) Unmount() error {
+	if mount := s.entry(); mount != nil {
+		return Unmount(mount.Dir)
+	}
+	return nil
+}
+
+// Detach unmounts even if the mount is in use. Serving goes on until the last user leaves.
+func (s *Server) Detach() error {
+	if mount := s.entry(); mount != nil {
+		return unmount(mount.Dir, true)
+	}
+	return nil
+}
+
+// Aborted reports, after Done, whether the connection was cut rather than
+// unmounted, as by umount -f. Then a writer may have been stopped half way.
+func (s *Server) Aborted() bool {
+	mount := s.entry()
+	return mount != nil && mount.Stale()
+}

@@ -1,0 +1,158 @@
+package fusefs
+
+import (
+	"io/fs"
+	"syscall"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+
+	"ztfs/fs/internal/tree"
+)
+
+// renameNoReplace is RENAME_NOREPLACE, which the kernel has checked already.
+const renameNoReplace = 1
+
+// mayWrite admits only whoever mounted the container, and root, whatever modes
+// the files have been given: others may be unable to write the container itself.
+func (f *filesystem) mayWrite(in *fuse.InHeader) bool { return in.Uid == f.owner.Uid || in.Uid == 0 }
+
+// change applies an edit to the entry at name, and keeps the kernel's view of its mirror true.
+func (f *filesystem) change(in *fuse.InHeader, operation, name string, edit func(name string) error) fuse.Status {
+	if !f.mayWrite(in) {
+		return fuse.EACCES
+	}
+	err := edit(name)
+	if err == nil {
+		f.refreshMirror(name)
+	}
+	return f.status(operation, name, err)
+}
+
+func (f *filesystem) Create(_ <-chan struct{}, in *fuse.CreateIn, name string, out *fuse.CreateOut) fuse.Status {
+	n, status := f.create(&in.InHeader, name, in.Mode, &out.EntryOut)
+	if !status.Ok() {
+		return status
+	}
+	out.OpenFlags = fuse.FOPEN_KEEP_CACHE
+	return f.status("create", n.name, n.Open(true))
+}
+
+func (f *filesystem) Mknod(_ <-chan struct{}, in *fuse.MknodIn, name string, out *fuse.EntryOut) fuse.Status {
+	if in.Mode&syscall.S_IFMT != syscall.S_IFREG {
+		return fuse.EPERM
+	}
+	_, status := f.create(&in.InHeader, name, in.Mode, out)
+	return status
+}
+
+func (f *filesystem) create(in *fuse.InHeader, name string, mode uint32, out *fuse.EntryOut) (n *inode, status fuse.Status) {
+	status = f.change(in, "create", f.child(in.NodeId, name), func(name string) error {
+		if err := f.tree.Create(name); err != nil {
+			return err
+		}
+		node, err := f.tree.Lookup(name)
+		if err != nil {
+			return err
+		}
+		file, err := node.Editable()
+		if err == nil {
+			file.SetMode(fs.FileMode(mode))
+			n = f.enter(node, name, out)
+		}
+		return err
+	})
+	return n, status
+}
+
+func (f *filesystem) Mkdir(cancel <-chan struct{}, in *fuse.MkdirIn, name string, out *fuse.EntryOut) fuse.Status {
+	if status := f.change(&in.InHeader, "mkdir", f.child(in.NodeId, name), f.tree.Mkdir); !status.Ok() {
+		return status
+	}
+	return f.Lookup(cancel, &in.InHeader, name, out)
+}
+
+func (f *filesystem) Unlink(_ <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
+	return f.change(in, "remove", f.child(in.NodeId, name), f.tree.Remove)
+}
+
+func (f *filesystem) Rmdir(cancel <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
+	status := f.Unlink(cancel, in, name)
+	if status.Ok() {
+		f.inodes.retire(tree.FolderKey(f.child(in.NodeId, name)))
+	}
+	return status
+}
+
+func (f *filesystem) Rename(_ <-chan struct{}, in *fuse.RenameIn, from, to string) fuse.Status {
+	if in.Flags&^renameNoReplace != 0 {
+		return fuse.EINVAL
+	}
+	to = f.child(in.Newdir, to)
+	status := f.change(&in.InHeader, "rename", f.child(in.NodeId, from), func(from string) error { return f.tree.Rename(from, to) })
+	if status.Ok() {
+		f.refreshMirror(to)
+	}
+	return status
+}
+
+// A container has no place for links, so they are refused as FAT refuses them.
+
+func (f *filesystem) Link(<-chan struct{}, *fuse.LinkIn, string, *fuse.EntryOut) fuse.Status {
+	return fuse.EPERM
+}
+
+func (f *filesystem) Symlink(<-chan struct{}, *fuse.InHeader, string, string, *fuse.EntryOut) fuse.Status {
+	return fuse.EPERM
+}
+
+// SetAttr accepts modes, owners and times, as cp -a demands. Only the size is staged.
+func (f *filesystem) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOut) fuse.Status {
+	n := f.inodes.get(in.NodeId)
+	if !f.mayWrite(&in.InHeader) {
+		return fuse.EACCES
+	}
+	file, err := n.Editable()
+	if file != nil {
+		if size, given := in.GetSize(); given {
+			err = file.Truncate(int64(size))
+		}
+		if mode, given := in.GetMode(); given {
+			file.SetMode(fs.FileMode(mode))
+		}
+		if modTime, given := in.GetMTime(); given {
+			file.SetModTime(modTime)
+		}
+	}
+	out.SetTimeout(f.describe(&n.Node, &out.Attr))
+	return f.status("setattr", n.name, err)
+}
+
+func (f *filesystem) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32, fuse.Status) {
+	n := f.inodes.get(in.NodeId)
+	file, err := n.Editable()
+	if err == nil {
+		_, err = file.WriteAt(data, int64(in.Offset))
+	}
+	return uint32(len(data)), f.status("write", n.name, err)
+}
+
+// Fallocate only extends a file. The staging folder takes space as bytes are written.
+func (f *filesystem) Fallocate(_ <-chan struct{}, in *fuse.FallocateIn) fuse.Status {
+	if in.Mode != 0 {
+		return fuse.ENOTSUP
+	}
+	n := f.inodes.get(in.NodeId)
+	file, err := n.Editable()
+	if end := int64(in.Offset + in.Length); err == nil && end > file.Size() {
+		err = file.Truncate(end)
+	}
+	return f.status("fallocate", n.name, err)
+}
+
+func (f *filesystem) Fsync(_ <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
+	return f.status("sync", f.inodes.get(in.NodeId).name, f.tree.Area.Sync())
+}
+
+func (f *filesystem) FsyncDir(cancel <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
+	return f.Fsync(cancel, in)
+}

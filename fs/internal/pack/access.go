@@ -1,0 +1,53 @@
+package pack
+
+import (
+	"bytes"
+	"errors"
+	"io/fs"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"ztfs/fs/internal/staging"
+	"ztfs/mmapio"
+)
+
+const (
+	aclAttribute = "system.posix_acl_access"
+	// maxAttribute is Linux's limit on a value, and on the list of names.
+	maxAttribute = 64 << 10
+)
+
+// keepAccess gives a new file the old one's mode and ACL and, as far as we may,
+// its owner, group and other extended attributes.
+func keepAccess(file *mmapio.Output, move staging.Move, old fs.FileInfo) error {
+	stat := old.Sys().(*syscall.Stat_t)
+	if file.Chown(int(stat.Uid), int(stat.Gid)) != nil {
+		_ = file.Chown(-1, int(stat.Gid))
+	}
+	if err := copyAttributes(string(move.From), string(move.To)); err != nil {
+		return err
+	}
+	err := file.Chmod(old.Mode())
+	if errors.Is(err, syscall.EPERM) || errors.Is(err, errors.ErrUnsupported) {
+		return nil // A filesystem without modes.
+	}
+	return err
+}
+
+func copyAttributes(dst, src string) error {
+	_ = unix.Removexattr(dst, aclAttribute) // It may have inherited one that the old file lacks.
+	names, value := make([]byte, maxAttribute), make([]byte, maxAttribute)
+	n, _ := unix.Listxattr(src, names)
+	for name := range bytes.FieldsFuncSeq(names[:max(n, 0)], func(r rune) bool { return r == 0 }) {
+		size, err := unix.Getxattr(src, string(name), value)
+		if err == nil {
+			err = unix.Setxattr(dst, string(name), value[:size], 0)
+		}
+		// Without its ACL, the mode's group bits would admit the whole group.
+		if err != nil && string(name) == aclAttribute {
+			return &fs.PathError{Op: "copying the ACL of", Path: src, Err: err}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,103 @@
+package pack
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"ztfs/formats/model"
+	"ztfs/fs/internal/listing"
+	"ztfs/internal/printable"
+)
+
+// Report says what a pack does.
+type Report struct {
+	// File is the container, or the file that stands for a sharded one.
+	File string `json:"file"`
+	// Written lists the files that are written or removed. It is empty if nothing changed.
+	Written []string `json:"written"`
+
+	Added    []string `json:"added"`
+	Replaced []string `json:"replaced"`
+	Removed  []string `json:"removed"`
+	Tensors  int      `json:"tensors"`
+
+	KeysChanged []string `json:"metadata_changed"`
+	KeysRemoved []string `json:"metadata_removed"`
+
+	Warnings []string `json:"warnings"`
+}
+
+// Problems is everything that prevents a pack, each naming its remedy.
+type Problems []string
+
+func (p Problems) Error() string {
+	if len(p) == 1 {
+		return p[0]
+	}
+	return "the changes cannot be packed:\n  " + strings.Join(p, "\n  ")
+}
+
+func (r *Report) compare(old, edited *model.Container) {
+	r.Tensors = len(edited.Tensors)
+	r.Added, r.Replaced, r.Removed = difference(old.Tensors, edited.Tensors,
+		func(t *model.Tensor) string { return t.Name }, sameTensor)
+	var added []string
+	added, r.KeysChanged, r.KeysRemoved = difference(old.Metadata, edited.Metadata,
+		func(e model.Entry) string { return e.Key }, model.Entry.Equal)
+	r.KeysChanged = append(r.KeysChanged, added...)
+}
+
+func sameTensor(a, b *model.Tensor) bool {
+	return a == b || listing.Describe(a).Equal(listing.Describe(b)) &&
+		slices.EqualFunc(a.Parts, b.Parts, func(x, y model.Part) bool { return x.Stored != nil && x.Stored == y.Stored })
+}
+
+func difference[T any](old, edited []T, key func(T) string, same func(a, b T) bool) (added, changed, removed []string) {
+	added, changed, removed = []string{}, []string{}, []string{}
+	if len(old) > 0 && len(old) == len(edited) && &old[0] == &edited[0] {
+		return added, changed, removed
+	}
+	unseen := make(map[string]T, len(old))
+	for _, item := range old {
+		unseen[key(item)] = item
+	}
+	for _, item := range edited {
+		if before, existed := unseen[key(item)]; !existed {
+			added = append(added, key(item))
+		} else if !same(before, item) {
+			changed = append(changed, key(item))
+		}
+		delete(unseen, key(item))
+	}
+	for _, item := range old {
+		if _, gone := unseen[key(item)]; gone {
+			removed = append(removed, key(item))
+		}
+	}
+	return added, changed, removed
+}
+
+// String is the report for people, in lines without a final line break.
+func (r *Report) String() string {
+	if len(r.Written) == 0 {
+		return fmt.Sprintf("%s: nothing changed, so it was not rewritten", r.File)
+	}
+	text := fmt.Sprintf("%s: tensors: %d added, %d replaced, %d removed, %d in all",
+		r.File, len(r.Added), len(r.Replaced), len(r.Removed), r.Tensors)
+	for _, list := range []struct {
+		label string
+		names []string
+	}{
+		{"added", r.Added}, {"replaced", r.Replaced}, {"removed", r.Removed},
+		{"metadata changed", r.KeysChanged}, {"metadata removed", r.KeysRemoved},
+	} {
+		if len(list.names) > 0 {
+			text += fmt.Sprintf("\n  %s: %s", list.label, printable.Some(list.names))
+		}
+	}
+	if !slices.Equal(r.Written, []string{r.File}) {
+		text += "\n  files changed: " + printable.Some(r.Written)
+	}
+	return text
+}

@@ -1,0 +1,111 @@
+package pack
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"ztfs/formats"
+	"ztfs/formats/model"
+	"ztfs/fs/internal/staging"
+	"ztfs/internal/paths"
+)
+
+// blobName matches the files of Hugging Face's and Ollama's caches, which are named after their content.
+var blobName = regexp.MustCompile(`^(sha256[-:][0-9a-f]{16,}|[0-9a-f]{40}|[0-9a-f]{64})$`)
+
+// checkReplaceable says why path cannot be made, or replaced by a rename.
+func checkReplaceable(path string) error {
+	resolved := paths.Real(path)
+	info, err := os.Stat(resolved)
+	switch {
+	case err != nil && !errors.Is(err, fs.ErrNotExist):
+		return err
+	case len(filepath.Base(resolved)) > staging.MaxFileName:
+		return fmt.Errorf("the name of %s is too long to have a staging folder", path)
+	case err == nil && !info.Mode().IsRegular():
+		return fmt.Errorf("%s is not a regular file", path)
+	case err == nil && blobName.MatchString(filepath.Base(resolved)):
+		return fmt.Errorf("%s is a blob of a Hugging Face or Ollama cache, whose name is its hash", path)
+	case err == nil && unix.Access(resolved, unix.W_OK) != nil:
+		return fmt.Errorf("%s may not be written", path)
+	}
+	if err := unix.Access(filepath.Dir(resolved), unix.W_OK); err != nil {
+		return fmt.Errorf("the folder %s cannot be written (%w)", filepath.Dir(resolved), err)
+	}
+	return nil
+}
+
+// CheckInPlace says why a model cannot be packed over itself, if it cannot.
+func CheckInPlace(source *formats.Model) error {
+	if source.Format.Write == nil {
+		return fmt.Errorf("ztfs only reads the %s format", source.Format.Name)
+	}
+	if source.PartOf != "" {
+		return fmt.Errorf("%s is one shard of %s, which would no longer fit it", source.Path, source.PartOf)
+	}
+	for _, file := range source.Opened {
+		if err := checkReplaceable(file.Path()); err != nil {
+			return err
+		}
+	}
+	return CheckUnchanged(source)
+}
+
+// CheckUnchanged fails if a file of the model has been written to, replaced or removed since it was opened.
+func CheckUnchanged(source *formats.Model) error {
+	for _, file := range source.Opened {
+		if now, err := os.Stat(file.Path()); err != nil || !os.SameFile(now, file.Info()) || file.Check() != nil {
+			return fmt.Errorf("%s has changed since it was mounted", file.Path())
+		}
+	}
+	return nil
+}
+
+// CheckDest returns the format of a new container, or says why it cannot be written.
+// source is nil if there is none.
+func CheckDest(dest string, settings staging.Settings, source *formats.Model) (*model.Format, error) {
+	format, err := FormatFor(dest, settings)
+	if err != nil {
+		return nil, err
+	}
+	if err := checkReplaceable(dest); err != nil {
+		return nil, fmt.Errorf("%w; name another file", err)
+	}
+	if _, err := os.Lstat(dest); err == nil && !settings.Force {
+		return nil, fmt.Errorf("%s exists; replace it with --force, or name another file", dest)
+	}
+	if source != nil && len(source.Opened) > 1 {
+		for _, file := range source.Opened {
+			if paths.Same(file.Path(), dest) {
+				return nil, fmt.Errorf("%s is one of the source's own files; name another", dest)
+			}
+		}
+	}
+	return format, nil
+}
+
+// FormatFor returns the format that dest and settings ask for, if it suits the settings.
+func FormatFor(dest string, settings staging.Settings) (*model.Format, error) {
+	format, err := formats.ByExtension(dest)
+	if settings.Format != "" {
+		format, err = formats.ByName(settings.Format)
+	}
+	switch codec := settings.Compression.Codec; {
+	case err != nil:
+		return nil, err
+	case codec != "" && codec != model.NoCodec && !slices.Contains(format.Codecs, codec):
+		return nil, fmt.Errorf("the %s format has no %s compression; --compress takes: %s",
+			format.Name, codec, strings.Join(append(slices.Clone(format.Codecs), model.NoCodec), ", "))
+	case settings.MaxError != 0 && !format.Lossy:
+		return nil, fmt.Errorf("the %s format is always exact; leave out --max-error, or write a .tsar", format.Name)
+	}
+	return format, nil
+}

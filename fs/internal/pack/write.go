@@ -1,0 +1,116 @@
+package pack
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"ztfs/formats"
+	"ztfs/fs/internal/staging"
+	"ztfs/internal/paths"
+	"ztfs/mmapio"
+)
+
+// Progress is told how many bytes have been written, and about how many there will be.
+type Progress func(done, total int64)
+
+// Write writes every new file, and only then renames them into place. folder is
+// that of the file being written. After an error other than
+// [staging.ErrUnfinished], every file is as it was.
+func (p *Plan) Write(disk mmapio.Disk, folder *staging.Folder, progress Progress) error {
+	if err := folder.BeginPack(); err != nil {
+		return err
+	}
+	moves := make([]staging.Move, len(p.outputs))
+	for i, out := range p.outputs {
+		moves[i] = staging.Move{To: staging.Path(out.path), Old: staging.FingerprintAt(out.path)}
+		if out.write != nil {
+			dest := paths.Real(out.path) // A symlink stays, and leads to the new file.
+			moves[i].From, moves[i].To = staging.Path(folder.TemporaryFor(dest)), staging.Path(dest)
+		}
+	}
+	if err := p.writeTemporaries(disk, moves, progress); err != nil {
+		_ = removeTemporaries(disk, moves) // The next attempt removes them too.
+		return err
+	}
+	if p.retyping != nil {
+		p.Report.Warnings = append(p.Report.Warnings, p.retyping.Warnings()...)
+	}
+	return folder.Replace(moves)
+}
+
+func (p *Plan) writeTemporaries(disk mmapio.Disk, moves []staging.Move, progress Progress) error {
+	if err := removeTemporaries(disk, moves); err != nil {
+		return err
+	}
+	if err := p.CheckSpace(); err != nil {
+		return err
+	}
+	var done, total int64
+	for _, out := range p.outputs {
+		total += out.estimate
+	}
+	for i, out := range p.outputs {
+		if out.write == nil {
+			continue
+		}
+		err := out.writeTo(disk, moves[i], func(written int64) { progress(min(done+written, total), total) })
+		if err != nil {
+			return fmt.Errorf("writing %s: %w", out.path, err)
+		}
+		done += out.estimate
+	}
+	if p.job.Dest == "" {
+		return CheckInPlace(p.job.Source)
+	}
+	return nil
+}
+
+func removeTemporaries(disk mmapio.Disk, moves []staging.Move) (err error) {
+	for _, move := range moves {
+		if move.From != "" {
+			err = errors.Join(err, disk.RemoveAll(string(move.From)))
+		}
+	}
+	return err
+}
+
+func (o output) writeTo(disk mmapio.Disk, move staging.Move, progress func(int64)) error {
+	old, _ := os.Stat(string(move.To))
+	mode := fs.FileMode(0o666)
+	if old != nil {
+		mode = 0o600 // Until it has the old file's owner.
+	}
+	file, err := disk.Create(string(move.From), mode)
+	if err != nil {
+		return err
+	}
+	w := mmapio.NewWriter(file)
+	w.Progress = progress
+	if err = o.write(w); err == nil {
+		err = w.Flush()
+	}
+	if err == nil && old != nil {
+		err = keepAccess(file, move, old)
+	}
+	if err == nil {
+		err = file.Sync()
+	}
+	if err = errors.Join(err, file.Close()); err != nil || old == nil || !o.standalone {
+		return err
+	}
+	return checkOpens(string(move.From))
+}
+
+// checkOpens is the last guard before a new file takes the place of what may be the only copy of a model.
+func checkOpens(path string) error {
+	cache := mmapio.NewCache(16<<20, filepath.Dir(path))
+	defer cache.Close()
+	written, err := formats.Open(path, cache)
+	if err != nil {
+		return fmt.Errorf("the new file would not open, so the old one stays: %w", err)
+	}
+	return written.Close()
+}

@@ -1,0 +1,188 @@
+// Package staging holds changes to a container's files in a folder on disk until
+// they are packed, through crashes and reboots. docs/writing.md gives its layout.
+package staging
+
+import (
+	"io/fs"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"ztfs/fs/internal/listing"
+	"ztfs/mmapio"
+)
+
+// Area is a tree of files with changes laid over it. Paths are those of [listing.Dir].
+// Every change is one line of a journal, so it happens wholly or not at all.
+type Area struct {
+	base    listing.Dir
+	modTime time.Time
+	// acquire gives the folder for the first change. Until then the area leaves no trace on disk.
+	acquire func() (*Folder, error)
+
+	mu        sync.RWMutex
+	overlay   map[string]entry // the paths that were changed or looked up
+	files     map[uint64]*File // the files that the journal has declared
+	lastID    uint64
+	version   uint64
+	snapshots int // open readers of earlier contents
+	store     *store
+}
+
+// entry is what stands at a path: a file, a folder, or nothing where the base has something.
+type entry struct {
+	file   *File
+	folder bool
+}
+
+func (e entry) exists() bool { return e.file != nil || e.folder }
+
+func (e entry) changed(path string) bool {
+	return e.file == nil || e.file.edited || e.file.origin != path
+}
+
+// NewArea returns base with no changes. Its files show modTime.
+func NewArea(base listing.Dir, modTime time.Time, acquire func() (*Folder, error)) *Area {
+	return &Area{base: base, modTime: modTime, acquire: acquire, overlay: map[string]entry{}, files: map[uint64]*File{}}
+}
+
+// Lookup returns the file at path, or nil for a folder.
+func (a *Area) Lookup(path string) (file *File, exists bool) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	e := a.find(path)
+	return e.file, e.exists()
+}
+
+func (a *Area) find(path string) entry {
+	if e, known := a.overlay[path]; known {
+		return e
+	}
+	data, exists := a.base.Find(path)
+	if data == nil {
+		return entry{folder: exists}
+	}
+	e := entry{file: a.newFile(a.newID(), path, data)}
+	a.overlay[path] = e
+	return e
+}
+
+func (a *Area) newID() uint64 {
+	a.lastID++
+	return a.lastID
+}
+
+func (a *Area) newFile(id uint64, origin string, data mmapio.Source) *File {
+	return &File{
+		area: a, id: id, origin: origin, mode: fs.FileMode(0o644), modTime: a.modTime,
+		content: content{size: data.Size(), origin: data, inherited: data.Size()},
+	}
+}
+
+// List returns the names in a folder: the base's in their order, then the new ones.
+func (a *Area) List(dir string) []string {
+	a.mu.RLock()
+	defer a.mu.RUnlock()
+	return a.list(dir)
+}
+
+func (a *Area) list(dir string) []string {
+	if a.version == 0 {
+		return a.base.List(dir)
+	}
+	present := map[string]bool{}
+	for name, e := range a.overlay {
+		if e.changed(name) && path.Dir(name) == dir {
+			present[path.Base(name)] = e.exists()
+		}
+	}
+	var names []string
+	for _, name := range a.base.List(dir) {
+		if exists, changed := present[name]; exists || !changed {
+			names = append(names, name)
+		}
+		delete(present, name)
+	}
+	maps.DeleteFunc(present, func(_ string, exists bool) bool { return !exists })
+	return append(names, slices.Sorted(maps.Keys(present))...)
+}
+
+// Changed reports whether the file at path differs from the base's.
+func (a *Area) Changed(path string) bool {
+	a.mu.RLock()
+	defer a.mu.RUnlock()
+	e, known := a.overlay[path]
+	return known && e.changed(path)
+}
+
+// ListChanged returns the names in a folder that changed or hold a change, and still exist.
+func (a *Area) ListChanged(dir string) []string {
+	a.mu.RLock()
+	defer a.mu.RUnlock()
+	names := map[string]bool{}
+	for name, e := range a.overlay {
+		below, inside := strings.CutPrefix(name, dir+"/")
+		if (inside || dir == ".") && e.exists() && e.changed(name) {
+			first, _, _ := strings.Cut(below, "/")
+			names[first] = true
+		}
+	}
+	return slices.Sorted(maps.Keys(names))
+}
+
+// Version changes whenever a name or the bytes of a file do.
+func (a *Area) Version() uint64 {
+	a.mu.RLock()
+	defer a.mu.RUnlock()
+	return a.version
+}
+
+// Changes returns the files that differ from the base's, in order of their paths.
+// Their data stays readable through later changes for as long as a [Area.Hold] lasts.
+func (a *Area) Changes() (changes []listing.Change, version uint64) {
+	a.mu.RLock()
+	defer a.mu.RUnlock()
+	for path, e := range a.overlay {
+		if !e.changed(path) {
+			continue
+		}
+		if f := e.file; f != nil {
+			snapshot := f.content.detach(0, f.content.size)
+			changes = append(changes, listing.Change{Path: path, Data: &snapshot, Origin: f.origin, Intact: f.origin != "" && !f.edited})
+		} else if data, _ := a.base.Find(path); data != nil {
+			changes = append(changes, listing.Change{Path: path})
+		}
+	}
+	slices.SortFunc(changes, func(a, b listing.Change) int { return strings.Compare(a.Path, b.Path) })
+	return changes, a.version
+}
+
+// Inheriting returns the changed files that take some of their bytes from the base.
+func (a *Area) Inheriting() (paths []string) {
+	a.mu.RLock()
+	defer a.mu.RUnlock()
+	for path, e := range a.overlay {
+		if e.file != nil && e.changed(path) && e.file.content.inherits() {
+			paths = append(paths, path)
+		}
+	}
+	slices.Sort(paths)
+	return paths
+}
+
+// Hold keeps replaced data on disk until Release, so that a view can be copied over its own source.
+func (a *Area) Hold() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.snapshots++
+}
+
+// Release undoes one Hold.
+func (a *Area) Release() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.snapshots--
+}

@@ -1,0 +1,74 @@
+package staging
+
+import (
+	"cmp"
+	"errors"
+	"sync"
+
+	"ztfs/mmapio"
+)
+
+// dataFiles writes the data files of a folder. A model may have more of them than a
+// process has descriptors, so only the latest stays open: cp makes thousands of writes to it.
+type dataFiles struct {
+	folder *Folder
+
+	mu   sync.Mutex
+	idle openData
+	// lost sticks. A close can report that writes which had returned have failed after all, as on NFS.
+	lost error
+}
+
+type openData struct {
+	data uint64
+	file *mmapio.Output
+}
+
+func (d *dataFiles) write(data uint64, p []byte, off int64) (err error) {
+	if err := d.folder.Check(); err != nil {
+		return err
+	}
+	open := d.swapIdle(openData{})
+	if open.data != data {
+		d.close(open)
+		open.data = data
+		if open.file, err = d.folder.disk.Open(d.folder.dataPath(data)); err != nil {
+			return err
+		}
+	}
+	_, err = open.file.WriteAt(p, off)
+	d.close(d.swapIdle(open))
+	return err
+}
+
+func (d *dataFiles) swapIdle(next openData) (previous openData) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	previous, d.idle = d.idle, next
+	return previous
+}
+
+// close holds the lock, so that release cannot miss an error that is on its way.
+func (d *dataFiles) close(open openData) {
+	if open.file != nil {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		d.lost = cmp.Or(d.lost, open.file.Close())
+	}
+}
+
+// release closes the idle file, and reports whether any write was ever lost.
+func (d *dataFiles) release() error {
+	d.close(d.swapIdle(openData{}))
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.lost
+}
+
+func (d *dataFiles) sync(data uint64) error {
+	file, err := d.folder.disk.Open(d.folder.dataPath(data))
+	if err != nil {
+		return err
+	}
+	return errors.Join(file.Sync(), file.Close())
+}

@@ -1,0 +1,166 @@
+package staging
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"ztfs/internal/paths"
+	"ztfs/mmapio"
+)
+
+// What a folder holds. The lock is the first to be made and the last to go, so
+// that a folder with other content but no lock is known not to be ours.
+const (
+	ownerLock    = "ztfs.lock"    // locked by the one writer; holds its mount point
+	packLock     = "packing.lock" // locked while it packs
+	manifestFile = "manifest.json"
+	journalFile  = "journal"
+	planFile     = "plan.json" // new files that are whole and wait to be renamed
+	dataDir      = "data"
+)
+
+// MaxFileName is the longest name of a file that can have a folder.
+const MaxFileName = 255 - len(paths.StagingSuffix)
+
+// Why a folder cannot be had.
+var (
+	ErrBusy    = errors.New("another ztfs is writing to it")
+	ErrPending = errors.New("changes to it were left behind")
+	ErrForeign = errors.New("is not a staging folder of yours")
+)
+
+// Folder is the staging folder of one file, held by the one process that may write to it.
+type Folder struct {
+	Path     string
+	Manifest Manifest
+
+	disk    mmapio.Disk
+	owner   *os.File
+	packing *os.File
+}
+
+// folderOf goes by the real path, so that a file has one folder by whatever link it is named.
+func folderOf(disk mmapio.Disk, file string) *Folder {
+	return &Folder{Path: paths.Real(file) + paths.StagingSuffix, disk: disk}
+}
+
+// File returns the real path of the file that the folder belongs to.
+func (f *Folder) File() string { return strings.TrimSuffix(f.Path, paths.StagingSuffix) }
+
+func (f *Folder) join(name string) string { return filepath.Join(f.Path, name) }
+
+func (f *Folder) dataPath(data uint64) string {
+	return filepath.Join(f.Path, dataDir, strconv.FormatUint(data, 10))
+}
+
+// Claim makes the folder for changes to file. mountPoint is empty if they come from no mount.
+func Claim(disk mmapio.Disk, file, mountPoint string, manifest Manifest) (*Folder, error) {
+	f := folderOf(disk, file)
+	if err := f.lock(mountPoint, true); err != nil {
+		return nil, err
+	}
+	if pending, err := f.load(); pending || err != nil {
+		f.release()
+		return nil, cmp.Or(err, ErrPending)
+	}
+	f.Manifest = manifest
+	f.Manifest.Version = layoutVersion
+	if err := f.prepare(); err != nil {
+		return nil, errors.Join(err, f.Remove())
+	}
+	return f, nil
+}
+
+func (f *Folder) prepare() error {
+	if err := f.clear(); err != nil {
+		return err
+	}
+	if err := f.disk.Mkdir(f.join(dataDir), 0o700); err != nil {
+		return err
+	}
+	return f.writeJSON(manifestFile, f.Manifest)
+}
+
+// Adopt takes over the folder of changes to file that were left behind. The
+// caller has seen [Recover] report them.
+func Adopt(disk mmapio.Disk, file, mountPoint string) (*Folder, error) {
+	f := folderOf(disk, file)
+	if err := f.lock(mountPoint, false); err != nil {
+		return nil, err
+	}
+	if err := f.readManifest(); err != nil {
+		f.release()
+		return nil, err
+	}
+	return f, nil
+}
+
+// load finishes any interrupted pack, and reports whether the folder holds changes.
+func (f *Folder) load() (pending bool, err error) {
+	if err := f.readManifest(); errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	} else if err != nil {
+		return false, err
+	}
+	if packed, err := f.resumePlan(); packed || err != nil {
+		return false, err
+	}
+	summary, err := f.summarize()
+	// A journal that cannot be read is still the user's to look into or discard.
+	return err != nil || !summary.Empty(), nil
+}
+
+// clear removes all but the locks. The manifest goes first, and with it the changes, in one step.
+func (f *Folder) clear() error {
+	entries, err := os.ReadDir(f.Path)
+	entries = slices.DeleteFunc(entries, func(e fs.DirEntry) bool { return e.Name() == ownerLock || e.Name() == packLock })
+	if err != nil || len(entries) == 0 {
+		return err
+	}
+	if err := f.disk.RemoveAll(f.join(manifestFile)); err != nil {
+		return err
+	}
+	if err := f.disk.SyncDir(f.Path); err != nil {
+		return err
+	}
+	for _, e := range entries {
+		err = errors.Join(err, f.disk.RemoveAll(f.join(e.Name())))
+	}
+	return err
+}
+
+// Close releases the folder, and removes it if it holds neither changes nor an unfinished pack.
+func (f *Folder) Close() error {
+	_, noPlan := os.Lstat(f.join(planFile))
+	if summary, err := f.summarize(); errors.Is(noPlan, fs.ErrNotExist) && err == nil && summary.Empty() {
+		return f.Remove()
+	}
+	f.release()
+	return nil
+}
+
+// Remove drops the changes and the folder, and releases it.
+func (f *Folder) Remove() error {
+	defer f.release()
+	if f.Check() != nil {
+		return nil // Whatever is at its path now is not ours.
+	}
+	if err := f.clear(); err != nil {
+		return fmt.Errorf("removing %s: %w", f.Path, err)
+	}
+	for _, name := range []string{packLock, ownerLock} {
+		if err := f.disk.RemoveAll(f.join(name)); err != nil {
+			return err
+		}
+	}
+	_ = syscall.Rmdir(f.Path) // It fails if the next writer has moved in already.
+	return nil
+}

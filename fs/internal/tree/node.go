@@ -1,0 +1,99 @@
+package tree
+
+import (
+	"hash/maphash"
+	"io/fs"
+	"syscall"
+	"time"
+
+	"ztfs/fs/internal/staging"
+	"ztfs/mmapio"
+)
+
+// Node is a file or a folder.
+type Node struct {
+	Key Key
+	// Data is nil for a folder.
+	Data mmapio.Source
+	// Volatile says that the node's path may come to mean another without anyone touching that path.
+	Volatile bool
+
+	tree     *Tree
+	file     *staging.File // nil for folders and in views
+	writable bool
+}
+
+// Key identifies a node. The bytes under one key change only by writes to that node.
+type Key struct {
+	file    uint64
+	path    string
+	version uint64
+}
+
+// FolderKey returns the key of the folder at path.
+func FolderKey(path string) Key { return Key{path: path} }
+
+// Path returns the path of a folder, or of a file in a view.
+func (k Key) Path() string { return k.path }
+
+// Attr is what stat shows.
+type Attr struct {
+	// Number follows a file through renames, and is the same in .staging/ and in the root.
+	Number  uint64
+	Size    int64
+	Mode    fs.FileMode
+	ModTime time.Time
+	// Volatile says that the rest may change without anyone touching the node.
+	Volatile bool
+}
+
+var numberSeed = maphash.MakeSeed()
+
+// Attr describes the node.
+func (n *Node) Attr() Attr {
+	if n.file != nil {
+		info := n.file.Info()
+		return Attr{Number: info.ID, Size: info.Size, Mode: info.Mode, ModTime: info.ModTime, Volatile: n.Volatile && !n.writable}
+	}
+	// The high bit keeps these numbers apart from the counted ones.
+	attr := Attr{Number: maphash.Comparable(numberSeed, n.Key)>>2 | 1<<62, Mode: fs.ModeDir | 0o755, ModTime: n.tree.ModTime}
+	if n.Data != nil {
+		attr.Size, attr.Mode = n.Data.Size(), 0o644
+	}
+	return attr
+}
+
+// InView reports whether the node is computed from others.
+func (n *Node) InView() bool { return isView(n.Key.path) }
+
+// Open must be followed by one Close, if it succeeds. It stages nothing.
+func (n *Node) Open(forWriting bool) error {
+	switch {
+	case forWriting && !n.writable:
+		return syscall.EROFS
+	case n.file != nil:
+		return n.file.Open(forWriting)
+	}
+	err := mmapio.Err(n.Data)
+	if err == nil {
+		n.tree.Area.Hold()
+	}
+	return err
+}
+
+// Close undoes Open.
+func (n *Node) Close() {
+	if n.file != nil {
+		n.file.Close()
+	} else {
+		n.tree.Area.Release()
+	}
+}
+
+// Editable returns the file to write to. It is nil for a folder that takes writes.
+func (n *Node) Editable() (*staging.File, error) {
+	if !n.writable {
+		return nil, syscall.EROFS
+	}
+	return n.file, nil
+}

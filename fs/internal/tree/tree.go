@@ -1,0 +1,130 @@
+// Package tree is the directory tree of a mount, as plain Go: the container's
+// files, .staging/ and the views. Paths are those of [listing.Dir].
+package tree
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"log"
+	"path"
+	"strings"
+	"time"
+
+	"ztfs/fs/internal/listing"
+	"ztfs/fs/internal/staging"
+	"ztfs/mmapio"
+)
+
+// Access says which part of a tree takes writes.
+type Access int
+
+// The kinds of access.
+const (
+	ReadOnly  Access = iota // none
+	Staged                  // .staging/
+	ReadWrite               // the root too
+)
+
+func (a Access) String() string { return [...]string{"ro", "staging", "rw"}[a] }
+
+// stagingDir lists the files that changed.
+const stagingDir = ".staging"
+
+// Config is what a tree is made from.
+type Config struct {
+	Base    *listing.Listing
+	Area    *staging.Area // Base, with its changes
+	Access  Access
+	ModTime time.Time
+	Cache   *mmapio.Cache
+	Log     *log.Logger
+	// SpaceDir is a folder on the disk that changes go to.
+	SpaceDir string
+}
+
+// Tree is safe for concurrent use.
+type Tree struct {
+	Config
+	views viewCache
+}
+
+// New returns a tree.
+func New(config Config) *Tree { return &Tree{Config: config} }
+
+// AbsentError says why a path that looks right does not exist.
+type AbsentError struct {
+	Path  string
+	Cause error
+}
+
+func (e *AbsentError) Error() string { return fmt.Sprintf("%s: %v", e.Path, e.Cause) }
+
+// Is makes the error an [fs.ErrNotExist].
+func (e *AbsentError) Is(target error) bool { return target == fs.ErrNotExist }
+
+// Mirror returns the path in the root that a path in .staging/ stands for.
+func (t *Tree) Mirror(name string) (string, bool) {
+	first, rest, _ := strings.Cut(name, "/")
+	if first != stagingDir || t.Access == ReadOnly {
+		return name, false
+	}
+	return path.Clean(rest), true
+}
+
+// Lookup returns the file or folder at name.
+func (t *Tree) Lookup(name string) (Node, error) {
+	if isView(name) {
+		return t.lookupView(name)
+	}
+	target, staged := t.Mirror(name)
+	file, exists := t.Area.Lookup(target)
+	changed := t.Access != ReadOnly && t.Area.Changed(target)
+	if !exists || staged && file != nil && !changed {
+		return Node{}, fs.ErrNotExist
+	}
+	node := Node{tree: t, Key: Key{path: name}, Volatile: staged && target != "." || changed, writable: staged || t.Access == ReadWrite}
+	if file != nil {
+		info := file.Info()
+		node.Key, node.Data, node.file = Key{file: info.ID}, file, file
+		if !node.writable {
+			// Writes reach the file by another node, so this one's cached pages go stale.
+			node.Key.version = info.Version + 1
+		}
+	}
+	return node, nil
+}
+
+// File returns the data at a path as a person typed it, or says what to ask for instead.
+func (t *Tree) File(name string) (mmapio.Source, error) {
+	name = path.Clean(strings.TrimLeft(name, "/"))
+	node, err := t.Lookup(name)
+	switch {
+	case errors.As(err, new(*AbsentError)):
+		return nil, err
+	case err == nil && node.Data == nil:
+		return nil, fmt.Errorf("%q is a folder; name a file in it", name)
+	case err == nil:
+		return node.Data, nil
+	}
+	if _, err := t.Lookup(listing.Stem(name) + ".json"); err == nil {
+		return nil, &AbsentError{name, fmt.Errorf("that is a tensor, not a file; ask for %s.bin or %[1]s.json", listing.Stem(name))}
+	}
+	return nil, &AbsentError{name, errors.New("no such file; `ztfs ls` lists the tensors, each of which has NAME.bin and NAME.json")}
+}
+
+// List returns the names in the folder at name. Like ZFS's .zfs, the views and
+// .staging/ are left out, so that recursive tools never wander into them.
+func (t *Tree) List(name string) ([]string, error) {
+	if isView(name) {
+		dir, rest, _, err := t.resolveView(name)
+		if err != nil {
+			return nil, err
+		}
+		return dir.List(rest), nil
+	}
+	if target, staged := t.Mirror(name); staged {
+		return t.Area.ListChanged(target), nil
+	}
+	return t.Area.List(name), nil
+}

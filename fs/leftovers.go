@@ -1,0 +1,178 @@
+package fs
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log"
+	"path/filepath"
+	"slices"
+
+	"ztfs/formats"
+	"ztfs/fs/internal/pack"
+	"ztfs/fs/internal/staging"
+	"ztfs/fs/internal/tree"
+	"ztfs/internal/paths"
+	"ztfs/internal/printable"
+	"ztfs/mmapio"
+)
+
+// FileOf returns the absolute path of the file that stands for a model, which need not exist yet.
+func FileOf(source string) string {
+	if file, err := formats.Resolve(source); err == nil {
+		return file
+	}
+	file, _ := paths.Absolute(source)
+	return cmp.Or(file, source)
+}
+
+// Recover is [staging.Recover], saying what it waits for.
+func Recover(disk mmapio.Disk, file string, log *log.Logger) (*staging.Pending, error) {
+	return staging.Recover(disk, file, func() { log.Printf("waiting for the pack of %s to end", file) })
+}
+
+// HasStagingFolder reports whether anything lies in the place of the staging folder of file.
+func HasStagingFolder(file string) bool { return staging.HasFolder(file) }
+
+// PendingError describes changes to file that stand in the way, and names the choices.
+func PendingError(file string, pending *staging.Pending) error {
+	switch {
+	case pending.Active && pending.MountPoint != "":
+		return fmt.Errorf("%s has pending changes in the mount at %s; `ztfs umount` of that packs them", file, pending.MountPoint)
+	case pending.Active:
+		return fmt.Errorf("%s: %w; wait for it to end", file, staging.ErrBusy)
+	}
+	return fmt.Errorf("%s has pending changes that were left behind in %s; pack them with `ztfs commit`, "+
+		"take them up with `ztfs mount --resume`, drop them with `ztfs discard`, or read past them with `ztfs mount --ro`", file, pending.Folder)
+}
+
+// takeLeftovers deals with changes to the destination and to the source, and adopts at most one folder.
+func (v *Volume) takeLeftovers() error {
+	o := &v.options
+	if v.Dest != "" {
+		pending, err := Recover(o.Disk, v.Dest, o.Log)
+		switch {
+		case err != nil:
+			return err
+		case pending != nil && (pending.Active || o.Leftovers != Resume):
+			return PendingError(v.Dest, pending)
+		case pending != nil:
+			return v.adopt(v.Dest)
+		}
+	}
+	if o.Source == "" {
+		return nil
+	}
+	file := FileOf(o.Source)
+	pending, err := Recover(o.Disk, file, o.Log)
+	switch {
+	case errors.Is(err, staging.ErrForeign), err != nil && o.Leftovers == Mention && !staging.Replacing(file):
+	case err != nil || pending == nil:
+		return err
+	case !pending.Active && o.Leftovers == Resume:
+		return v.adopt(file)
+	case !pending.Active && o.Leftovers == Refuse:
+		return PendingError(file, pending)
+	default:
+		err = PendingError(file, pending)
+	}
+	switch {
+	case v.Dest != "" || o.Access == tree.ReadOnly:
+		o.Log.Printf("reading the container as it is on disk: %v", err)
+	case o.Access == tree.ReadWrite:
+		return err
+	default:
+		v.refuseWrites(err)
+	}
+	return nil
+}
+
+// adopt takes the folder of file, and with it the source and the flags that it recorded.
+func (v *Volume) adopt(file string) (err error) {
+	o := &v.options
+	if v.folder, err = staging.Adopt(o.Disk, file, o.MountPoint); err != nil {
+		return fmt.Errorf("%s: %w", file, err)
+	}
+	recorded := v.folder.Manifest
+	source := string(recorded.Source)
+	if recorded.InPlace {
+		source = filepath.Join(filepath.Dir(v.folder.Path), source)
+	}
+	if file == v.Dest && (source == "" != (o.Source == "") || !paths.Same(FileOf(source), FileOf(o.Source))) {
+		return fmt.Errorf("the changes to %s were made to another source; name only %[1]s, to `ztfs mount --resume`, `commit` or `discard`", file)
+	}
+	o.Source = source
+	if !recorded.InPlace {
+		v.Dest, o.Access = cmp.Or(v.Dest, file), tree.ReadWrite
+	}
+	if v.Dest != file && v.Dest != "" {
+		recorded.Settings = redirect(recorded.Settings, file, v.Dest)
+	}
+	o.Settings = override(recorded.Settings, o.Settings)
+	return nil
+}
+
+func (v *Volume) resume() error {
+	dropped, err := v.tree.Area.Resume(v.folder)
+	if err != nil {
+		return err
+	}
+	if dropped {
+		v.options.Log.Printf("warning: the machine went down before the last changes in %s were synced, so those are left out", v.folder.Path)
+	}
+	v.outdated = !slices.Equal(v.folder.Manifest.Files, v.fingerprints())
+	return nil
+}
+
+// checkOutdated guards against applying changes to a source that they were not made to.
+func (v *Volume) checkOutdated(job pack.Job) error {
+	switch mixed := v.tree.Area.Inheriting(); {
+	case !v.outdated:
+	case job.Dest == "":
+		return fmt.Errorf("%s has changed since it was mounted; pack to another file with --output", v.Model.Path)
+	case len(mixed) > 0 && !job.Force:
+		return fmt.Errorf("%s has changed since it was mounted, and these staged files take some of their bytes from it: %s; "+
+			"restore it, or take the bytes that it has now with --force", v.Model.Path, printable.Some(mixed))
+	}
+	return nil
+}
+
+func (v *Volume) fingerprints() (prints []staging.Fingerprint) {
+	if v.Model != nil {
+		for _, file := range v.Model.Opened {
+			prints = append(prints, staging.FingerprintOf(file.Info()))
+		}
+	}
+	return prints
+}
+
+// claim returns the volume's folder, making it if need be.
+func (v *Volume) claim() (*staging.Folder, error) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.folder != nil {
+		return v.folder, nil
+	}
+	o := v.options
+	manifest := staging.Manifest{Source: staging.Path(o.Source), InPlace: v.Dest == "", Files: v.fingerprints(), Settings: o.Settings}
+	if manifest.InPlace {
+		source := filepath.Join(paths.Real(filepath.Dir(o.Source)), filepath.Base(o.Source))
+		relative, _ := filepath.Rel(filepath.Dir(paths.Real(v.File())), source) // Both are absolute.
+		manifest.Source = staging.Path(relative)
+	}
+	folder, err := staging.Claim(o.Disk, v.File(), o.MountPoint, manifest)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", v.File(), err)
+	}
+	v.folder = folder
+	return folder, nil
+}
+
+// DiscardLeftovers drops the changes to file that were left behind. It needs neither the source nor a sound journal.
+func DiscardLeftovers(disk mmapio.Disk, file string) error {
+	folder, err := staging.Adopt(disk, file, "")
+	if err != nil {
+		return fmt.Errorf("%s: %w", file, err)
+	}
+	return folder.Remove()
+}

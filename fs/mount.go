@@ -1,0 +1,31 @@
+package fs
+
+import (
+	"cmp"
+	"fmt"
+	"path/filepath"
+
+	"ztfs/fs/internal/fusefs"
+	"ztfs/internal/paths"
+)
+
+// Source returns the absolute path of what is shown, or "" for a new container.
+func (v *Volume) Source() string { return v.options.Source }
+
+// Mount serves the volume's tree on dir, a result of [MountPoint]. It refuses to hide
+// the volume's files or the needed paths, since opening one would call back into the mount.
+func (v *Volume) Mount(dir string, allowOther bool, needed ...string) (*Server, error) {
+	needed = append(needed, v.File(), v.options.CacheDir)
+	if v.Model != nil {
+		for _, file := range v.Model.Opened {
+			needed = append(needed, file.Path(), filepath.Dir(file.Path()))
+		}
+	}
+	for _, path := range needed {
+		if path != "" && paths.Within(dir, paths.Real(path)) {
+			return nil, fmt.Errorf("mounting on %s would hide %s, which ztfs needs; mount on another folder", dir, path)
+		}
+	}
+	// The table of mounts names what a pack writes, so that changes can be found after a crash.
+	return fusefs.Mount(v.tree, dir, fusefs.Options{Source: cmp.Or(v.Dest, v.Source()), AllowOther: allowOther})
+}

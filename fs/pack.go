@@ -1,0 +1,179 @@
+package fs
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"ztfs/formats"
+	"ztfs/fs/internal/listing"
+	"ztfs/fs/internal/pack"
+	"ztfs/fs/internal/staging"
+	"ztfs/internal/paths"
+	"ztfs/internal/printable"
+)
+
+// Request is what the user adds to a volume's options when asking for the pack.
+type Request struct {
+	// Output is an absolute path to pack to instead.
+	Output string `json:"output,omitempty"`
+	Force  bool   `json:"force,omitempty"`
+
+	changes []listing.Change // packed besides the staged ones
+}
+
+func override(settings, given staging.Settings) staging.Settings {
+	return staging.Settings{
+		Format:      cmp.Or(given.Format, settings.Format),
+		DType:       cmp.Or(given.DType, settings.DType),
+		Compression: cmp.Or(given.Compression, settings.Compression),
+		MaxError:    cmp.Or(given.MaxError, settings.MaxError),
+		Force:       given.Force || settings.Force,
+	}
+}
+
+// redirect adapts the settings that were chosen for one file to another. Leave to
+// replace the first says nothing of the second, and a new format has its own flags.
+func redirect(settings staging.Settings, from, to string) staging.Settings {
+	settings.Force = false
+	before, _ := formats.ByExtension(from)
+	if after, err := formats.ByExtension(to); err == nil && after != before {
+		return staging.Settings{DType: settings.DType}
+	}
+	return settings
+}
+
+func (v *Volume) prepare(request Request) (*pack.Plan, error) {
+	changes, _ := v.tree.Area.Changes()
+	job := pack.Job{
+		Source: v.Model, Base: v.tree.Base, Changes: append(changes, request.changes...),
+		Dest: cmp.Or(request.Output, v.Dest), Settings: v.options.Settings,
+	}
+	if job.Dest != v.Dest {
+		job.Settings = redirect(job.Settings, v.File(), job.Dest)
+	}
+	job.Force, job.Confirmed = job.Force || request.Force, request.Force
+	if err := cmp.Or(v.checkFolder(), v.checkReadable(), v.checkOutdated(job)); err != nil {
+		return nil, err
+	}
+	plan, err := pack.Prepare(job)
+	if err == nil && v.outdated {
+		plan.Report.Warnings = append(plan.Report.Warnings, v.Model.Path+" has changed since it was mounted, and is taken as it is now")
+	}
+	return plan, err
+}
+
+func (v *Volume) checkFolder() error {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.folder == nil {
+		return nil
+	}
+	return v.folder.Check()
+}
+
+// checkReadable fails if the source was written to. One that was replaced can still be read, and packed elsewhere.
+func (v *Volume) checkReadable() error {
+	if v.Model == nil {
+		return nil
+	}
+	for _, file := range v.Model.Opened {
+		if file.Check() != nil {
+			return fmt.Errorf("%s has changed since it was mounted, and its old content is gone; after a plain `umount`, "+
+				"`ztfs commit %s --output DEST` applies the changes to the new content", file.Path(), printable.Argument(v.File()))
+		}
+	}
+	return nil
+}
+
+// CheckSettings says why a new container cannot be written to dest with these settings, whatever it holds.
+func CheckSettings(dest string, settings Settings) error {
+	_, err := pack.FormatFor(dest, settings)
+	return err
+}
+
+// Check says what would prevent the pack.
+func (v *Volume) Check(request Request) error {
+	plan, err := v.prepare(request)
+	if err != nil {
+		return err
+	}
+	return plan.CheckSpace()
+}
+
+// Pack writes the changes and drops them from the staging folder. If it fails,
+// they are still there. No change may be made meanwhile, or afterwards.
+func (v *Volume) Pack(request Request, progress pack.Progress) (*pack.Report, error) {
+	report, err := v.pack(request, progress)
+	if err != nil && v.tree.Area.Version() > 0 && !errors.Is(err, staging.ErrUnfinished) {
+		err = fmt.Errorf("%w\nthe changes are still staged: pack them with `ztfs commit %s` (with --output for another disk), "+
+			"mend them with `ztfs mount --resume`, or drop them with `ztfs discard`", err, printable.Argument(v.folder.File()))
+	}
+	if v.options.Record != nil {
+		v.options.Record(v.File(), report, err)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := v.Discard(); err != nil {
+		report.Warnings = append(report.Warnings, fmt.Sprintf("the pack is complete, but its staging folder is left: %v", err))
+	}
+	return report, nil
+}
+
+func (v *Volume) pack(request Request, progress pack.Progress) (*pack.Report, error) {
+	if v.folder != nil {
+		if err := v.folder.BeginPack(); err != nil {
+			return nil, err
+		}
+	}
+	if err := v.tree.Area.Sync(); err != nil {
+		return nil, fmt.Errorf("saving the changes: %w", err)
+	}
+	plan, err := v.prepare(request)
+	if err == nil && len(plan.Report.Written) > 0 {
+		err = v.write(plan, progress)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &plan.Report, nil
+}
+
+// write holds the folder of the file that it writes. That is the volume's own,
+// unless the changes go elsewhere, as they must when their disk is full.
+func (v *Volume) write(plan *pack.Plan, progress pack.Progress) error {
+	disk, file := v.options.Disk, plan.Report.File
+	if v.folder == nil && file == v.File() || v.folder != nil && v.folder.File() == paths.Real(file) {
+		folder, err := v.claim()
+		if err != nil {
+			return err
+		}
+		return plan.Write(disk, folder, progress)
+	}
+	folder, err := staging.Claim(disk, file, "", staging.Manifest{})
+	if err != nil {
+		return fmt.Errorf("%s: %w", file, err)
+	}
+	return errors.Join(plan.Write(disk, folder, progress), folder.Close())
+}
+
+// Sync makes the changes so far durable.
+func (v *Volume) Sync() error { return v.tree.Area.Sync() }
+
+// Discard drops the changes. No change may be made afterwards.
+func (v *Volume) Discard() error {
+	err := v.tree.Area.Close()
+	if v.folder != nil {
+		err = errors.Join(err, v.folder.Remove())
+		v.folder = nil
+	}
+	return err
+}
+
+// Dirty reports whether unmounting has anything to pack or drop.
+func (v *Volume) Dirty() bool {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return v.folder != nil
+}

@@ -1,0 +1,198 @@
+// Package fs ties a container to its staged changes: it opens both, gives
+// the tree that shows them, and packs or drops them.
+package fs
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log"
+	"path/filepath"
+	"regexp"
+	"sync"
+	"time"
+
+	"ztfs/formats"
+	"ztfs/formats/model"
+	"ztfs/fs/internal/listing"
+	"ztfs/fs/internal/pack"
+	"ztfs/fs/internal/staging"
+	"ztfs/fs/internal/tree"
+	"ztfs/internal/paths"
+	"ztfs/mmapio"
+)
+
+// defaultCacheSize bounds the decoded bytes that are kept in memory.
+const defaultCacheSize = 512 << 20
+
+// Options say what to open and how.
+type Options struct {
+	Source string
+	// Access is lowered to read-only, with a notice, if Source cannot be packed in place.
+	Access tree.Access
+	// Create says that Source is new and starts empty.
+	Create bool
+	// Output, if set, is packed to instead of Source.
+	Output   string
+	Settings staging.Settings
+	// Leftovers says what to do about changes to Source that were left behind.
+	Leftovers Leftovers
+	// MountPoint is recorded with the changes. It is absolute, or empty without a mount.
+	MountPoint string
+
+	CacheSize int64 // 512 MiB if 0
+	CacheDir  string
+	// Log takes notices and the causes of failed reads.
+	Log  *log.Logger
+	Disk mmapio.Disk
+	// Record, if set, is told how a pack ended before any command that waits for it goes on.
+	Record func(file string, report *pack.Report, failure error)
+}
+
+// Leftovers is a way to treat changes that were left behind.
+type Leftovers int
+
+// The ways.
+const (
+	Mention Leftovers = iota
+	Refuse
+	Resume
+)
+
+// Volume is an open container and its changes.
+type Volume struct {
+	// Model is nil for a new container.
+	Model *formats.Model
+	// Dest is where a pack goes, or empty if that is over Model.
+	Dest string
+	// Refusal says why the volume is read-only, if more was asked for.
+	Refusal error
+
+	options Options
+	tree    *tree.Tree
+	cache   *mmapio.Cache
+	// outdated says that resumed changes were made to an earlier content of the source.
+	outdated bool
+
+	mu     sync.Mutex
+	folder *staging.Folder // nil until the first change
+}
+
+// Open opens a volume. It waits for a pack in progress, and finishes one that was interrupted.
+func Open(options Options) (*Volume, error) {
+	v := &Volume{options: options, cache: mmapio.NewCache(cmp.Or(options.CacheSize, defaultCacheSize), options.CacheDir)}
+	if err := v.open(); err != nil {
+		return nil, errors.Join(err, v.Close())
+	}
+	return v, nil
+}
+
+var isURL = regexp.MustCompile(`^[a-z][a-z0-9+]*://`)
+
+func (v *Volume) open() (err error) {
+	o := &v.options
+	if isURL.MatchString(o.Source) {
+		return fmt.Errorf("%s is a URL, and ztfs opens only local files; download it first", o.Source)
+	}
+	if o.Source, err = paths.Absolute(o.Source); err != nil {
+		return err
+	}
+	if o.Create {
+		v.Dest, o.Source = o.Source, ""
+	} else if o.Output != "" {
+		if v.Dest, err = paths.Absolute(o.Output); err != nil {
+			return err
+		}
+	}
+	if err := v.takeLeftovers(); err != nil {
+		return err
+	}
+	if o.Source != "" {
+		if v.Model, err = v.openRecovered(o.Source); err != nil && v.folder != nil {
+			return fmt.Errorf("%w; the changes in %s were made to it, so put it back, or drop them with `ztfs discard`", err, v.folder.Path)
+		} else if err != nil {
+			return err
+		}
+	}
+	if v.Dest != "" {
+		if _, err := pack.CheckDest(v.Dest, o.Settings, v.Model); err != nil && v.folder == nil {
+			return err
+		}
+	} else if err := pack.CheckInPlace(v.Model); err != nil && o.Access != tree.ReadOnly && v.folder == nil {
+		v.refuseWrites(fmt.Errorf("%w; to edit it, write another file with --output", err))
+	}
+	v.buildTree()
+	if v.folder != nil {
+		return v.resume()
+	}
+	if v.Dest != "" {
+		_, err = v.claim() // There will be a pack, changes or not, and others must know to wait for it.
+	}
+	return err
+}
+
+func (v *Volume) refuseWrites(cause error) {
+	if v.options.Access != tree.ReadOnly {
+		v.options.Access, v.Refusal = tree.ReadOnly, cause
+	}
+}
+
+func (v *Volume) buildTree() {
+	c, modTime := &model.Container{}, time.Now()
+	if v.Model != nil {
+		c, modTime = v.Model.Container, v.Model.Opened[0].Info().ModTime()
+	}
+	base := listing.New(c)
+	v.tree = tree.New(tree.Config{
+		Base: base, Area: staging.NewArea(base, modTime, v.claim), Access: v.options.Access, ModTime: modTime,
+		Cache: v.cache, Log: v.options.Log, SpaceDir: filepath.Dir(paths.Real(v.File())),
+	})
+}
+
+// Cache holds the volume's decoded data.
+func (v *Volume) Cache() *mmapio.Cache { return v.cache }
+
+// Access returns which part of the tree takes writes.
+func (v *Volume) Access() Access { return v.tree.Access }
+
+// File returns the path of the file that a pack writes, or that stands for those it writes.
+func (v *Volume) File() string {
+	if v.Dest != "" {
+		return v.Dest
+	}
+	return v.Model.Path
+}
+
+// openRecovered opens a model whose shards are all of one age.
+func (v *Volume) openRecovered(source string) (*formats.Model, error) {
+	file := FileOf(source)
+	for range 5 {
+		m, err := formats.Open(source, v.cache)
+		if !staging.Replacing(file) && (err != nil || pack.CheckUnchanged(m) == nil) {
+			return m, err
+		}
+		if err == nil {
+			m.Close()
+		}
+		if _, err := Recover(v.options.Disk, file, v.options.Log); err != nil {
+			return nil, err
+		}
+	}
+	return nil, fmt.Errorf("%s keeps changing; wait until it has been written", source)
+}
+
+// Close keeps whatever changes are pending, durably, and releases everything. No read may be in progress.
+func (v *Volume) Close() (err error) {
+	if v.tree != nil {
+		err = errors.Join(v.tree.Area.Sync(), v.tree.Area.Close())
+	}
+	if v.folder != nil {
+		err = errors.Join(err, v.folder.Close())
+		v.folder = nil
+	}
+	err = errors.Join(err, v.cache.Close())
+	if v.Model != nil {
+		err = errors.Join(err, v.Model.Close())
+	}
+	return err
+}

@@ -1,0 +1,112 @@
+package mmapio_test
+
+import (
+	"bytes"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"ztfs/internal/mmapiotest"
+	"ztfs/mmapio"
+)
+
+func create(t *testing.T, disk mmapio.Disk) (*mmapio.Output, string) {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "out")
+	out, err := disk.Create(path, 0o600)
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = out.Close() }) // The disk may be set to fail it.
+	return out, path
+}
+
+// exercise makes random calls of w, and returns what its target must then hold.
+func exercise(t *rapid.T, w *mmapio.Writer, file *mmapio.File, content []byte) (want []byte) {
+	sizes := rapid.SampledFrom([]int{0, 1, 100, 1<<20 - 1, 1 << 20, 1<<20 + 7}) // around that of the buffer
+	for range rapid.IntRange(1, 6).Draw(t, "calls") {
+		size, skip := sizes.Draw(t, "size"), rapid.IntRange(0, 99).Draw(t, "skip")
+		data, off := content[skip:][:size], max(len(want)-sizes.Draw(t, "back"), 0)
+		var err error
+		switch rapid.SampledFrom([]string{"write", "copy", "pad", "patch", "rewind"}).Draw(t, "call") {
+		case "write":
+			_, err = w.Write(data)
+			want = append(want, data...)
+		case "copy":
+			err = w.Copy(mmapio.Join(mmapio.Slice(file, int64(skip), int64(size)), mmapio.Zeros(3)))
+			want = append(append(want, data...), 0, 0, 0)
+		case "pad":
+			err = w.Pad(64)
+			want = append(want, make([]byte, -len(want)&63)...)
+		case "patch":
+			_, err = w.WriteAt(data[:copy(want[off:], data)], int64(off))
+		case "rewind":
+			err = w.Rewind(int64(off))
+			want = want[:off]
+		}
+		require.NoError(t, err)
+		require.EqualValues(t, len(want), w.Offset())
+	}
+	require.NoError(t, w.Flush())
+	return want
+}
+
+func TestWriterActsLikeAPlainBuffer(t *testing.T) {
+	content := noise(2 << 20)
+	file := openWith(t, content)
+	out, path := create(t, mmapio.Disk{})
+	rapid.Check(t, func(r *rapid.T) {
+		if rapid.Bool().Draw(r, "in memory") {
+			var buffer mmapiotest.Buffer
+			want := exercise(r, mmapio.NewWriter(&buffer), file, content)
+			require.True(r, bytes.Equal(want, buffer.Data))
+			return
+		}
+		require.NoError(r, out.Truncate(0))
+		want := exercise(r, mmapio.NewWriter(out).CopyByKernel(rapid.Bool().Draw(r, "by kernel")), file, content)
+		require.True(r, string(want) == contentOf(t, path))
+	})
+}
+
+func TestWriterReportsWhicheverCallFails(t *testing.T) {
+	content := noise(2 << 20)
+	file := openWith(t, content)
+	for n := 2; ; n++ { // The first call creates the file.
+		var calls []string
+		var progress int64
+		out, path := create(t, failingAt(n, &calls))
+		w := mmapio.NewWriter(out).CopyByKernel(true)
+		w.Progress = func(written int64) { progress = written }
+		_, _ = w.Write(content)
+		_ = w.Copy(file)
+		_, _ = w.WriteAt([]byte("head"), 0)
+		_ = w.Rewind(w.Offset() / 4 * 3)
+		_, _ = w.Write([]byte("tail"))
+		err := w.Flush()
+		if len(calls) < n {
+			require.NoError(t, err)
+			require.True(t, string(slices.Concat([]byte("head"), content[4:], content[:1<<20], []byte("tail"))) == contentOf(t, path))
+			require.Equal(t, w.Offset(), progress)
+			return
+		}
+		require.ErrorIs(t, err, syscall.ENOSPC)
+		require.Len(t, calls, n, "no call follows a failure")
+	}
+}
+
+func TestWriterFailsWithItsSource(t *testing.T) {
+	changed := openWith(t, noise(2<<20))
+	require.NoError(t, os.WriteFile(changed.Path(), make([]byte, 2<<20), 0o600))
+	for want, src := range map[error]mmapio.Source{mmapio.ErrChanged: changed, io.ErrClosedPipe: mmapio.Broken(1, io.ErrClosedPipe)} {
+		for _, byKernel := range []bool{false, true} {
+			out, _ := create(t, mmapio.Disk{})
+			w := mmapio.NewWriter(out).CopyByKernel(byKernel)
+			require.ErrorIs(t, w.Copy(src), want)
+			require.ErrorIs(t, w.Flush(), want)
+		}
+	}
+}
