@@ -2,10 +2,12 @@
 // more) and mounts them as directories. Tensors are decoded and converted as they
 // are read, so a model may be far larger than memory.
 //
-// This package only reads. To edit or convert a model, run the ztfs command.
+// This package changes no model, except that [Open] finishes a pack that a crash
+// interrupted. To edit or convert a model, run the ztfs command.
 package ztfs
 
 import (
+	"context"
 	"fmt"
 	"io"
 	iofs "io/fs"
@@ -30,7 +32,7 @@ type Container struct {
 // one model. If the model is being packed, Open waits for that to end. Notices, and
 // the causes of failed reads in a mount, go to the standard logger.
 func Open(source string) (*Container, error) {
-	v, err := fs.Open(fs.Options{Source: source, Log: log.Default()})
+	v, err := fs.Open(context.Background(), fs.Options{Source: source, Log: log.Default()})
 	if err != nil {
 		return nil, err
 	}
@@ -111,7 +113,7 @@ func (t Tensor) As(dtype string) (Tensor, error) {
 		return Tensor{}, err
 	}
 	alone := step.Dense(&model.Container{Tensors: []*model.Tensor{t.tensor}}, t.container.volume.Cache())
-	converted := step.As(alone, target, step.AsOptions{}).Tensors[0]
+	converted := step.As(alone, target, step.Env{}).Tensors[0]
 	if !converted.Plain() || converted.DType() != target {
 		return Tensor{}, fmt.Errorf("tensor %q: %s of shape %v does not convert to %s", t.Name(), t.DType(), t.Shape(), target)
 	}

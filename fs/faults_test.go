@@ -89,7 +89,7 @@ func toOutput(t *testing.T, dir string) (Options, string) {
 // stageEdits writes into a, renames b, removes c, and syncs.
 func stageEdits(t *testing.T, options Options) *Volume {
 	options.Access, options.Log = tree.ReadWrite, quiet
-	v, err := Open(options)
+	v, err := Open(t.Context(), options)
 	require.NoError(t, err)
 	file, _ := v.tree.Area.Lookup("a.bin")
 	_, err = file.WriteAt([]byte("edit"), 8)
@@ -118,7 +118,7 @@ func commit(t *testing.T, source string) {
 	pending, err := Recover(mmapio.Disk{}, file, quiet)
 	require.NoError(t, err)
 	if pending != nil {
-		v, err := Open(Options{Source: file, Access: tree.ReadWrite, Leftovers: Resume, Log: quiet})
+		v, err := Open(t.Context(), Options{Source: file, Access: tree.ReadWrite, Leftovers: Resume, Log: quiet})
 		require.NoError(t, err)
 		_, err = v.Pack(Request{}, noProgress)
 		require.NoError(t, errors.Join(err, v.Close()))

@@ -50,7 +50,7 @@ func layOut(t *testing.T, files map[string]string) (source string) {
 
 func TestLayoutVersion1StillOpens(t *testing.T) {
 	source := layOut(t, layout1)
-	v, err := Open(Options{Source: source, Access: tree.ReadWrite, Leftovers: Resume, Log: quiet})
+	v, err := Open(t.Context(), Options{Source: source, Access: tree.ReadWrite, Leftovers: Resume, Log: quiet})
 	require.NoError(t, err)
 	defer v.Close()
 	require.Equal(t, []string{"__metadata__.json", "a.bin", "a.json", "b.json", "__files__", "c d.bin"}, v.tree.Area.List("."))
@@ -80,11 +80,11 @@ func TestLaterLayoutIsLeftAlone(t *testing.T) {
 	files := maps.Clone(layout1)
 	files["m.safetensors.staging/manifest.json"] = `{"version": 2, "source": {}}`
 	source := layOut(t, files)
-	_, err := Open(Options{Source: source, Access: tree.ReadWrite, Leftovers: Resume, Log: quiet})
+	_, err := Open(t.Context(), Options{Source: source, Access: tree.ReadWrite, Leftovers: Resume, Log: quiet})
 	require.ErrorContains(t, err, "layout version 2")
 	require.FileExists(t, source+".staging/data/2")
 
-	v, err := Open(Options{Source: source, Log: quiet})
+	v, err := Open(t.Context(), Options{Source: source, Log: quiet})
 	require.NoError(t, err, "the container itself can still be read")
 	require.NoError(t, v.Close())
 }

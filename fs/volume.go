@@ -4,6 +4,7 @@ package fs
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"log"
@@ -14,6 +15,7 @@ import (
 
 	"ztfs/formats"
 	"ztfs/formats/model"
+	"ztfs/formats/step"
 	"ztfs/fs/internal/listing"
 	"ztfs/fs/internal/pack"
 	"ztfs/fs/internal/staging"
@@ -28,6 +30,8 @@ const defaultCacheSize = 512 << 20
 // Options say what to open and how.
 type Options struct {
 	Source string
+	// Steps are applied to Source. The result cannot be packed over it.
+	Steps step.Flags
 	// Access is lowered to read-only, with a notice, if Source cannot be packed in place.
 	Access tree.Access
 	// Create says that Source is new and starts empty.
@@ -68,9 +72,14 @@ type Volume struct {
 	// Refusal says why the volume is read-only, if more was asked for.
 	Refusal error
 
+	ctx     context.Context
+	cancel  context.CancelFunc
 	options Options
 	tree    *tree.Tree
 	cache   *mmapio.Cache
+	notices *model.Notices
+	// others are the models that steps have opened, by the names that the user gave.
+	others map[string]*formats.Model
 	// outdated says that resumed changes were made to an earlier content of the source.
 	outdated bool
 
@@ -78,9 +87,11 @@ type Volume struct {
 	folder *staging.Folder // nil until the first change
 }
 
-// Open opens a volume. It waits for a pack in progress, and finishes one that was interrupted.
-func Open(options Options) (*Volume, error) {
-	v := &Volume{options: options, cache: mmapio.NewCache(cmp.Or(options.CacheSize, defaultCacheSize), options.CacheDir)}
+// Open opens a volume. It waits for a pack in progress, and finishes one that was
+// interrupted. Whatever can wait gives up when ctx ends, or the volume is closed.
+func Open(ctx context.Context, options Options) (*Volume, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	v := &Volume{ctx: ctx, cancel: cancel, options: options, cache: mmapio.NewCache(cmp.Or(options.CacheSize, defaultCacheSize), options.CacheDir)}
 	if err := v.open(); err != nil {
 		return nil, errors.Join(err, v.Close())
 	}
@@ -118,10 +129,14 @@ func (v *Volume) open() (err error) {
 		if _, err := pack.CheckDest(v.Dest, o.Settings, v.Model); err != nil && v.folder == nil {
 			return err
 		}
+	} else if len(o.Steps) > 0 {
+		v.refuseWrites(errors.New("it shows the result of steps; to edit that, write another file with --output"))
 	} else if err := pack.CheckInPlace(v.Model); err != nil && o.Access != tree.ReadOnly && v.folder == nil {
 		v.refuseWrites(fmt.Errorf("%w; to edit it, write another file with --output", err))
 	}
-	v.buildTree()
+	if err := v.buildTree(); err != nil {
+		return err
+	}
 	if v.folder != nil {
 		return v.resume()
 	}
@@ -137,16 +152,21 @@ func (v *Volume) refuseWrites(cause error) {
 	}
 }
 
-func (v *Volume) buildTree() {
-	c, modTime := &model.Container{}, time.Now()
-	if v.Model != nil {
-		c, modTime = v.Model.Container, v.Model.Opened[0].Info().ModTime()
+func (v *Volume) buildTree() error {
+	chain, err := v.applySteps()
+	if err != nil {
+		return fmt.Errorf("%s: %w", v.Source(), err)
 	}
-	base := listing.New(c)
+	modTime := time.Now()
+	if v.Model != nil {
+		modTime = v.Model.Opened[0].Info().ModTime()
+	}
+	base := listing.New(chain.Container)
 	v.tree = tree.New(tree.Config{
-		Base: base, Area: staging.NewArea(base, modTime, v.claim), Access: v.options.Access, ModTime: modTime,
-		Cache: v.cache, Log: v.options.Log, SpaceDir: filepath.Dir(paths.Real(v.File())),
+		Steps: chain, Base: base, Area: staging.NewArea(base, modTime, v.claim), Access: v.options.Access, ModTime: modTime,
+		Log: v.options.Log, SpaceDir: filepath.Dir(paths.Real(v.File())),
 	})
+	return nil
 }
 
 // Cache holds the volume's decoded data.
@@ -183,6 +203,7 @@ func (v *Volume) openRecovered(source string) (*formats.Model, error) {
 
 // Close keeps whatever changes are pending, durably, and releases everything. No read may be in progress.
 func (v *Volume) Close() (err error) {
+	v.cancel()
 	if v.tree != nil {
 		err = errors.Join(v.tree.Area.Sync(), v.tree.Area.Close())
 	}
@@ -193,6 +214,9 @@ func (v *Volume) Close() (err error) {
 	err = errors.Join(err, v.cache.Close())
 	if v.Model != nil {
 		err = errors.Join(err, v.Model.Close())
+	}
+	for _, other := range v.others {
+		err = errors.Join(err, other.Close())
 	}
 	return err
 }

@@ -34,7 +34,7 @@ func TestExitStatuses(t *testing.T) {
 		"meta":                                "get, set or rm",
 		"meta set m.gguf key":                 "VALUE or --file",
 		"mount --ro --rw m.gguf mnt":          "[ro rw]",
-		"mount --dtype f16 m.gguf mnt":        "--output",
+		"mount --rw --dtype f16 m.gguf mnt":   "--output",
 		"mount --cache-size lots m.gguf mnt":  "512MiB",
 		"convert m.gguf out.xyz":              "--format",
 		"convert m.gguf o.zt --dtype q4_k":    "q8_0",

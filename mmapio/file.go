@@ -11,9 +11,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// ErrChanged reports that another program wrote to a file after it was opened.
-var ErrChanged = errors.New("the file was changed by another program after ztfs opened it; open or mount it again")
-
 // residentLimit bounds the pages that stay mapped behind a reader. They belong
 // to the page cache, but their page tables are ours and they swell our RSS.
 const residentLimit = 32 << 20

@@ -20,6 +20,7 @@ keep their order and names, and DEST appears whole or not at all.`,
 		})
 	command.Example = "  ztfs convert model.gguf model.safetensors --dtype bfloat16\n  ztfs convert model.onnx model.tsar --max-error 1e-4"
 	addWriteFlags(command, &o.Settings)
+	addStepFlags(command, o)
 	addCacheFlags(command, o)
 	return command
 }

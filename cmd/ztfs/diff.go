@@ -31,7 +31,7 @@ is no difference, 1 if there is, and 2 for trouble.`,
 			var result inspect.Differences
 			err := withVolume(o, args[0], func(a *fs.Volume) error {
 				return withVolume(o, args[1], func(b *fs.Volume) (err error) {
-					result, err = compareWithProgress(a.Model.Container, b.Model.Container)
+					result, err = compareWithProgress(a.Container(), b.Container())
 					return err
 				})
 			})
@@ -49,6 +49,7 @@ is no difference, 1 if there is, and 2 for trouble.`,
 			return nil
 		})
 	addJSONFlag(command, &asJSON)
+	addStepFlags(command, o)
 	addCacheFlags(command, o)
 	return command
 }

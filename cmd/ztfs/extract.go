@@ -5,7 +5,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"ztfs/formats/step"
 	"ztfs/fs"
 )
 
@@ -15,7 +14,7 @@ func extractCommand() *cobra.Command {
 		func(args []string) error {
 			return withVolume(o, args[0], func(v *fs.Volume) error { return extract(v, args[1], o) })
 		})
-	addDTypeFlag(command, &o.Settings)
+	addStepFlags(command, o)
 	command.Flags().BoolVar(&o.Settings.Force, "force", false, "write into a folder that is not empty, replacing files")
 	addCacheFlags(command, o)
 	return command
@@ -23,11 +22,6 @@ func extractCommand() *cobra.Command {
 
 func extract(v *fs.Volume, dir string, o *fs.Options) error {
 	c := v.Container()
-	if o.Settings.DType != "" {
-		retyping := step.Retype(c, o.Settings.DType, false)
-		c = retyping.Container
-		defer func() { printWarnings(retyping.Warnings()) }()
-	}
 	bar := progress{label: "extracting"}
 	files, err := fs.Extract(c, dir, o.Settings.Force, bar.update)
 	bar.clear()

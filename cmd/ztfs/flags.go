@@ -27,6 +27,18 @@ func (p parsed) String() string        { return "" }
 func (p parsed) Type() string          { return p.placeholder }
 func (p parsed) Set(text string) error { return p.parse(text) }
 
+// toggle is a flag without a value.
+type toggle func(on bool)
+
+func (toggle) String() string { return "false" }
+func (toggle) Type() string   { return "bool" }
+
+func (t toggle) Set(text string) error {
+	on, err := strconv.ParseBool(text)
+	t(on)
+	return err
+}
+
 func addPathFlag(command *cobra.Command, path *string, name, placeholder, usage string) {
 	command.Flags().Var(parsed{placeholder, func(text string) (err error) {
 		if text == "" {
@@ -51,13 +63,6 @@ func addCacheFlags(command *cobra.Command, o *fs.Options) {
 	}}, "cache-dir", "where decoded streams spill when memory is not enough")
 }
 
-func addDTypeFlag(command *cobra.Command, s *fs.Settings) {
-	command.Flags().Var(parsed{"T", func(text string) (err error) {
-		s.DType, err = step.ParseTarget(text)
-		return err
-	}}, "dtype", "convert float and quantized tensors to T")
-}
-
 // addWriteFlags adds the flags of whatever writes a new container.
 func addWriteFlags(command *cobra.Command, s *fs.Settings) {
 	flags := command.Flags()
@@ -65,7 +70,11 @@ func addWriteFlags(command *cobra.Command, s *fs.Settings) {
 		s.Format = text
 		return nil
 	}}, "format", "safetensors, gguf, zt, zt1, tsar, hpt or mtx (default: by the extension)")
-	addDTypeFlag(command, s)
+	retype := step.ByFlag("dtype")
+	flags.Var(parsed{retype.Argument, func(text string) (err error) {
+		s.DType, err = step.ParseTarget(text)
+		return err
+	}}, retype.Flag, retype.Help)
 	flags.Var(parsed{"CODEC[:LEVEL]", func(text string) (err error) {
 		s.Compression, err = parseCompression(text)
 		return err

@@ -13,33 +13,34 @@ import (
 	"github.com/spf13/cobra"
 
 	"ztfs/convert"
-	"ztfs/formats"
 	"ztfs/formats/model"
 	"ztfs/fs"
 	"ztfs/internal/printable"
 )
 
 func lsCommand() *cobra.Command {
+	o := newOptions()
 	var asJSON bool
 	command := newCommand("ls SOURCE", "List a container's tensors",
 		"List each tensor's name, dtype, shape, size and encoding. --json adds its file,\noffset and stored size.",
 		func(args []string) error {
-			return withVolume(newOptions(), args[0], func(v *fs.Volume) error {
+			return withVolume(o, args[0], func(v *fs.Volume) error {
 				if asJSON {
-					return listJSON(v.Model)
+					return listJSON(v.Container(), v.Model.Format)
 				}
-				return listTable(v.Model)
+				return listTable(v.Container())
 			})
 		})
 	addJSONFlag(command, &asJSON)
+	addStepFlags(command, o)
 	return command
 }
 
-func listTable(m *formats.Model) error {
+func listTable(c *model.Container) error {
 	out := bufio.NewWriter(os.Stdout)
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "NAME\tDTYPE\tSHAPE\tSIZE\tENCODING")
-	for _, t := range m.Tensors {
+	for _, t := range c.Tensors {
 		dtype := string(t.DType())
 		if !t.Plain() {
 			dtype = t.Layout + ":" + dtype
@@ -61,11 +62,11 @@ func encodingOf(t *model.Tensor) string {
 }
 
 // listJSON gives each tensor's sidecar, one a line, with where it is stored: its main part, and each of several.
-func listJSON(m *formats.Model) error {
-	text := model.AppendString([]byte(`{"format": `), m.Format.Name)
+func listJSON(c *model.Container, format *model.Format) error {
+	text := model.AppendString([]byte(`{"format": `), format.Name)
 	text = append(text, `, "tensors": [`...)
 	out := results()
-	for i, t := range m.Tensors {
+	for i, t := range c.Tensors {
 		fields := append(fs.Sidecar(t), storage(t.Parts[0].Stored)...).With(model.Entry{Key: "encoding", Value: encodingOf(t)})
 		if parts, ok := fields.Get("parts").(model.Metadata); ok {
 			for j := range parts {

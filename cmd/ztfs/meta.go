@@ -25,7 +25,7 @@ func metaCommand() *cobra.Command {
 }
 
 func findKey(v *fs.Volume, key string) (model.Entry, error) {
-	entry, found := v.Model.Metadata.Find(key)
+	entry, found := v.Container().Metadata.Find(key)
 	if !found {
 		return entry, fmt.Errorf("%s has no key %q; `ztfs cat SOURCE %s` shows them all", v.Source(), key, model.MetadataFile)
 	}
@@ -33,10 +33,11 @@ func findKey(v *fs.Volume, key string) (model.Entry, error) {
 }
 
 func metaGetCommand() *cobra.Command {
+	o := newOptions()
 	var raw bool
 	command := newCommand("get SOURCE KEY", "Print a key's value: a string as it is, anything else as JSON", "",
 		func(args []string) error {
-			return withVolume(newOptions(), args[0], func(v *fs.Volume) error {
+			return withVolume(o, args[0], func(v *fs.Volume) error {
 				entry, err := findKey(v, args[1])
 				if err != nil {
 					return err
@@ -53,6 +54,7 @@ func metaGetCommand() *cobra.Command {
 			})
 		})
 	command.Flags().BoolVar(&raw, "raw", false, "add no line break")
+	addStepFlags(command, o)
 	return command
 }
 
@@ -140,7 +142,7 @@ func newEntry(v *fs.Volume, key, text string, given model.Type) (model.Entry, er
 	if entry.Type == "string" && old.Type == "" {
 		entry.Type, wasString = "", true // No format needs to be told that.
 	}
-	if entry.Type == "string" || entry.Type == "" && (wasString || !exists && v.Model.Format.Name == "safetensors") {
+	if entry.Type == "string" || entry.Type == "" && (wasString || !exists && v.Model.Format.OnlyStrings) {
 		return entry, nil
 	}
 	if word := strings.ToLower(strings.TrimSpace(text)); word == "true" || word == "false" {

@@ -34,6 +34,7 @@ are kept in FILE.staging/ beside it, and packed on unmount.`,
 	addPathFlag(command, &m.Output, "output", "DEST", "pack to DEST, edited or not, and leave SOURCE alone; implies --rw")
 	flags.BoolVar(&m.resume, "resume", false, "take up changes that were left behind")
 	addWriteFlags(command, &m.Settings)
+	addStepFlags(command, &m.Options)
 	addCacheFlags(command, &m.Options)
 	flags.BoolVar(&m.AllowOther, "allow-other", false, "let other users read the mount")
 	addPathFlag(command, &m.LogFile, "log", "FILE", "append errors and the pack's report to FILE")
@@ -80,8 +81,19 @@ func (m *mountFlags) complete(source, dir string) (err error) {
 		m.Leftovers = fs.Resume
 	case dest != "":
 		err = checkWriteFlags(dest, m.Settings)
-	case m.Settings != fs.Settings{Force: m.Settings.Force}:
-		err = usagef("--format, --dtype, --compress and --max-error are for a new container; add --output or --create, or read from DIR/.as/T/")
+	case m.Settings != fs.Settings{DType: m.Settings.DType, Force: m.Settings.Force}:
+		err = usagef("--format, --compress and --max-error are for a new container; add --output or --create")
+	case m.Settings.DType != "": // With no pack to convert, the root does.
+		m.Steps["dtype"], m.Settings.DType = []string{string(m.Settings.DType)}, ""
+	}
+	switch {
+	case err != nil || len(m.Steps) == 0:
+	case m.Create || m.resume:
+		err = usagef("steps apply to a SOURCE as it is opened, so they go with neither --create nor --resume")
+	case dest == "" && m.readWrite:
+		err = usagef("the result of steps cannot be packed over SOURCE; add --output")
+	case dest == "":
+		m.Access, m.Leftovers = fs.ReadOnly, fs.Mention
 	}
 	if err != nil {
 		return err
@@ -107,6 +119,6 @@ func (m *mountFlags) printHint(v *fs.Volume, dir string) {
 		ending = "packs any changes into " + filepath.Base(cmp.Or(v.Dest, v.Source()))
 	}
 	messages.Printf("mounted %d tensors on %s", len(v.Container().Tensors), dir)
-	fmt.Fprintf(messages.Writer(), "  views, not listed: .as/float32/ .slice/0:8/ .rank/0-of-2/ .dense/ .npy/ .export/\n  %s\n  `ztfs umount %s` %s\n",
-		writing, printable.Argument(dir), ending)
+	fmt.Fprintf(messages.Writer(), "  views, not listed: %s\n  %s\n  `ztfs umount %s` %s\n",
+		viewExamples(), writing, printable.Argument(dir), ending)
 }

@@ -16,15 +16,16 @@ func verifyCommand() *cobra.Command {
 		func(args []string) error {
 			return withVolume(o, args[0], func(v *fs.Volume) error {
 				bar := progress{label: "verifying"}
-				faults := inspect.Verify(v.Model.Container, bar.update)
+				faults := inspect.Verify(v.Container(), bar.update)
 				bar.clear()
-				if err := printFaults(args[0], len(v.Model.Tensors), faults, asJSON); err != nil || len(faults) == 0 {
+				if err := printFaults(args[0], len(v.Container().Tensors), faults, asJSON); err != nil || len(faults) == 0 {
 					return err
 				}
 				return fmt.Errorf("%s is damaged; download or copy it again", args[0])
 			})
 		})
 	addJSONFlag(command, &asJSON)
+	addStepFlags(command, o)
 	addCacheFlags(command, o)
 	return command
 }

@@ -1,20 +1,22 @@
 package main
 
 import (
+	"context"
 	"errors"
 
+	"ztfs/formats/step"
 	"ztfs/fs"
 )
 
 // newOptions returns the defaults for opening a volume.
 func newOptions() *fs.Options {
-	return &fs.Options{Log: messages}
+	return &fs.Options{Log: messages, Steps: step.Flags{}}
 }
 
 // withVolume runs body on the volume that o describes.
 func withVolume(o *fs.Options, source string, body func(*fs.Volume) error) error {
 	o.Source = source
-	v, err := fs.Open(*o)
+	v, err := fs.Open(context.Background(), *o)
 	if err != nil {
 		return err
 	}

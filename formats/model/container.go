@@ -22,7 +22,19 @@ type Container struct {
 	// Exports are whole files that the format assembles from the tensors, shown
 	// under .export/. It is given the container as edited or viewed.
 	Exports func(*Container) []File
+	// LeftOut is what the source holds that is not shown.
+	LeftOut []Omission
 	Origin  Origin
+}
+
+// Omission is a part of a source that ztfs does not show: a file, an archive member, trailing bytes.
+type Omission struct {
+	Name string `json:"name"`
+	Size int64  `json:"size"`
+	// Reason completes "NAME is left out: ", and gives the remedy if there is one.
+	Reason string `json:"reason"`
+	// Data is nil unless the part is a run of bytes that can be compared.
+	Data mmapio.Source `json:"-"`
 }
 
 // Origin says where a container was read from. It is zero for a new one.

@@ -3,6 +3,7 @@ package model
 import (
 	"fmt"
 
+	"ztfs/convert"
 	"ztfs/mmapio"
 )
 
@@ -41,6 +42,11 @@ type Format struct {
 	Lossy bool
 	// HoldsFiles and HoldsAttributes say what the format carries besides tensors and metadata.
 	HoldsFiles, HoldsAttributes bool
+	// OnlyStrings says that other metadata values are held as text.
+	OnlyStrings bool
+	// StoredType, if set, returns the rule by which a conversion of c for this format
+	// chooses each tensor's type, since its runtime needs some tensors wide.
+	StoredType func(c *Container) func(t *Tensor, wanted convert.DType) convert.DType
 	// Check adds to findings each tensor or key that the format cannot hold, and
 	// what its usual reader will refuse. It reads no tensor data.
 	Check func(c *Container, options Options, findings *Findings)

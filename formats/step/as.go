@@ -6,34 +6,34 @@ import (
 	"strings"
 
 	"ztfs/convert"
+	"ztfs/formats/internal/compute"
 	"ztfs/formats/model"
-	"ztfs/mmapio"
 )
 
-// AsOptions adjust [As].
-type AsOptions struct {
-	// SpareVectors makes tensors of rank below 2 at least float32 and never narrows
-	// them, because llama.cpp aborts on 16-bit norms.
-	SpareVectors bool
-	// OnOverflow, if set, is told when a read has turned finite values into
-	// infinities or NaN. Reads are concurrent, and a value read twice counts twice.
-	OnOverflow func(tensor string, count int)
+var asStep = &Step{
+	Flag: "dtype", View: ".as", Argument: "T", Example: "float32", Choices: targetNames,
+	Help:            "convert float and quantized tensors to T",
+	dependsOnFormat: true,
+	parse: func(arguments []string) (function, error) {
+		to, err := ParseTarget(arguments[0])
+		return func(c *model.Container, env Env) (*model.Container, error) { return As(c, to, env), nil }, err
+	},
 }
 
 // As shows every float and quantized tensor, and the values of every sparse one,
-// as type t, which is one of [convert.Targets]. A quantized t applies to tensors
+// as type to, which is one of [convert.Targets]. A quantized type applies to tensors
 // of rank 2 or more whose rows fill whole blocks. Other tensors pass through.
-func As(c *model.Container, t convert.DType, options AsOptions) *model.Container {
-	return mapTensors(c, func(tensor *model.Tensor) *model.Tensor { return tensorAs(tensor, t, options) })
+func As(c *model.Container, to convert.DType, env Env) *model.Container {
+	typeOf := func(_ *model.Tensor, wanted convert.DType) convert.DType { return wanted }
+	if env.format != nil {
+		typeOf = env.format.StoredType(c)
+	}
+	env.Notices.AddAbout("FP8 weights were converted without applying their scale tensors: %s; multiply by those before use",
+		unappliedScales(c, to)...)
+	return mapTensors(c, func(t *model.Tensor) *model.Tensor { return tensorAs(t, typeOf(t, to), env.Notices) })
 }
 
-func tensorAs(t *model.Tensor, to convert.DType, options AsOptions) *model.Tensor {
-	if options.SpareVectors && len(t.Shape) < 2 && to != convert.Float64 {
-		if t.DType() == convert.Float64 {
-			return t
-		}
-		to = convert.Float32
-	}
+func tensorAs(t *model.Tensor, to convert.DType, notices *model.Notices) *model.Tensor {
 	source, shape := t, t.Shape
 	switch {
 	case isSparse(t):
@@ -52,10 +52,12 @@ func tensorAs(t *model.Tensor, to convert.DType, options AsOptions) *model.Tenso
 		return source
 	}
 	var onOverflow func(int)
-	if options.OnOverflow != nil {
-		onOverflow = func(count int) { options.OnOverflow(t.Name, count) }
+	if notices != nil {
+		onOverflow = func(int) {
+			notices.AddAbout("finite values too large for "+string(to)+" became infinities or NaN in: %s; a wider type would keep them", t.Name)
+		}
 	}
-	part, ok := partAs(source.Parts[0], shape, to, onOverflow)
+	part, ok := compute.As(source.Parts[0], shape, to, onOverflow)
 	if !ok {
 		return t
 	}
@@ -65,51 +67,9 @@ func tensorAs(t *model.Tensor, to convert.DType, options AsOptions) *model.Tenso
 	return &changed
 }
 
-// partAs converts an array of the given shape, if it can be converted.
-func partAs(part model.Part, shape []int64, to convert.DType, onOverflow func(int)) (model.Part, bool) {
-	converter, ok := convert.New(part.DType, to)
-	if !ok {
-		return part, false
-	}
-	size, err := to.Size(shape)
-	if err != nil {
-		return part, false
-	}
-	c := &conversion{converter: converter, src: part.Data, onOverflow: onOverflow}
-	_, c.srcStep, c.dstStep = converter.Step()
-	return model.Part{Role: part.Role, DType: to, Data: computed(size, int64(c.dstStep), c.fill, part)}, true
-}
-
-type conversion struct {
-	converter        *convert.Converter
-	src              mmapio.Source
-	srcStep, dstStep int
-	onOverflow       func(count int)
-}
-
-func (c *conversion) fill(dst []byte, step int64) error {
-	buffer := scratches.Get().(*scratch)
-	defer scratches.Put(buffer)
-	for len(dst) > 0 {
-		steps := min(len(dst)/c.dstStep, scratchBytes/c.srcStep)
-		in, out := buffer[:steps*c.srcStep], dst[:steps*c.dstStep]
-		if err := mmapio.ReadFull(c.src, in, step*int64(c.srcStep)); err != nil {
-			return err
-		}
-		c.converter.Convert(out, in)
-		if c.onOverflow != nil {
-			if count := c.converter.Overflows(out, in); count > 0 {
-				c.onOverflow(count)
-			}
-		}
-		dst, step = dst[len(out):], step+int64(steps)
-	}
-	return nil
-}
-
-// UnappliedScales names the FP8 tensors that [As] converts to t and that have a
+// unappliedScales names the FP8 tensors that [As] converts to t and that have a
 // scale tensor beside them, which it does not multiply them by.
-func UnappliedScales(c *model.Container, t convert.DType) []string {
+func unappliedScales(c *model.Container, t convert.DType) []string {
 	present := make(map[string]bool, len(c.Tensors))
 	for _, tensor := range c.Tensors {
 		present[tensor.Name] = true
@@ -120,7 +80,7 @@ func UnappliedScales(c *model.Container, t convert.DType) []string {
 			continue
 		}
 		scaled := slices.ContainsFunc(scaleNames(tensor.Name), func(name string) bool { return present[name] })
-		if scaled && tensorAs(tensor, t, AsOptions{}) != tensor {
+		if scaled && tensorAs(tensor, t, nil) != tensor {
 			names = append(names, tensor.Name)
 		}
 	}
@@ -141,13 +101,12 @@ func scaleNames(weight string) []string {
 func ParseTarget(spelling string) (convert.DType, error) {
 	dtype, err := convert.Parse(spelling)
 	if err != nil || !slices.Contains(convert.Targets(), dtype) {
-		return "", fmt.Errorf("ztfs does not convert to %q; use one of %s", spelling, strings.Join(TargetNames(), ", "))
+		return "", fmt.Errorf("ztfs does not convert to %q; use one of %s", spelling, strings.Join(targetNames(), ", "))
 	}
 	return dtype, nil
 }
 
-// TargetNames lists what [ParseTarget] takes.
-func TargetNames() (names []string) {
+func targetNames() (names []string) {
 	for _, dtype := range convert.Targets() {
 		names = append(names, string(dtype))
 	}

@@ -10,13 +10,14 @@ import (
 	"pgregory.net/rapid"
 
 	"ztfs/convert"
+	"ztfs/formats/internal/gguf"
 	"ztfs/formats/model"
 	"ztfs/internal/modeltest"
 	"ztfs/mmapio"
 )
 
 func as(t *model.Tensor, to convert.DType) *model.Tensor {
-	return As(holding(t), to, AsOptions{}).Tensors[0]
+	return As(holding(t), to, Env{}).Tensors[0]
 }
 
 // convertAtOnce is the oracle for reads at any offset.
@@ -86,7 +87,7 @@ func TestAsSparesVectors(t *testing.T) {
 		convert.Q4_0:    {convert.Q4_0, convert.Float32, convert.Float32, convert.Float64, convert.Int32},
 		convert.Float64: {convert.Float64, convert.Float64, convert.Float64, convert.Float64, convert.Int32},
 	} {
-		for i, tensor := range As(c, to, AsOptions{SpareVectors: true}).Tensors {
+		for i, tensor := range As(c, to, Env{format: gguf.Format}).Tensors {
 			require.Equal(t, want[i], tensor.DType(), "%s as %s", tensor.Name, to)
 		}
 	}
@@ -94,10 +95,12 @@ func TestAsSparesVectors(t *testing.T) {
 
 func TestAsReportsOverflows(t *testing.T) {
 	tensor := model.NewTensor("w", convert.Float32, []int64{4}, mmapio.Bytes(float32s(1, 1e6, float32(math.Inf(1)), -7e4)))
-	counts := map[string]int{}
-	viewed := As(holding(tensor), convert.Float16, AsOptions{OnOverflow: func(name string, count int) { counts[name] += count }})
+	var notices model.Notices
+	viewed := As(holding(tensor), convert.Float16, Env{Notices: &notices})
+	require.Empty(t, notices.All())
 	content(t, viewed.Tensors[0].Data())
-	require.Equal(t, map[string]int{"w": 2}, counts)
+	content(t, viewed.Tensors[0].Data())
+	require.Equal(t, []string{"finite values too large for float16 became infinities or NaN in: w; a wider type would keep them"}, notices.All())
 }
 
 func TestAsReadsOnlyTheBlocksItTouches(t *testing.T) {
@@ -124,8 +127,8 @@ func TestUnappliedScales(t *testing.T) {
 	for _, name := range []string{"a.weight_scale", "b.weight_scale_inv", "c.scale", "wide.weight", "wide.weight_scale"} {
 		c.Tensors = append(c.Tensors, modeltest.Random(name, convert.Float32))
 	}
-	require.Equal(t, []string{"a.weight", "b.weight", "c.weight"}, UnappliedScales(c, convert.Float16))
-	require.Empty(t, UnappliedScales(c, convert.Float8E4M3FN))
+	require.Equal(t, []string{"a.weight", "b.weight", "c.weight"}, unappliedScales(c, convert.Float16))
+	require.Empty(t, unappliedScales(c, convert.Float8E4M3FN))
 }
 
 // onDisk moves the data of a tensor into a file.

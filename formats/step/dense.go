@@ -7,10 +7,18 @@ import (
 	"sync"
 
 	"ztfs/convert"
+	"ztfs/formats/internal/compute"
 	"ztfs/formats/internal/torchsla"
 	"ztfs/formats/model"
 	"ztfs/mmapio"
 )
+
+var denseStep = &Step{
+	View: ".dense", Help: "sparse tensors as dense ones",
+	parse: func([]string) (function, error) {
+		return func(c *model.Container, env Env) (*model.Container, error) { return Dense(c, env.Cache), nil }, nil
+	},
+}
 
 // Dense shows sparse tensors as plain ones, in which entries that name the same
 // element add up. The first read of a tensor goes through its indices once, to check
@@ -29,7 +37,7 @@ func densify(t *model.Tensor, cache *mmapio.Cache) *model.Tensor {
 	}
 	d := &dense{name: t.Name, width: blockOf(t.DType()).bytes, add: adderOf(t.DType())}
 	d.index = sync.OnceValues(func() (*entryIndex, error) { return indexEntries(t, cache, sortedRun) })
-	plain := model.NewTensor(t.Name, t.DType(), t.Shape, computed(size, d.width, d.fill, t.Parts...))
+	plain := model.NewTensor(t.Name, t.DType(), t.Shape, compute.Units(size, d.width, d.fill, t.Parts...))
 	plain.Attributes = t.Attributes
 	return plain
 }

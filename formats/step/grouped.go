@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"ztfs/convert"
+	"ztfs/formats/internal/compute"
 	"ztfs/formats/model"
 	"ztfs/mmapio"
 )
@@ -118,7 +119,7 @@ func (g *grouped) blocks() []block {
 // dequantize returns the values as a plain float32 tensor.
 func (g *grouped) dequantize() *model.Tensor {
 	t := g.tensor
-	plain := model.NewTensor(t.Name, convert.Float32, t.Shape, computed(4*g.elements, 4, g.fill, t.Parts...))
+	plain := model.NewTensor(t.Name, convert.Float32, t.Shape, compute.Units(4*g.elements, 4, g.fill, t.Parts...))
 	plain.Attributes = t.Attributes.Without(layoutKeys...)
 	return plain
 }

@@ -2,6 +2,7 @@ package step
 
 import (
 	"ztfs/convert"
+	"ztfs/formats/internal/compute"
 	"ztfs/formats/internal/numpy"
 	"ztfs/formats/model"
 	"ztfs/mmapio"
@@ -33,7 +34,7 @@ func Npy(t *model.Tensor, part int) (mmapio.Source, bool) {
 func npyFile(part model.Part, shape []int64) (mmapio.Source, bool) {
 	header, ok := numpy.Header(part.DType, shape)
 	if !ok {
-		if part, ok = partAs(part, shape, convert.Float32, nil); !ok {
+		if part, ok = compute.As(part, shape, convert.Float32, nil); !ok {
 			return nil, false
 		}
 		return npyFile(part, shape)

@@ -9,6 +9,14 @@ import (
 	"ztfs/formats/model"
 )
 
+var rankStep = &Step{
+	View: ".rank", Argument: "R-of-N", Example: "0-of-2", Help: "rank R's share of each tensor",
+	parse: func(arguments []string) (function, error) {
+		share, err := ParseShare(arguments[0])
+		return func(c *model.Container, _ Env) (*model.Container, error) { return Rank(c, share) }, err
+	},
+}
+
 // Share is one of several ranks' part of a model.
 type Share struct{ rank, ranks int64 }
 

@@ -8,6 +8,14 @@ import (
 	"ztfs/mmapio"
 )
 
+var sliceStep = &Step{
+	View: ".slice", Argument: "SPEC", Example: "0:8", Help: "NumPy's [SPEC] of each tensor that it fits",
+	parse: func(arguments []string) (function, error) {
+		spec, err := ParseSpec(arguments[0])
+		return func(c *model.Container, _ Env) (*model.Container, error) { return Slice(c, spec), nil }, err
+	},
+}
+
 // Slice shows NumPy's [spec] of just the tensors that it fits. A quantized tensor
 // is left out unless the slice falls on its block bounds, and a sparse one unless it is taken whole.
 func Slice(c *model.Container, spec Spec) *model.Container {

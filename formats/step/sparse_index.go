@@ -5,6 +5,7 @@ import (
 	"io"
 	"slices"
 
+	"ztfs/formats/internal/compute"
 	"ztfs/formats/model"
 	"ztfs/mmapio"
 )
@@ -103,8 +104,8 @@ func (x *entryIndex) sorted(width int64, cache *mmapio.Cache) *entryIndex {
 		return io.NopCloser(&sorter{from: x, width: width}), nil
 	})
 	load := func(batch *entries, first, n int64) error {
-		buffer := scratches.Get().(*scratch)
-		defer scratches.Put(buffer)
+		buffer := compute.Scratches.Get().(*compute.Scratch)
+		defer compute.Scratches.Put(buffer)
 		if err := mmapio.ReadFull(table, buffer[:n*record], first*record); err != nil {
 			return err
 		}

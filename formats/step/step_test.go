@@ -98,7 +98,7 @@ func requireNoAllocation(t *testing.T, src mmapio.Source) {
 // everyView changes each of samples, or passes it through.
 func everyView(t *testing.T) map[string]func(*model.Container) *model.Container {
 	return map[string]func(*model.Container) *model.Container{
-		"as":    func(c *model.Container) *model.Container { return As(c, convert.Float16, AsOptions{}) },
+		"as":    func(c *model.Container) *model.Container { return As(c, convert.Float16, Env{}) },
 		"dense": func(c *model.Container) *model.Container { return Dense(c, newCache(t)) },
 		"slice": func(c *model.Container) *model.Container { return Slice(c, spec(t, "::-1")) },
 		"rank":  func(c *model.Container) *model.Container { return rank(t, c, 1, 2) },

@@ -3,6 +3,7 @@
 package daemon
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -50,7 +51,7 @@ func Run(config Config) (*fs.Report, error) {
 	config.Record = Recorder(config.MountPoint)
 	d := &daemon{Config: config}
 	var err error
-	if d.volume, err = fs.Open(config.Options); err != nil {
+	if d.volume, err = fs.Open(context.Background(), config.Options); err != nil {
 		return nil, err
 	}
 	var report *fs.Report

@@ -83,7 +83,7 @@ func TestErrors(t *testing.T) {
 	inf, nan := math.Inf(1), math.NaN()
 	noted := vector(convert.Int8, int8(1))
 	noted.Attributes = model.Metadata{{Key: "note"}}
-	quantized := step.As(holding(model.NewTensor("w", convert.Float32, []int64{1, 32}, mmapio.Zeros(128))), convert.Q8_0, step.AsOptions{})
+	quantized := step.As(holding(model.NewTensor("w", convert.Float32, []int64{1, 32}, mmapio.Zeros(128))), convert.Q8_0, step.Env{})
 	ones := model.NewTensor("w", convert.Uint8, []int64{1, 32}, mmapio.Bytes(bytes.Repeat([]byte{1}, 32)))
 	for name, c := range map[string]struct {
 		a, b          *model.Tensor

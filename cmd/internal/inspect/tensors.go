@@ -117,7 +117,7 @@ func values(t *model.Tensor) *model.Tensor {
 func (c *comparer) decoded(t *model.Tensor) *model.Tensor {
 	lone := step.Dense(&model.Container{Tensors: []*model.Tensor{t}}, c.cache)
 	if !lone.Tensors[0].Plain() {
-		lone = step.Dense(step.As(lone, convert.Float32, step.AsOptions{}), c.cache)
+		lone = step.Dense(step.As(lone, convert.Float32, step.Env{}), c.cache)
 	}
 	return lone.Tensors[0]
 }

@@ -32,6 +32,7 @@ var Format = &model.Format{
 	Detect:     func(head []byte, _ mmapio.Source) bool { return bytes.HasPrefix(head, []byte(magic)) },
 	Read:       read,
 	First:      firstPart,
+	StoredType: storedType,
 	Check:      check,
 	Write:      write,
 	Lay:        lay,

@@ -23,16 +23,17 @@ const (
 
 // Format is the row of this format in the table.
 var Format = &model.Format{
-	Name:       formatName,
-	Extensions: []string{extension},
-	Entries:    []string{"*.safetensors.index.json", "*.safetensors.index.*.json"},
-	Detect:     detect,
-	Read:       shardindex.Reader(readFile),
-	Shards:     shardindex.Shards,
-	Check:      check,
-	Write:      write,
-	Lay:        lay,
-	Relay:      relay,
+	Name:        formatName,
+	Extensions:  []string{extension},
+	Entries:     []string{"*.safetensors.index.json", "*.safetensors.index.*.json"},
+	Detect:      detect,
+	Read:        shardindex.Reader(readFile),
+	Shards:      shardindex.Shards,
+	OnlyStrings: true,
+	Check:       check,
+	Write:       write,
+	Lay:         lay,
+	Relay:       relay,
 }
 
 var dtypes = map[string]convert.DType{

@@ -11,6 +11,7 @@ import (
 
 	"ztfs/convert"
 	"ztfs/formats/model"
+	"ztfs/formats/step"
 	"ztfs/fs/internal/listing"
 	"ztfs/fs/internal/staging"
 	"ztfs/fs/internal/tree"
@@ -29,7 +30,7 @@ func reader(t testing.TB, name string) (read func() fuse.ReadResult, buffer []by
 	base := listing.New(&model.Container{Tensors: []*model.Tensor{
 		model.NewTensor("w", convert.BFloat16, []int64{size / 2}, mmapio.Slice(file, 8, size)),
 	}})
-	files := tree.New(tree.Config{Base: base, Area: staging.NewArea(base, time.Time{}, nil)})
+	files := tree.New(tree.Config{Steps: step.Start(base.Container, step.Env{}), Base: base, Area: staging.NewArea(base, time.Time{}, nil)})
 	node, err := files.Lookup(name)
 	require.NoError(t, err)
 

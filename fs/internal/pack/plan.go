@@ -38,7 +38,7 @@ type Plan struct {
 	job      Job
 	format   *model.Format
 	options  model.Options
-	retyping *step.Retyping
+	notices  model.Notices
 	findings model.Findings
 	outputs  []output
 }
@@ -91,14 +91,26 @@ func (p *Plan) prepareNew(c *model.Container) {
 	if _, err := os.Stat(p.job.Dest); err == nil && p.job.Source == nil && len(c.Tensors) == 0 && !p.job.Confirmed {
 		p.findings.Problemf("%s would be replaced by a container without tensors; if you mean that, add --force here too", p.job.Dest)
 	}
-	if p.job.DType != "" {
-		p.retyping = step.Retype(c, p.job.DType, p.format.Name == "gguf")
-		c = p.retyping.Container
+	if c, err = p.retype(c); err != nil {
+		p.findings.Problemf("%v", err)
+		return
 	}
-	p.noteOtherRuntime(c)
+	formats.CheckRuntime(c, p.format, &p.findings)
 	if p.check(c) {
 		p.addContainer(p.job.Dest, c)
 	}
+}
+
+// retype applies --dtype.
+func (p *Plan) retype(c *model.Container) (*model.Container, error) {
+	if p.job.DType == "" {
+		return c, nil
+	}
+	chain, err := step.Start(c, step.Env{Notices: &p.notices}).Then(step.ByFlag("dtype"), string(p.job.DType))
+	if err != nil {
+		return nil, err
+	}
+	return chain.For(p.format)
 }
 
 func (p *Plan) prepareInPlace(c *model.Container) {
@@ -155,18 +167,6 @@ func (p *Plan) check(c *model.Container) bool {
 		p.findings.Warnf("%s cannot carry attributes, so those of these tensors are left out: %s", p.format.Name, printable.Some(attributed))
 	}
 	return len(p.findings.Problems) == 0
-}
-
-// noteOtherRuntime speaks up when a model crosses into or out of GGUF. What was
-// copied into a new container shows where it came from only by its metadata.
-func (p *Plan) noteOtherRuntime(c *model.Container) {
-	_, fromGGUF := c.Metadata.Find("general.architecture")
-	if p.job.Source != nil && p.job.Source.Format.Name == "gguf" {
-		fromGGUF = true
-	}
-	if fromGGUF != (p.format.Name == "gguf") {
-		p.findings.Warnf("only the container is converted: tensors are neither renamed nor permuted for another runtime")
-	}
 }
 
 func (p *Plan) addFile(path string, data mmapio.Source) {

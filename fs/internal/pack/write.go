@@ -35,9 +35,7 @@ func (p *Plan) Write(disk mmapio.Disk, folder *staging.Folder, progress Progress
 		_ = removeTemporaries(disk, moves) // The next attempt removes them too.
 		return err
 	}
-	if p.retyping != nil {
-		p.Report.Warnings = append(p.Report.Warnings, p.retyping.Warnings()...)
-	}
+	p.Report.Warnings = append(p.Report.Warnings, p.notices.All()...)
 	return folder.Replace(moves)
 }
 

@@ -7,14 +7,14 @@ import (
 )
 
 // newArrays returns the .npy/ folder. A tensor that NumPy cannot load keeps its own files.
-func newArrays(shown *listing.Listing) listing.Dir {
+func newArrays(s *stage) listing.Dir {
 	var files []model.File
-	for _, t := range shown.Container.Tensors {
+	for _, t := range s.files.Container.Tensors {
 		arrays, ok := arraysOf(t)
 		if !ok {
 			arrays = nil
 			for _, name := range listing.FileNames(t) {
-				data, _ := shown.Find(name)
+				data, _ := s.files.Find(name)
 				arrays = append(arrays, model.File{Name: name, Data: data})
 			}
 		}

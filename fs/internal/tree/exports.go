@@ -9,7 +9,6 @@ import (
 	"slices"
 	"sync"
 
-	"ztfs/convert"
 	"ztfs/formats"
 	"ztfs/formats/model"
 	"ztfs/formats/step"
@@ -22,47 +21,39 @@ import (
 type exports struct {
 	files  *listing.Files
 	models map[string]*export
-	cache  *mmapio.Cache
 }
 
 type export struct {
-	format    *model.Format
-	container func() *model.Container
-	lay       func() (mmapio.Source, error)
+	format *model.Format
+	lay    func() (mmapio.Source, error)
 }
 
-func newExports(s *stage, cache *mmapio.Cache) *exports {
-	c := s.files.Container
+func newExports(s *stage) listing.Dir {
+	c := s.chain.Container
 	files := c.Files
 	if c.Exports != nil {
 		files = slices.Concat(c.Exports(c), files)
 	}
-	e := &exports{files: listing.NewFiles(".", files), models: map[string]*export{}, cache: cache}
+	e := &exports{files: listing.NewFiles(".", files), models: map[string]*export{}}
 	for _, format := range formats.All() {
-		if format.Lay == nil {
-			continue
+		if format.Lay != nil {
+			lay := sync.OnceValues(func() (mmapio.Source, error) { return layOut(s.chain, format) })
+			e.models["model"+format.Extensions[0]] = &export{format, lay}
 		}
-		x := &export{format: format, container: func() *model.Container { return c }}
-		if format.Name == "gguf" {
-			x.container = s.forGGUF
-		}
-		x.lay = sync.OnceValues(func() (mmapio.Source, error) {
-			if err := x.check(x.container()); err != nil {
-				return nil, err
-			}
-			return format.Lay(x.container())
-		})
-		e.models["model"+format.Extensions[0]] = x
 	}
 	return e
 }
 
-func (x *export) check(c *model.Container) error {
-	var findings model.Findings
-	if x.format.Check(c, model.Options{}, &findings); len(findings.Problems) > 0 {
-		return errors.New(findings.Problems[0])
+func layOut(chain step.Chain, format *model.Format) (mmapio.Source, error) {
+	c, err := chain.For(format)
+	if err != nil {
+		return nil, err
 	}
-	return nil
+	var findings model.Findings
+	if format.Check(c, model.Options{}, &findings); len(findings.Problems) > 0 {
+		return nil, errors.New(findings.Problems[0])
+	}
+	return format.Lay(c)
 }
 
 // Find implements [listing.Dir].
@@ -89,25 +80,18 @@ func (e *exports) List(dir string) []string {
 }
 
 // explain says why the folder lacks name, and which view would have it.
-func (e *exports) explain(fullPath, name string) error {
+func (e *exports) explain(t *Tree, fullPath, name string) error {
 	x := e.models[name]
 	if x == nil {
 		return fs.ErrNotExist
 	}
 	_, cause := x.lay()
-	widen := func(c *model.Container) *model.Container { return step.As(c, convert.Float32, step.AsOptions{}) }
-	dense := step.Dense(x.container(), e.cache)
-	for _, remedy := range []struct {
-		views string
-		c     *model.Container
-	}{
-		{denseDir, dense},
-		{asDir + "/float32", widen(x.container())},
-		{denseDir + "/" + asDir + "/float32", widen(dense)},
-	} {
-		if x.check(remedy.c) == nil {
-			other := path.Join(fullPath, "../..", remedy.views, exportDir, name)
-			return &AbsentError{fullPath, fmt.Errorf("%w (%s would do)", cause, other)}
+	for _, views := range []string{".dense", ".as/float32", ".dense/.as/float32"} {
+		other := path.Join(fullPath, "../..", views, exportDir, name)
+		if dir, _, _, err := t.resolveView(other); err == nil {
+			if _, exists := dir.Find(name); exists {
+				return &AbsentError{fullPath, fmt.Errorf("%w (%s would do)", cause, other)}
+			}
 		}
 	}
 	return &AbsentError{fullPath, cause}

@@ -4,7 +4,6 @@ import (
 	"slices"
 	"sync"
 
-	"ztfs/formats/model"
 	"ztfs/fs/internal/listing"
 )
 
@@ -36,11 +35,10 @@ func (t *Tree) stages() *stages {
 	defer t.views.mu.Unlock()
 	if t.views.current == nil || t.views.current.version != t.Area.Version() {
 		changes, version := t.Area.Changes()
-		files := t.Base
-		if c, _ := t.Base.Apply(changes); c != files.Container { // The pack reports the problems.
-			files = listing.New(c)
+		root := newStage(t.Steps, t.Base)
+		if c, _ := t.Base.Apply(changes); c != t.Base.Container { // The pack reports the problems.
+			root = newStage(t.Steps.Restart(c), listing.New(c))
 		}
-		root := t.newStage(files, func() *model.Container { return files.Container })
 		t.views.current = &stages{version: version, root: root}
 	}
 	return t.views.current

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"ztfs/formats/step"
 	"ztfs/fs/internal/listing"
 	"ztfs/fs/internal/staging"
 	"ztfs/mmapio"
@@ -33,11 +34,12 @@ const stagingDir = ".staging"
 
 // Config is what a tree is made from.
 type Config struct {
+	// Steps is the model after the steps that flags asked for, and Base is its files.
+	Steps   step.Chain
 	Base    *listing.Listing
 	Area    *staging.Area // Base, with its changes
 	Access  Access
 	ModTime time.Time
-	Cache   *mmapio.Cache
 	Log     *log.Logger
 	// SpaceDir is a folder on the disk that changes go to.
 	SpaceDir string

@@ -3,80 +3,71 @@ package tree
 import (
 	"cmp"
 	"io/fs"
+	"maps"
+	"slices"
 	"strings"
 	"sync"
 
-	"ztfs/formats/model"
 	"ztfs/formats/step"
 	"ztfs/fs/internal/listing"
 	"ztfs/mmapio"
 )
 
-// The folders that lead to views.
-const (
-	asDir     = ".as"
-	denseDir  = ".dense"
-	sliceDir  = ".slice"
-	rankDir   = ".rank"
-	npyDir    = ".npy"
-	exportDir = ".export"
-)
+const exportDir = ".export"
+
+// fileViews show a model as other files than NAME.bin and NAME.json. No step can follow one.
+var fileViews = map[string]func(*stage) listing.Dir{
+	".npy":    newArrays,
+	exportDir: newExports,
+}
+
+// FileViews returns the paths of the views that are no steps.
+func FileViews() (paths []string) {
+	for _, name := range slices.Sorted(maps.Keys(fileViews)) {
+		paths = append(paths, name+"/")
+	}
+	return paths
+}
 
 func isView(path string) bool {
-	switch first, _, _ := strings.Cut(path, "/"); first {
-	case asDir, denseDir, sliceDir, rankDir, npyDir, exportDir:
-		return true
-	}
-	return false
+	first, _, _ := strings.Cut(path, "/")
+	return strings.HasPrefix(first, ".") && (fileViews[first] != nil || step.ByView(first) != nil)
 }
 
 // stage is the container as seen after some views, and the folders that show it.
 type stage struct {
-	files *listing.Listing
-	// forGGUF is the same chain of views, but leaving vectors wide: llama.cpp aborts on 16-bit norms.
-	forGGUF func() *model.Container
-	arrays  func() listing.Dir
-	exports func() listing.Dir
+	chain     step.Chain
+	files     *listing.Listing
+	fileViews map[string]func() listing.Dir
 }
 
-func (t *Tree) newStage(files *listing.Listing, forGGUF func() *model.Container) *stage {
-	s := &stage{files: files, forGGUF: sync.OnceValue(forGGUF)}
-	s.arrays = sync.OnceValue(func() listing.Dir { return newArrays(files) })
-	s.exports = sync.OnceValue(func() listing.Dir { return newExports(s, t.Cache) })
+func newStage(chain step.Chain, files *listing.Listing) *stage {
+	s := &stage{chain: chain, files: files, fileViews: map[string]func() listing.Dir{}}
+	for name, build := range fileViews {
+		s.fileViews[name] = sync.OnceValue(func() listing.Dir { return build(s) })
+	}
 	return s
 }
 
-// step is one view, with its argument bound.
-type boundStep func(c *model.Container, forGGUF bool) (*model.Container, error)
-
-func (t *Tree) parseStep(dir, argument string) (boundStep, error) {
-	switch dir {
-	case denseDir:
-		return func(c *model.Container, _ bool) (*model.Container, error) { return step.Dense(c, t.Cache), nil }, nil
-	case sliceDir:
-		spec, err := step.ParseSpec(argument)
-		return func(c *model.Container, _ bool) (*model.Container, error) { return step.Slice(c, spec), nil }, err
-	case rankDir:
-		share, err := step.ParseShare(argument)
-		return func(c *model.Container, _ bool) (*model.Container, error) { return step.Rank(c, share) }, err
+func (s *stage) then(next *step.Step, arguments []string) (*stage, error) {
+	chain, err := s.chain.Then(next, arguments...)
+	if err != nil {
+		return nil, err
 	}
-	dtype, err := step.ParseTarget(argument)
-	var reported sync.Map
-	warn := func(tensor string, _ int) {
-		if _, again := reported.LoadOrStore(tensor, true); !again {
-			t.Log.Printf("warning: finite values of %q are too large for %s, and read as infinities or NaN", tensor, dtype)
-		}
-	}
-	return func(c *model.Container, forGGUF bool) (*model.Container, error) {
-		return step.As(c, dtype, step.AsOptions{SpareVectors: forGGUF, OnOverflow: warn}), nil
-	}, err
+	return newStage(chain, listing.New(chain.Container)), nil
 }
 
 // choices is the folder between a view and its argument.
-type choices []string
+type choices struct{ *step.Step }
 
-func (c choices) Find(string) (mmapio.Source, bool) { return nil, true }
-func (c choices) List(string) []string              { return c }
+func (choices) Find(string) (mmapio.Source, bool) { return nil, true }
+
+func (c choices) List(string) []string {
+	if c.Choices == nil {
+		return nil
+	}
+	return c.Choices()
+}
 
 // resolveView applies the views that path starts with, left to right. It returns
 // the folder that they lead to, and the rest of the path.
@@ -84,41 +75,26 @@ func (t *Tree) resolveView(path string) (dir listing.Dir, rest string, version u
 	stages := t.stages()
 	s := stages.root
 	for rest = path; isView(rest); {
-		var name, argument string
+		var name string
 		name, rest, _ = strings.Cut(rest, "/")
-		switch {
-		case name == npyDir:
-			return s.arrays(), cmp.Or(rest, "."), stages.version, nil
-		case name == exportDir:
-			return s.exports(), cmp.Or(rest, "."), stages.version, nil
-		case name == asDir && rest == "":
-			return choices(step.TargetNames()), ".", stages.version, nil
-		case name != denseDir && rest == "":
-			return choices(nil), ".", stages.version, nil
-		case name != denseDir:
-			argument, rest, _ = strings.Cut(rest, "/")
+		if view := s.fileViews[name]; view != nil {
+			return view(), cmp.Or(rest, "."), stages.version, nil
+		}
+		next := step.ByView(name)
+		var arguments []string
+		if next.Argument != "" {
+			if rest == "" {
+				return choices{next}, ".", stages.version, nil
+			}
+			arguments = make([]string, 1)
+			arguments[0], rest, _ = strings.Cut(rest, "/")
 		}
 		prefix := strings.TrimSuffix(path[:len(path)-len(rest)], "/")
-		if s, err = stages.get(prefix, func() (*stage, error) { return t.advance(s, name, argument) }); err != nil {
+		if s, err = stages.get(prefix, func() (*stage, error) { return s.then(next, arguments) }); err != nil {
 			return nil, "", 0, &AbsentError{prefix, err}
 		}
 	}
 	return s.files, cmp.Or(rest, "."), stages.version, nil
-}
-
-func (t *Tree) advance(from *stage, dir, argument string) (*stage, error) {
-	apply, err := t.parseStep(dir, argument)
-	if err != nil {
-		return nil, err
-	}
-	c, err := apply(from.files.Container, false)
-	if err != nil {
-		return nil, err
-	}
-	return t.newStage(listing.New(c), func() *model.Container {
-		wide, _ := apply(from.forGGUF(), true) // It differs from c only in dtypes, which no view fails on.
-		return wide
-	}), nil
 }
 
 func (t *Tree) lookupView(path string) (Node, error) {
@@ -128,7 +104,7 @@ func (t *Tree) lookupView(path string) (Node, error) {
 	}
 	data, exists := dir.Find(rest)
 	if e, isExports := dir.(*exports); !exists && isExports {
-		return Node{}, e.explain(path, rest)
+		return Node{}, e.explain(t, path, rest)
 	} else if !exists {
 		return Node{}, fs.ErrNotExist
 	}

@@ -1,0 +1,74 @@
+package step
+
+import (
+	"fmt"
+
+	"ztfs/formats/model"
+)
+
+// Chain is a model after some steps.
+type Chain struct {
+	Container *model.Container
+
+	env Env
+	// forFormat takes the steps again for a format. It is nil if none of them depends on one.
+	forFormat func(*model.Format) (*model.Container, error)
+}
+
+// Start returns the chain of no steps.
+func Start(c *model.Container, env Env) Chain { return Chain{Container: c, env: env} }
+
+// Restart returns a chain of no steps that starts from c, an edit of the result.
+func (chain Chain) Restart(c *model.Container) Chain { return Start(c, chain.env) }
+
+// Then returns the chain with one more step.
+func (chain Chain) Then(s *Step, arguments ...string) (Chain, error) {
+	apply, err := s.parse(arguments)
+	if err != nil {
+		return Chain{}, err
+	}
+	next := Chain{env: chain.env}
+	if next.Container, err = apply(chain.Container, chain.env); err != nil {
+		return Chain{}, err
+	}
+	if s.dependsOnFormat || chain.forFormat != nil {
+		next.forFormat = func(format *model.Format) (*model.Container, error) {
+			c, err := chain.For(format)
+			if err != nil {
+				return nil, err
+			}
+			env := chain.env
+			env.format = format
+			return apply(c, env)
+		}
+	}
+	return next, nil
+}
+
+// For returns the model as it is to be written in format, which may keep some tensors wide.
+func (chain Chain) For(format *model.Format) (*model.Container, error) {
+	if chain.forFormat == nil || format.StoredType == nil {
+		return chain.Container, nil
+	}
+	return chain.forFormat(format)
+}
+
+// Flags holds the arguments of steps by their flags' names.
+type Flags map[string][]string
+
+// Apply returns the chain with the steps that flags ask for, in the order of [All].
+func (chain Chain) Apply(flags Flags) (_ Chain, err error) {
+	for name := range flags {
+		if ByFlag(name) == nil {
+			return Chain{}, fmt.Errorf("this ztfs has no --%s; use a later one", name)
+		}
+	}
+	for _, s := range table {
+		if arguments, given := flags[s.Flag]; given {
+			if chain, err = chain.Then(s, arguments...); err != nil {
+				return Chain{}, fmt.Errorf("--%s: %w", s.Flag, err)
+			}
+		}
+	}
+	return chain, nil
+}

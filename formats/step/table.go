@@ -1,0 +1,76 @@
+package step
+
+import (
+	"slices"
+
+	"ztfs/formats/model"
+	"ztfs/mmapio"
+)
+
+// table lists the steps. Flags apply in this order; views nest in any.
+var table = []*Step{
+	asStep,
+	denseStep,
+	sliceStep,
+	rankStep,
+}
+
+// Step is a function from model to model, and the flag and the view that ask for it.
+type Step struct {
+	// Flag is the option's name without dashes, and View the folder's name. Either may be empty.
+	Flag, View string
+	// Argument names the value that the step takes, and is empty if it takes none.
+	Argument string
+	// Example is an argument to show in hints.
+	Example string
+	// Repeatable says that the flag may be given several times.
+	Repeatable bool
+	Help       string
+	// Choices lists the arguments, if they are few.
+	Choices func() []string
+
+	// parse checks the arguments and reads nothing. A view gives one, a flag as many as it was given.
+	parse func(arguments []string) (function, error)
+	// dependsOnFormat says that the result may differ with [Env.format].
+	dependsOnFormat bool
+}
+
+// function reads no tensor data, and leaves c as it is.
+type function func(c *model.Container, env Env) (*model.Container, error)
+
+// Env is what a step may use besides the model.
+type Env struct {
+	Cache   *mmapio.Cache
+	Notices *model.Notices
+	// Open opens another model, such as an adapter, for as long as this one is open.
+	Open func(source string) (*model.Container, error)
+
+	// format is the one that the result will be written in, or nil.
+	format *model.Format
+}
+
+// All returns every step, in the order in which flags apply.
+func All() []*Step { return slices.Clone(table) }
+
+// ByView returns the step whose view is the folder called name, or nil.
+func ByView(name string) *Step {
+	return find(func(s *Step) bool { return name != "" && s.View == name })
+}
+
+// ByFlag returns the step that the flag called name asks for, or nil.
+func ByFlag(name string) *Step {
+	return find(func(s *Step) bool { return name != "" && s.Flag == name })
+}
+
+func find(matches func(*Step) bool) *Step {
+	if i := slices.IndexFunc(table, matches); i >= 0 {
+		return table[i]
+	}
+	return nil
+}
+
+// Check says what is wrong with the arguments, whatever the model.
+func (s *Step) Check(arguments ...string) error {
+	_, err := s.parse(arguments)
+	return err
+}
