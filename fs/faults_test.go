@@ -20,7 +20,6 @@ import (
 	"ztfs/formats/model"
 	"ztfs/fs/internal/tree"
 	"ztfs/internal/modeltest"
-	"ztfs/mmapio"
 )
 
 var quiet = log.New(io.Discard, "", 0)
@@ -115,7 +114,7 @@ func filesIn(t *testing.T, dir string) map[string]string {
 // commit does what `ztfs commit` does.
 func commit(t *testing.T, source string) {
 	file := FileOf(source)
-	pending, err := Recover(mmapio.Disk{}, file, quiet)
+	pending, err := Recover(file, quiet)
 	require.NoError(t, err)
 	if pending != nil {
 		v, err := Open(t.Context(), Options{Source: file, Access: tree.ReadWrite, Leftovers: Resume, Log: quiet})
@@ -138,7 +137,7 @@ func TestEveryCallOfThePackFailsInTurn(t *testing.T) {
 					dir, disk := t.TempDir(), &faultyDisk{crashes: crashes}
 					options, target := setUp(t, dir)
 					original := filesIn(t, dir)
-					options.Disk.Intercept = disk.intercept
+					options.disk.Intercept = disk.intercept
 					v := stageEdits(t, options)
 
 					disk.arm(n)
@@ -179,7 +178,7 @@ func TestPackSyncsBeforeEachStepThatReliesOnIt(t *testing.T) {
 	options, _ := sharded(t, dir)
 	var mu sync.Mutex
 	var trace strings.Builder
-	options.Disk.Intercept = func(call, file string) error {
+	options.disk.Intercept = func(call, file string) error {
 		mu.Lock()
 		defer mu.Unlock()
 		name := filepath.Base(file)

@@ -9,12 +9,12 @@ import (
 	"slices"
 
 	"ztfs/formats"
+	"ztfs/fs/internal/disk"
 	"ztfs/fs/internal/pack"
 	"ztfs/fs/internal/staging"
 	"ztfs/fs/internal/tree"
 	"ztfs/internal/paths"
 	"ztfs/internal/printable"
-	"ztfs/mmapio"
 )
 
 // FileOf returns the absolute path of the file that stands for a model, which need not exist yet.
@@ -26,9 +26,17 @@ func FileOf(source string) string {
 	return cmp.Or(file, source)
 }
 
-// Recover is [staging.Recover], saying what it waits for.
-func Recover(disk mmapio.Disk, file string, log *log.Logger) (*staging.Pending, error) {
-	return staging.Recover(disk, file, func() { log.Printf("waiting for the pack of %s to end", file) })
+// Recover waits for a running pack of file and finishes an interrupted one. It returns the changes that are pending then, or nil.
+func Recover(file string, log *log.Logger) (*Pending, error) {
+	return recoverOn(disk.Disk{}, file, log)
+}
+
+func (v *Volume) recover(file string) (*Pending, error) {
+	return recoverOn(v.options.disk, file, v.options.Log)
+}
+
+func recoverOn(d disk.Disk, file string, log *log.Logger) (*Pending, error) {
+	return staging.Recover(d, file, func() { log.Printf("waiting for the pack of %s to end", file) })
 }
 
 // HasStagingFolder reports whether anything lies in the place of the staging folder of file.
@@ -50,7 +58,7 @@ func PendingError(file string, pending *staging.Pending) error {
 func (v *Volume) takeLeftovers() error {
 	o := &v.options
 	if v.Dest != "" {
-		pending, err := Recover(o.Disk, v.Dest, o.Log)
+		pending, err := v.recover(v.Dest)
 		switch {
 		case err != nil:
 			return err
@@ -64,7 +72,7 @@ func (v *Volume) takeLeftovers() error {
 		return nil
 	}
 	file := FileOf(o.Source)
-	pending, err := Recover(o.Disk, file, o.Log)
+	pending, err := v.recover(file)
 	switch {
 	case errors.Is(err, staging.ErrForeign), err != nil && o.Leftovers == Mention && !staging.Replacing(file):
 	case err != nil || pending == nil:
@@ -90,7 +98,7 @@ func (v *Volume) takeLeftovers() error {
 // adopt takes the folder of file, and with it the source and the flags that it recorded.
 func (v *Volume) adopt(file string) (err error) {
 	o := &v.options
-	if v.folder, err = staging.Adopt(o.Disk, file, o.MountPoint); err != nil {
+	if v.folder, err = staging.Adopt(o.disk, file, o.MountPoint); err != nil {
 		return fmt.Errorf("%s: %w", file, err)
 	}
 	recorded := v.folder.Manifest
@@ -137,10 +145,10 @@ func (v *Volume) checkOutdated(job pack.Job) error {
 	return nil
 }
 
-func (v *Volume) fingerprints() (prints []staging.Fingerprint) {
+func (v *Volume) fingerprints() (prints []disk.Fingerprint) {
 	if v.Model != nil {
 		for _, file := range v.Model.Opened {
-			prints = append(prints, staging.FingerprintOf(file.Info()))
+			prints = append(prints, disk.FingerprintOf(file.Info()))
 		}
 	}
 	return prints
@@ -154,13 +162,13 @@ func (v *Volume) claim() (*staging.Folder, error) {
 		return v.folder, nil
 	}
 	o := v.options
-	manifest := staging.Manifest{Source: staging.Path(o.Source), InPlace: v.Dest == "", Files: v.fingerprints(), Settings: o.Settings}
+	manifest := staging.Manifest{Source: disk.Path(o.Source), InPlace: v.Dest == "", Files: v.fingerprints(), Settings: o.Settings}
 	if manifest.InPlace {
 		source := filepath.Join(paths.Real(filepath.Dir(o.Source)), filepath.Base(o.Source))
 		relative, _ := filepath.Rel(filepath.Dir(paths.Real(v.File())), source) // Both are absolute.
-		manifest.Source = staging.Path(relative)
+		manifest.Source = disk.Path(relative)
 	}
-	folder, err := staging.Claim(o.Disk, v.File(), o.MountPoint, manifest)
+	folder, err := staging.Claim(o.disk, v.File(), o.MountPoint, manifest)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", v.File(), err)
 	}
@@ -169,8 +177,8 @@ func (v *Volume) claim() (*staging.Folder, error) {
 }
 
 // DiscardLeftovers drops the changes to file that were left behind. It needs neither the source nor a sound journal.
-func DiscardLeftovers(disk mmapio.Disk, file string) error {
-	folder, err := staging.Adopt(disk, file, "")
+func DiscardLeftovers(file string) error {
+	folder, err := staging.Adopt(disk.Disk{}, file, "")
 	if err != nil {
 		return fmt.Errorf("%s: %w", file, err)
 	}

@@ -8,6 +8,7 @@ import (
 	"ztfs/formats"
 	"ztfs/fs/internal/listing"
 	"ztfs/fs/internal/pack"
+	"ztfs/fs/internal/replace"
 	"ztfs/fs/internal/staging"
 	"ztfs/internal/paths"
 	"ztfs/internal/printable"
@@ -105,7 +106,7 @@ func (v *Volume) Check(request Request) error {
 // they are still there. No change may be made meanwhile, or afterwards.
 func (v *Volume) Pack(request Request, progress pack.Progress) (*pack.Report, error) {
 	report, err := v.pack(request, progress)
-	if err != nil && v.tree.Area.Version() > 0 && !errors.Is(err, staging.ErrUnfinished) {
+	if err != nil && v.tree.Area.Version() > 0 && !errors.Is(err, replace.ErrUnfinished) {
 		err = fmt.Errorf("%w\nthe changes are still staged: pack them with `ztfs commit %s` (with --output for another disk), "+
 			"mend them with `ztfs mount --resume`, or drop them with `ztfs discard`", err, printable.Argument(v.folder.File()))
 	}
@@ -143,7 +144,7 @@ func (v *Volume) pack(request Request, progress pack.Progress) (*pack.Report, er
 // write holds the folder of the file that it writes. That is the volume's own,
 // unless the changes go elsewhere, as they must when their disk is full.
 func (v *Volume) write(plan *pack.Plan, progress pack.Progress) error {
-	disk, file := v.options.Disk, plan.Report.File
+	disk, file := v.options.disk, plan.Report.File
 	if v.folder == nil && file == v.File() || v.folder != nil && v.folder.File() == paths.Real(file) {
 		folder, err := v.claim()
 		if err != nil {

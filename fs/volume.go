@@ -16,7 +16,9 @@ import (
 	"ztfs/formats"
 	"ztfs/formats/model"
 	"ztfs/formats/step"
+	"ztfs/fs/internal/disk"
 	"ztfs/fs/internal/listing"
+	"ztfs/fs/internal/overlay"
 	"ztfs/fs/internal/pack"
 	"ztfs/fs/internal/staging"
 	"ztfs/fs/internal/tree"
@@ -47,10 +49,11 @@ type Options struct {
 	CacheSize int64 // 512 MiB if 0
 	CacheDir  string
 	// Log takes notices and the causes of failed reads.
-	Log  *log.Logger
-	Disk mmapio.Disk
+	Log *log.Logger
 	// Record, if set, is told how a pack ended before any command that waits for it goes on.
 	Record func(file string, report *pack.Report, failure error)
+
+	disk disk.Disk // for tests to break
 }
 
 // Leftovers is a way to treat changes that were left behind.
@@ -163,7 +166,7 @@ func (v *Volume) buildTree() error {
 	}
 	base := listing.New(chain.Container)
 	v.tree = tree.New(tree.Config{
-		Steps: chain, Base: base, Area: staging.NewArea(base, modTime, v.claim), Access: v.options.Access, ModTime: modTime,
+		Steps: chain, Base: base, Area: overlay.NewArea(base, modTime, v.claim), Access: v.options.Access, ModTime: modTime,
 		Log: v.options.Log, SpaceDir: filepath.Dir(paths.Real(v.File())),
 	})
 	return nil
@@ -194,7 +197,7 @@ func (v *Volume) openRecovered(source string) (*formats.Model, error) {
 		if err == nil {
 			m.Close()
 		}
-		if _, err := Recover(v.options.Disk, file, v.options.Log); err != nil {
+		if _, err := v.recover(file); err != nil {
 			return nil, err
 		}
 	}

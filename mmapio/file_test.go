@@ -1,6 +1,7 @@
 package mmapio_test
 
 import (
+	"errors"
 	"io/fs"
 	"math/rand/v2"
 	"os"
@@ -50,10 +51,12 @@ func TestAFileThatIsWrittenToFailsToRead(t *testing.T) {
 
 func TestAFileThatIsReplacedReadsAsItWas(t *testing.T) {
 	for name, change := range map[string]func(path string) error{
-		"replaced": func(path string) error { return mmapio.Disk{}.ReplaceFile(path, []byte("new")) },
-		"renamed":  func(path string) error { return os.Rename(path, path+".old") },
-		"removed":  os.Remove,
-		"chmod":    func(path string) error { return os.Chmod(path, 0o400) },
+		"replaced": func(path string) error {
+			return errors.Join(os.WriteFile(path+".new", []byte("new"), 0o600), os.Rename(path+".new", path))
+		},
+		"renamed": func(path string) error { return os.Rename(path, path+".old") },
+		"removed": os.Remove,
+		"chmod":   func(path string) error { return os.Chmod(path, 0o400) },
 	} {
 		file := openWith(t, noise(100))
 		require.NoError(t, change(file.Path()))

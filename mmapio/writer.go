@@ -3,6 +3,7 @@ package mmapio
 import (
 	"cmp"
 	"io"
+	"os"
 )
 
 const (
@@ -13,7 +14,8 @@ const (
 	diskBlock = 4 << 10
 )
 
-// Target is where a [Writer] puts its bytes: an [Output], or a stand-in for one.
+// Target is where a [Writer] puts its bytes. If it has a method OS() *os.File,
+// the writer also has the kernel copy into that file, allocate it and write it back.
 type Target interface {
 	io.WriterAt
 	Truncate(size int64) error
@@ -26,7 +28,7 @@ type Writer struct {
 	Progress func(written int64)
 
 	target   Target
-	output   *Output // the target, if it is one
+	file     *os.File // the target's, if it has one
 	buffer   []byte
 	flushed  int64 // bytes that the target holds
 	started  int64 // bytes whose writeback has been started
@@ -39,8 +41,9 @@ type Writer struct {
 // NewWriter returns a writer that starts at offset 0 of target.
 func NewWriter(target Target) *Writer {
 	w := &Writer{target: target, buffer: make([]byte, 0, writeBuffer)}
-	if w.output, _ = target.(*Output); w.output != nil {
-		w.byKernel = !onlyCopies(w.output.file)
+	if plain, ok := target.(interface{ OS() *os.File }); ok {
+		w.file = plain.OS()
+		w.byKernel = !onlyCopies(w.file)
 	}
 	return w
 }
@@ -124,9 +127,9 @@ func (w *Writer) grow(n int64) []byte {
 // reserve allocates some of the next n bytes at once, which spares ext4 doing so
 // block by block and makes a copy a quarter faster. Blocks that may be shared need none.
 func (w *Writer) reserve(n int64) {
-	if w.output != nil && !w.byKernel && n >= writeBuffer && w.Offset() >= w.reserved {
+	if w.file != nil && !w.byKernel && n >= writeBuffer && w.Offset() >= w.reserved {
 		w.reserved = w.Offset() + min(n, copyStep)
-		allocate(w.output.file, w.Offset(), w.reserved-w.Offset())
+		allocate(w.file, w.Offset(), w.reserved-w.Offset())
 	}
 }
 
@@ -139,11 +142,8 @@ func (w *Writer) copyInKernel(src Source, off int64) (n int64) {
 	}
 	// Only a range that starts on a block is shared, and few tensors do. So the odd bytes go first.
 	extent.Length = min(extent.Length, cmp.Or(-w.flushed&(diskBlock-1), copyStep))
-	w.err = w.output.disk.do("copy", w.output.file.Name(), func() error {
-		n = copyRange(w.output.file, w.flushed, extent)
-		return extent.File.Check()
-	})
-	w.byKernel = n > 0
+	n = copyRange(w.file, w.flushed, extent)
+	w.byKernel, w.err = n > 0, extent.File.Check()
 	w.advance(n)
 	return n
 }
@@ -152,8 +152,8 @@ func (w *Writer) copyInKernel(src Source, off int64) (n int64) {
 // final sync has little left.
 func (w *Writer) advance(n int64) {
 	w.flushed += n
-	if w.output != nil && w.flushed-w.started >= copyStep {
-		startWriteback(w.output.file, w.started, w.flushed-w.started)
+	if w.file != nil && w.flushed-w.started >= copyStep {
+		startWriteback(w.file, w.started, w.flushed-w.started)
 		w.started = w.flushed
 	}
 	if w.Progress != nil {

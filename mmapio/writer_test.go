@@ -16,13 +16,45 @@ import (
 	"ztfs/mmapio"
 )
 
-func create(t *testing.T, disk mmapio.Disk) (*mmapio.Output, string) {
+// plainFile lets a writer use the kernel on a file.
+type plainFile struct{ *os.File }
+
+func (f plainFile) OS() *os.File { return f.File }
+
+func create(t *testing.T) (plainFile, string) {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "out")
-	out, err := disk.Create(path, 0o600)
+	out, err := os.Create(path)
 	require.NoError(t, err)
-	t.Cleanup(func() { _ = out.Close() }) // The disk may be set to fail it.
-	return out, path
+	t.Cleanup(func() { _ = out.Close() })
+	return plainFile{out}, path
+}
+
+// failingFile fails call number failAt, counted from 1.
+type failingFile struct {
+	plainFile
+	calls, failAt int
+}
+
+func (f *failingFile) WriteAt(p []byte, off int64) (int, error) {
+	if f.calls++; f.calls == f.failAt {
+		return 0, syscall.ENOSPC
+	}
+	return f.File.WriteAt(p, off)
+}
+
+func (f *failingFile) Truncate(size int64) error {
+	if f.calls++; f.calls == f.failAt {
+		return syscall.ENOSPC
+	}
+	return f.File.Truncate(size)
+}
+
+func contentOf(t *testing.T, path string) string {
+	t.Helper()
+	data, err := os.ReadFile(path)
+	require.NoError(t, err)
+	return string(data)
 }
 
 // exercise makes random calls of w, and returns what its target must then hold.
@@ -58,7 +90,7 @@ func exercise(t *rapid.T, w *mmapio.Writer, file *mmapio.File, content []byte) (
 func TestWriterActsLikeAPlainBuffer(t *testing.T) {
 	content := noise(2 << 20)
 	file := openWith(t, content)
-	out, path := create(t, mmapio.Disk{})
+	out, path := create(t)
 	rapid.Check(t, func(r *rapid.T) {
 		if rapid.Bool().Draw(r, "in memory") {
 			var buffer mmapiotest.Buffer
@@ -75,10 +107,10 @@ func TestWriterActsLikeAPlainBuffer(t *testing.T) {
 func TestWriterReportsWhicheverCallFails(t *testing.T) {
 	content := noise(2 << 20)
 	file := openWith(t, content)
-	for n := 2; ; n++ { // The first call creates the file.
-		var calls []string
+	for n := 1; ; n++ {
 		var progress int64
-		out, path := create(t, failingAt(n, &calls))
+		plain, path := create(t)
+		out := &failingFile{plainFile: plain, failAt: n}
 		w := mmapio.NewWriter(out).CopyByKernel(true)
 		w.Progress = func(written int64) { progress = written }
 		_, _ = w.Write(content)
@@ -87,14 +119,14 @@ func TestWriterReportsWhicheverCallFails(t *testing.T) {
 		_ = w.Rewind(w.Offset() / 4 * 3)
 		_, _ = w.Write([]byte("tail"))
 		err := w.Flush()
-		if len(calls) < n {
+		if out.calls < n {
 			require.NoError(t, err)
 			require.True(t, string(slices.Concat([]byte("head"), content[4:], content[:1<<20], []byte("tail"))) == contentOf(t, path))
 			require.Equal(t, w.Offset(), progress)
 			return
 		}
 		require.ErrorIs(t, err, syscall.ENOSPC)
-		require.Len(t, calls, n, "no call follows a failure")
+		require.Equal(t, n, out.calls, "no call follows a failure")
 	}
 }
 
@@ -103,7 +135,7 @@ func TestWriterFailsWithItsSource(t *testing.T) {
 	require.NoError(t, os.WriteFile(changed.Path(), make([]byte, 2<<20), 0o600))
 	for want, src := range map[error]mmapio.Source{mmapio.ErrChanged: changed, io.ErrClosedPipe: mmapio.Broken(1, io.ErrClosedPipe)} {
 		for _, byKernel := range []bool{false, true} {
-			out, _ := create(t, mmapio.Disk{})
+			out, _ := create(t)
 			w := mmapio.NewWriter(out).CopyByKernel(byKernel)
 			require.ErrorIs(t, w.Copy(src), want)
 			require.ErrorIs(t, w.Flush(), want)

@@ -46,7 +46,7 @@ func discardCommand() *cobra.Command {
 			if pending == nil {
 				return err
 			}
-			if err := fs.DiscardLeftovers(o.Disk, file); err != nil {
+			if err := fs.DiscardLeftovers(file); err != nil {
 				return err
 			}
 			_, err = fmt.Fprintf(results(), "%s: dropped the changes to %d files\n", file, len(pending.Changed)+len(pending.Removed))
@@ -57,7 +57,7 @@ func discardCommand() *cobra.Command {
 // findLeftovers returns no changes if there is nothing to do, or an error.
 func findLeftovers(o *fs.Options, source string) (file string, pending *fs.Pending, err error) {
 	file = fs.FileOf(source)
-	switch pending, err = fs.Recover(o.Disk, file, messages); {
+	switch pending, err = fs.Recover(file, messages); {
 	case err != nil:
 		return file, nil, err
 	case pending != nil && pending.Active:

@@ -14,7 +14,6 @@ import (
 	"ztfs/fs"
 	"ztfs/internal/paths"
 	"ztfs/internal/printable"
-	"ztfs/mmapio"
 )
 
 // modelStatus is one mount, or one file that is not mounted.
@@ -137,7 +136,7 @@ func leftBehind(known []modelStatus) (statuses []modelStatus) {
 
 func (s *modelStatus) inspect() {
 	var err error
-	if s.Pending, err = fs.Recover(mmapio.Disk{}, s.File, messages); err != nil {
+	if s.Pending, err = fs.Recover(s.File, messages); err != nil {
 		s.Error = err.Error()
 	}
 	file := paths.Real(s.File)

@@ -10,7 +10,6 @@ import (
 	"ztfs/fs"
 	"ztfs/internal/paths"
 	"ztfs/internal/printable"
-	"ztfs/mmapio"
 )
 
 func umountCommand() *cobra.Command {
@@ -64,7 +63,7 @@ func notMounted(name, path string) error {
 func unmountWithoutDaemon(mount *fs.MountEntry, request daemon.Unmount) error {
 	file := fs.FileOf(mount.Source)
 	stale := mount.Stale()
-	if pending, _ := fs.Recover(mmapio.Disk{}, file, messages); !stale && (request.Output != "" || request.Discard && pending != nil) {
+	if pending, _ := fs.Recover(file, messages); !stale && (request.Output != "" || request.Discard && pending != nil) {
 		return fmt.Errorf("the daemon of %s cannot be reached, so it would pack its changes as usual; "+
 			"end it with SIGTERM, then run `ztfs discard` or `ztfs commit --output` on %s", mount.Dir, file)
 	}
@@ -78,11 +77,11 @@ func unmountWithoutDaemon(mount *fs.MountEntry, request daemon.Unmount) error {
 	if stale {
 		messages.Printf("the daemon of %s had died; the mount is cleared", mount.Dir)
 	}
-	switch pending, err := fs.Recover(mmapio.Disk{}, file, messages); {
+	switch pending, err := fs.Recover(file, messages); {
 	case err != nil || pending == nil || pending.Active:
 		return err
 	case request.Discard:
-		return fs.DiscardLeftovers(mmapio.Disk{}, file)
+		return fs.DiscardLeftovers(file)
 	default:
 		return fs.PendingError(file, pending)
 	}

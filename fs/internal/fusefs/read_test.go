@@ -13,7 +13,7 @@ import (
 	"ztfs/formats/model"
 	"ztfs/formats/step"
 	"ztfs/fs/internal/listing"
-	"ztfs/fs/internal/staging"
+	"ztfs/fs/internal/overlay"
 	"ztfs/fs/internal/tree"
 	"ztfs/mmapio"
 )
@@ -30,7 +30,7 @@ func reader(t testing.TB, name string) (read func() fuse.ReadResult, buffer []by
 	base := listing.New(&model.Container{Tensors: []*model.Tensor{
 		model.NewTensor("w", convert.BFloat16, []int64{size / 2}, mmapio.Slice(file, 8, size)),
 	}})
-	files := tree.New(tree.Config{Steps: step.Start(base.Container, step.Env{}), Base: base, Area: staging.NewArea(base, time.Time{}, nil)})
+	files := tree.New(tree.Config{Steps: step.Start(base.Container, step.Env{}), Base: base, Area: overlay.NewArea(base, time.Time{}, nil)})
 	node, err := files.Lookup(name)
 	require.NoError(t, err)
 

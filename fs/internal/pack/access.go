@@ -6,10 +6,10 @@ import (
 	"io/fs"
 	"syscall"
 
-	"golang.org/x/sys/unix"
+	"ztfs/fs/internal/disk"
+	"ztfs/fs/internal/replace"
 
-	"ztfs/fs/internal/staging"
-	"ztfs/mmapio"
+	"golang.org/x/sys/unix"
 )
 
 const (
@@ -20,7 +20,7 @@ const (
 
 // keepAccess gives a new file the old one's mode and ACL and, as far as we may,
 // its owner, group and other extended attributes.
-func keepAccess(file *mmapio.Output, move staging.Move, old fs.FileInfo) error {
+func keepAccess(file *disk.File, move replace.Move, old fs.FileInfo) error {
 	stat := old.Sys().(*syscall.Stat_t)
 	if file.Chown(int(stat.Uid), int(stat.Gid)) != nil {
 		_ = file.Chown(-1, int(stat.Gid))

@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 
 	"ztfs/formats"
+	"ztfs/fs/internal/disk"
+	"ztfs/fs/internal/replace"
 	"ztfs/fs/internal/staging"
 	"ztfs/internal/paths"
 	"ztfs/mmapio"
@@ -18,29 +20,29 @@ type Progress func(done, total int64)
 
 // Write writes every new file, and only then renames them into place. folder is
 // that of the file being written. After an error other than
-// [staging.ErrUnfinished], every file is as it was.
-func (p *Plan) Write(disk mmapio.Disk, folder *staging.Folder, progress Progress) error {
+// [replace.ErrUnfinished], every file is as it was.
+func (p *Plan) Write(d disk.Disk, folder *staging.Folder, progress Progress) error {
 	if err := folder.BeginPack(); err != nil {
 		return err
 	}
-	moves := make([]staging.Move, len(p.outputs))
+	moves := make([]replace.Move, len(p.outputs))
 	for i, out := range p.outputs {
-		moves[i] = staging.Move{To: staging.Path(out.path), Old: staging.FingerprintAt(out.path)}
+		moves[i] = replace.Move{To: disk.Path(out.path), Old: disk.FingerprintAt(out.path)}
 		if out.write != nil {
 			dest := paths.Real(out.path) // A symlink stays, and leads to the new file.
-			moves[i].From, moves[i].To = staging.Path(folder.TemporaryFor(dest)), staging.Path(dest)
+			moves[i].From, moves[i].To = disk.Path(folder.Plan().TemporaryFor(dest)), disk.Path(dest)
 		}
 	}
-	if err := p.writeTemporaries(disk, moves, progress); err != nil {
-		_ = removeTemporaries(disk, moves) // The next attempt removes them too.
+	if err := p.writeTemporaries(d, moves, progress); err != nil {
+		_ = removeTemporaries(d, moves) // The next attempt removes them too.
 		return err
 	}
 	p.Report.Warnings = append(p.Report.Warnings, p.notices.All()...)
-	return folder.Replace(moves)
+	return folder.Plan().Run(moves)
 }
 
-func (p *Plan) writeTemporaries(disk mmapio.Disk, moves []staging.Move, progress Progress) error {
-	if err := removeTemporaries(disk, moves); err != nil {
+func (p *Plan) writeTemporaries(d disk.Disk, moves []replace.Move, progress Progress) error {
+	if err := removeTemporaries(d, moves); err != nil {
 		return err
 	}
 	if err := p.CheckSpace(); err != nil {
@@ -54,7 +56,7 @@ func (p *Plan) writeTemporaries(disk mmapio.Disk, moves []staging.Move, progress
 		if out.write == nil {
 			continue
 		}
-		err := out.writeTo(disk, moves[i], func(written int64) { progress(min(done+written, total), total) })
+		err := out.writeTo(d, moves[i], func(written int64) { progress(min(done+written, total), total) })
 		if err != nil {
 			return fmt.Errorf("writing %s: %w", out.path, err)
 		}
@@ -66,22 +68,22 @@ func (p *Plan) writeTemporaries(disk mmapio.Disk, moves []staging.Move, progress
 	return nil
 }
 
-func removeTemporaries(disk mmapio.Disk, moves []staging.Move) (err error) {
+func removeTemporaries(d disk.Disk, moves []replace.Move) (err error) {
 	for _, move := range moves {
 		if move.From != "" {
-			err = errors.Join(err, disk.RemoveAll(string(move.From)))
+			err = errors.Join(err, d.RemoveAll(string(move.From)))
 		}
 	}
 	return err
 }
 
-func (o output) writeTo(disk mmapio.Disk, move staging.Move, progress func(int64)) error {
+func (o output) writeTo(d disk.Disk, move replace.Move, progress func(int64)) error {
 	old, _ := os.Stat(string(move.To))
 	mode := fs.FileMode(0o666)
 	if old != nil {
 		mode = 0o600 // Until it has the old file's owner.
 	}
-	file, err := disk.Create(string(move.From), mode)
+	file, err := d.Create(string(move.From), mode)
 	if err != nil {
 		return err
 	}

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"sync"
 
-	"ztfs/mmapio"
+	"ztfs/fs/internal/disk"
 )
 
 // dataFiles writes the data files of a folder. A model may have more of them than a
@@ -21,7 +21,7 @@ type dataFiles struct {
 
 type openData struct {
 	data uint64
-	file *mmapio.Output
+	file *disk.File
 }
 
 func (d *dataFiles) write(data uint64, p []byte, off int64) (err error) {
@@ -32,7 +32,7 @@ func (d *dataFiles) write(data uint64, p []byte, off int64) (err error) {
 	if open.data != data {
 		d.close(open)
 		open.data = data
-		if open.file, err = d.folder.disk.Open(d.folder.dataPath(data)); err != nil {
+		if open.file, err = d.folder.disk.Open(d.folder.DataPath(data)); err != nil {
 			return err
 		}
 	}
@@ -66,7 +66,7 @@ func (d *dataFiles) release() error {
 }
 
 func (d *dataFiles) sync(data uint64) error {
-	file, err := d.folder.disk.Open(d.folder.dataPath(data))
+	file, err := d.folder.disk.Open(d.folder.DataPath(data))
 	if err != nil {
 		return err
 	}

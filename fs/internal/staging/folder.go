@@ -1,3 +1,5 @@
+// Package staging keeps changes to a container in a folder on disk until they are
+// packed, through crashes and reboots. docs/writing.md gives the folder's layout.
 package staging
 
 import (
@@ -12,8 +14,9 @@ import (
 	"strings"
 	"syscall"
 
+	"ztfs/fs/internal/disk"
+	"ztfs/fs/internal/replace"
 	"ztfs/internal/paths"
-	"ztfs/mmapio"
 )
 
 // What a folder holds. The lock is the first to be made and the last to go, so
@@ -23,7 +26,6 @@ const (
 	packLock     = "packing.lock" // locked while it packs
 	manifestFile = "manifest.json"
 	journalFile  = "journal"
-	planFile     = "plan.json" // new files that are whole and wait to be renamed
 	dataDir      = "data"
 )
 
@@ -42,13 +44,13 @@ type Folder struct {
 	Path     string
 	Manifest Manifest
 
-	disk    mmapio.Disk
+	disk    disk.Disk
 	owner   *os.File
 	packing *os.File
 }
 
 // folderOf goes by the real path, so that a file has one folder by whatever link it is named.
-func folderOf(disk mmapio.Disk, file string) *Folder {
+func folderOf(disk disk.Disk, file string) *Folder {
 	return &Folder{Path: paths.Real(file) + paths.StagingSuffix, disk: disk}
 }
 
@@ -57,12 +59,13 @@ func (f *Folder) File() string { return strings.TrimSuffix(f.Path, paths.Staging
 
 func (f *Folder) join(name string) string { return filepath.Join(f.Path, name) }
 
-func (f *Folder) dataPath(data uint64) string {
+// DataPath returns the path of a data file.
+func (f *Folder) DataPath(data uint64) string {
 	return filepath.Join(f.Path, dataDir, strconv.FormatUint(data, 10))
 }
 
 // Claim makes the folder for changes to file. mountPoint is empty if they come from no mount.
-func Claim(disk mmapio.Disk, file, mountPoint string, manifest Manifest) (*Folder, error) {
+func Claim(disk disk.Disk, file, mountPoint string, manifest Manifest) (*Folder, error) {
 	f := folderOf(disk, file)
 	if err := f.lock(mountPoint, true); err != nil {
 		return nil, err
@@ -86,12 +89,12 @@ func (f *Folder) prepare() error {
 	if err := f.disk.Mkdir(f.join(dataDir), 0o700); err != nil {
 		return err
 	}
-	return f.writeJSON(manifestFile, f.Manifest)
+	return f.disk.WriteJSON(f.join(manifestFile), f.Manifest)
 }
 
 // Adopt takes over the folder of changes to file that were left behind. The
 // caller has seen [Recover] report them.
-func Adopt(disk mmapio.Disk, file, mountPoint string) (*Folder, error) {
+func Adopt(disk disk.Disk, file, mountPoint string) (*Folder, error) {
 	f := folderOf(disk, file)
 	if err := f.lock(mountPoint, false); err != nil {
 		return nil, err
@@ -118,6 +121,20 @@ func (f *Folder) load() (pending bool, err error) {
 	return err != nil || !summary.Empty(), nil
 }
 
+// Plan returns the folder's plan, by which a pack puts its new files in place.
+func (f *Folder) Plan() replace.Plan { return replace.Plan{Disk: f.disk, Dir: f.Path} }
+
+// resumePlan finishes an interrupted pack, and reports whether there was one and it held.
+func (f *Folder) resumePlan() (packed bool, err error) {
+	if !f.Plan().Exists() {
+		return false, nil
+	}
+	if err := f.BeginPack(); err != nil {
+		return false, err
+	}
+	return f.Plan().Resume()
+}
+
 // clear removes all but the locks. The manifest goes first, and with it the changes, in one step.
 func (f *Folder) clear() error {
 	entries, err := os.ReadDir(f.Path)
@@ -139,8 +156,7 @@ func (f *Folder) clear() error {
 
 // Close releases the folder, and removes it if it holds neither changes nor an unfinished pack.
 func (f *Folder) Close() error {
-	_, noPlan := os.Lstat(f.join(planFile))
-	if summary, err := f.summarize(); errors.Is(noPlan, fs.ErrNotExist) && err == nil && summary.Empty() {
+	if summary, err := f.summarize(); !f.Plan().Exists() && err == nil && summary.Empty() {
 		return f.Remove()
 	}
 	f.release()

@@ -13,7 +13,7 @@ import (
 	"slices"
 	"strings"
 
-	"ztfs/mmapio"
+	"ztfs/fs/internal/disk"
 )
 
 // journalReserve is kept allocated past the end of the journal, so that on a full
@@ -23,7 +23,7 @@ const journalReserve = 32 << 10
 // journal is a file of lines, each the CRC-32 of a JSON list of records and then
 // that list. Zeros follow the last line.
 type journal struct {
-	file      *mmapio.Output
+	file      *disk.File
 	size      int64
 	allocated int64
 }
@@ -54,22 +54,22 @@ func (j *journal) start(folder *Folder) error {
 	if err := errors.Join(j.file.Sync(), folder.disk.SyncDir(folder.Path)); err != nil {
 		return err
 	}
-	return j.append([]record{{Op: opBoot, Boot: bootID()}})
+	return j.append([]Record{{Op: opBoot, Boot: bootID()}})
 }
 
-func encodeLine(records []record) []byte {
+func encodeLine(records []Record) []byte {
 	text, _ := json.Marshal(records) // Nothing in a record can fail to encode.
 	return fmt.Appendf(nil, "%08x %s\n", crc32.ChecksumIEEE(text), text)
 }
 
-func decodeLine(line []byte) (records []record, ok bool) {
+func decodeLine(line []byte) (records []Record, ok bool) {
 	sum, text, _ := bytes.Cut(bytes.TrimSuffix(line, []byte("\n")), []byte(" "))
 	ok = string(sum) == fmt.Sprintf("%08x", crc32.ChecksumIEEE(text)) && bytes.HasSuffix(line, []byte("\n"))
 	return records, ok && json.Unmarshal(text, &records) == nil && len(records) > 0
 }
 
 // append adds a line. If it fails part way, the next line overwrites what it left.
-func (j *journal) append(records []record) error {
+func (j *journal) append(records []Record) error {
 	line := encodeLine(records)
 	if _, err := j.file.WriteAt(line, j.size); err != nil {
 		return err
@@ -90,13 +90,13 @@ func (j *journal) reserve() error {
 	return err
 }
 
-// history is what a journal says, as far as it can be believed.
-type history struct {
+// History is what a journal says, as far as it can be believed.
+type History struct {
 	lines []journalLine
 	size  int64 // where the next line goes
-	// dropped says that the last changes are left out: the machine went down
+	// Dropped says that the last changes are left out: the machine went down
 	// before their data was known to be on disk, so it may read as zeros.
-	dropped bool
+	Dropped bool
 
 	boot   string
 	synced int64
@@ -104,13 +104,13 @@ type history struct {
 
 type journalLine struct {
 	offset  int64
-	records []record
+	records []Record
 }
 
-func readJournal(path string) (*history, error) {
+func readJournal(path string) (*History, error) {
 	file, err := os.Open(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return &history{}, nil
+		return &History{}, nil
 	} else if err != nil {
 		return nil, err
 	}
@@ -120,8 +120,8 @@ func readJournal(path string) (*history, error) {
 
 // parseJournal stops at the first line that is not whole. That is where a crash
 // tore the journal, unless a later checkpoint says that it was once on disk.
-func parseJournal(r io.Reader, boot string) (*history, error) {
-	h, torn := &history{}, false
+func parseJournal(r io.Reader, boot string) (*History, error) {
+	h, torn := &History{}, false
 	for lines := bufio.NewReader(r); ; {
 		line, err := lines.ReadBytes('\n')
 		if errors.Is(err, io.EOF) {
@@ -141,7 +141,7 @@ func parseJournal(r io.Reader, boot string) (*history, error) {
 	}
 }
 
-func (h *history) add(records []record) {
+func (h *History) add(records []Record) {
 	switch first := records[0]; first.Op {
 	case opBoot:
 		h.enterBoot(first.Boot)
@@ -153,12 +153,12 @@ func (h *history) add(records []record) {
 }
 
 // enterBoot forgets what an earlier boot never synced.
-func (h *history) enterBoot(boot string) {
+func (h *History) enterBoot(boot string) {
 	before := len(h.lines)
 	if boot == "" || boot != h.boot {
 		h.lines = slices.DeleteFunc(h.lines, func(line journalLine) bool { return line.offset >= h.synced })
 	}
-	h.boot, h.dropped = boot, len(h.lines) < before
+	h.boot, h.Dropped = boot, len(h.lines) < before
 }
 
 // bootID tells one boot from another. Within one, whatever was written can be

@@ -2,27 +2,25 @@ package staging
 
 import (
 	"bytes"
-	"encoding/json"
 	"strings"
 	"testing"
-	"time"
+
+	"ztfs/fs/internal/disk"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"ztfs/fs/internal/listing"
 )
 
 // journalOf makes a journal from words: "boot:ID", "sync", "torn", or the name of a folder to make.
 func journalOf(words ...string) (text []byte) {
 	for _, word := range words {
-		r := record{Op: opMkdir, Path: Path(word)}
+		r := Record{Op: OpMkdir, Path: disk.Path(word)}
 		if boot, isBoot := strings.CutPrefix(word, "boot:"); isBoot {
-			r = record{Op: opBoot, Boot: boot}
+			r = Record{Op: opBoot, Boot: boot}
 		} else if word == "sync" {
-			r = record{Op: opSynced, Offset: int64(len(text))}
+			r = Record{Op: opSynced, Offset: int64(len(text))}
 		}
-		line := encodeLine([]record{r})
+		line := encodeLine([]Record{r})
 		if word == "torn" {
 			clear(line[10:20])
 		}
@@ -51,30 +49,11 @@ func TestWhatAJournalIsBelievedToSay(t *testing.T) {
 			got += string(line.records[0].Path)
 		}
 		assert.Equal(t, c.want, got, name)
-		assert.Equal(t, c.dropped, h.dropped, name)
+		assert.Equal(t, c.dropped, h.Dropped, name)
 	}
 }
 
 func TestDamageToSyncedLinesIsNotPassedOver(t *testing.T) {
 	_, err := parseJournal(bytes.NewReader(journalOf("boot:now", "a", "torn", "b", "sync")), "now")
 	require.ErrorContains(t, err, "damaged")
-}
-
-func FuzzReplay(f *testing.F) {
-	f.Add([]byte(`[{"op":"declare","file":1,"path":"a","size":8},{"op":"link","file":1,"path":"a"},{"op":"write","file":1,"data":2,"size":2}]`))
-	f.Add([]byte(`[{"op":"declare","file":1},{"op":"link","file":1,"path":"b"},{"op":"truncate","file":1,"size":9},{"op":"remove","path":"a"}]`))
-	f.Fuzz(func(t *testing.T, text []byte) {
-		var records []record
-		a := NewArea(listing.NewFiles(".", nil), time.Time{}, nil)
-		if json.Unmarshal(text, &records) != nil || a.apply(records, &Folder{Path: "absent"}) != nil {
-			return
-		}
-		changes, _ := a.Changes()
-		for _, change := range changes {
-			p := make([]byte, min(change.Data.Size(), 64))
-			if n, err := change.Data.ReadAt(p, 0); err == nil {
-				require.Equal(t, len(p), n)
-			}
-		}
-	})
 }

@@ -7,10 +7,10 @@ import (
 	"syscall"
 	"time"
 
+	"ztfs/fs/internal/disk"
+
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
-
-	"ztfs/mmapio"
 )
 
 // unmountGrace is how long a daemon whose mount is gone gets to start its pack.
@@ -30,7 +30,7 @@ type Pending struct {
 // Recover brings file to rest: it waits for a pack in progress, finishes one that
 // was interrupted, and removes a folder with nothing in it. It returns the
 // changes that are pending then, or nil, and calls waiting before a long wait.
-func Recover(disk mmapio.Disk, file string, waiting func()) (*Pending, error) {
+func Recover(disk disk.Disk, file string, waiting func()) (*Pending, error) {
 	f := folderOf(disk, file)
 	for deadline := time.Now().Add(unmountGrace); ; time.Sleep(lockPoll) {
 		switch err := f.tryLock(false); {
@@ -96,13 +96,12 @@ func isMounted(mountPoint string) bool {
 
 // HasFolder reports whether there is anything in the place of the folder of file.
 func HasFolder(file string) bool {
-	_, err := os.Lstat(folderOf(mmapio.Disk{}, file).Path)
+	_, err := os.Lstat(folderOf(disk.Disk{}, file).Path)
 	return err == nil
 }
 
 // Replacing reports whether the files of a model may be a mix of old and new just now.
 func Replacing(file string) bool {
-	f := folderOf(mmapio.Disk{}, file)
-	_, err := os.Lstat(f.join(planFile))
-	return err == nil && f.checkTrust() == nil
+	f := folderOf(disk.Disk{}, file)
+	return f.Plan().Exists() && f.checkTrust() == nil
 }

@@ -1,10 +1,11 @@
 package staging
 
 import (
+	"fmt"
+	"maps"
 	"slices"
-	"time"
 
-	"ztfs/fs/internal/listing"
+	"ztfs/fs/internal/disk"
 )
 
 // Summary names the files with pending changes.
@@ -18,19 +19,33 @@ func (s Summary) Empty() bool { return len(s.Changed)+len(s.Removed) == 0 }
 
 // summarize needs no container, and no lock: the journal only grows.
 func (f *Folder) summarize() (Summary, error) {
+	latest := map[disk.Path]Record{} // what last gave each path its content
+	intact := map[uint64]disk.Path{} // the origin of each file that has not been edited
 	summary := Summary{Changed: []string{}, Removed: []string{}}
-	a := NewArea(listing.NewFiles(".", nil), time.Time{}, nil)
-	if _, err := a.replay(f); err != nil {
+	_, err := f.Replay(func(records []Record) error {
+		for _, r := range records {
+			switch r.Op {
+			case OpDeclare:
+				intact[r.File] = r.Path
+			case OpWrite, OpTruncate:
+				delete(intact, r.File)
+			case OpLink, OpRemove, OpRestore, OpMkdir:
+				latest[r.Path] = r
+			default:
+				return fmt.Errorf("a %q record makes no sense", r.Op)
+			}
+		}
+		return nil
+	})
+	if err != nil {
 		return summary, err
 	}
-	for path, e := range a.overlay {
-		if !e.exists() {
-			summary.Removed = append(summary.Removed, path)
-		} else if e.file != nil && e.changed(path) {
-			summary.Changed = append(summary.Changed, path)
+	for _, path := range slices.Sorted(maps.Keys(latest)) {
+		if r := latest[path]; r.Op == OpRemove {
+			summary.Removed = append(summary.Removed, string(path))
+		} else if r.Op == OpLink && intact[r.File] != path {
+			summary.Changed = append(summary.Changed, string(path))
 		}
 	}
-	slices.Sort(summary.Changed)
-	slices.Sort(summary.Removed)
 	return summary, nil
 }

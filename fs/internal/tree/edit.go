@@ -3,7 +3,7 @@ package tree
 import (
 	"syscall"
 
-	"ztfs/fs/internal/staging"
+	"ztfs/fs/internal/overlay"
 )
 
 // editable returns the path in the area that a change at name applies to.
@@ -61,7 +61,7 @@ func (t *Tree) Rename(from, to string) error {
 	case fromStaging != toStaging:
 		return syscall.EXDEV
 	case fromStaging:
-		return t.Area.Rename(source, dest, staging.Restored)
+		return t.Area.Rename(source, dest, overlay.Restored)
 	}
-	return t.Area.Rename(source, dest, staging.Empty)
+	return t.Area.Rename(source, dest, overlay.Empty)
 }

@@ -6,7 +6,7 @@ import (
 	"syscall"
 	"time"
 
-	"ztfs/fs/internal/staging"
+	"ztfs/fs/internal/overlay"
 	"ztfs/mmapio"
 )
 
@@ -19,7 +19,7 @@ type Node struct {
 	Volatile bool
 
 	tree     *Tree
-	file     *staging.File // nil for folders and in views
+	file     *overlay.File // nil for folders and in views
 	writable bool
 }
 
@@ -91,7 +91,7 @@ func (n *Node) Close() {
 }
 
 // Editable returns the file to write to. It is nil for a folder that takes writes.
-func (n *Node) Editable() (*staging.File, error) {
+func (n *Node) Editable() (*overlay.File, error) {
 	if !n.writable {
 		return nil, syscall.EROFS
 	}

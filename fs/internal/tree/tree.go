@@ -13,7 +13,7 @@ import (
 
 	"ztfs/formats/step"
 	"ztfs/fs/internal/listing"
-	"ztfs/fs/internal/staging"
+	"ztfs/fs/internal/overlay"
 	"ztfs/mmapio"
 )
 
@@ -37,7 +37,7 @@ type Config struct {
 	// Steps is the model after the steps that flags asked for, and Base is its files.
 	Steps   step.Chain
 	Base    *listing.Listing
-	Area    *staging.Area // Base, with its changes
+	Area    *overlay.Area // Base, with its changes
 	Access  Access
 	ModTime time.Time
 	Log     *log.Logger

@@ -1,4 +1,4 @@
-package mmapio_test
+package disk
 
 import (
 	"io/fs"
@@ -8,13 +8,11 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
-
-	"ztfs/mmapio"
 )
 
 // failingAt returns a disk that lists its calls and fails call n, counted from 1.
-func failingAt(n int, calls *[]string) mmapio.Disk {
-	return mmapio.Disk{Intercept: func(call, _ string) error {
+func failingAt(n int, calls *[]string) Disk {
+	return Disk{Intercept: func(call, _ string) error {
 		if *calls = append(*calls, call); len(*calls) == n {
 			return syscall.ENOSPC
 		}
@@ -32,7 +30,7 @@ func contentOf(t *testing.T, path string) string {
 func TestReplaceFileIsWholeWhicheverCallFails(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "state")
 	for n := 1; ; n++ {
-		require.NoError(t, mmapio.Disk{}.ReplaceFile(path, []byte("old")), "over the remains of a failure")
+		require.NoError(t, Disk{}.ReplaceFile(path, []byte("old")), "over the remains of a failure")
 		var calls []string
 		err := failingAt(n, &calls).ReplaceFile(path, []byte("newer"))
 		if len(calls) < n {
@@ -47,20 +45,21 @@ func TestReplaceFileIsWholeWhicheverCallFails(t *testing.T) {
 }
 
 func TestCreateNeitherReusesAFileNorFollowsALink(t *testing.T) {
-	file := openWith(t, []byte("precious"))
-	link := file.Path() + ".link"
-	require.NoError(t, os.Symlink(file.Path()+".absent", link))
-	for _, path := range []string{file.Path(), link} {
-		_, err := mmapio.Disk{}.Create(path, 0o600)
+	file := filepath.Join(t.TempDir(), "file")
+	require.NoError(t, os.WriteFile(file, []byte("precious"), 0o600))
+	link := file + ".link"
+	require.NoError(t, os.Symlink(file+".absent", link))
+	for _, path := range []string{file, link} {
+		_, err := Disk{}.Create(path, 0o600)
 		require.ErrorIs(t, err, fs.ErrExist)
 	}
-	require.Equal(t, "precious", contentOf(t, file.Path()))
+	require.Equal(t, "precious", contentOf(t, file))
 }
 
 func TestMkdirSyncsTheParent(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "staging")
 	var calls []string
-	disk := mmapio.Disk{Intercept: func(call, path string) error { calls = append(calls, call, path); return nil }}
+	disk := Disk{Intercept: func(call, path string) error { calls = append(calls, call, path); return nil }}
 	require.NoError(t, disk.Mkdir(dir, 0o700))
 	require.Equal(t, []string{"mkdir", dir, "syncdir", filepath.Dir(dir)}, calls)
 	require.DirExists(t, dir)

@@ -1,9 +1,12 @@
-package staging
+package overlay
 
 import (
 	"path"
 	"syscall"
 	"time"
+
+	"ztfs/fs/internal/disk"
+	"ztfs/fs/internal/staging"
 )
 
 // Vacancy says what a path holds after its file has left.
@@ -24,7 +27,7 @@ func (a *Area) Create(path string) (*File, error) {
 		return nil, err
 	}
 	id := a.newID()
-	if err := a.commit(nil, record{Op: opDeclare, File: id}, record{Op: opLink, File: id, Path: Path(path)}); err != nil {
+	if err := a.commit(nil, staging.Record{Op: staging.OpDeclare, File: id}, staging.Record{Op: staging.OpLink, File: id, Path: disk.Path(path)}); err != nil {
 		return nil, err
 	}
 	a.files[id].modTime = time.Now()
@@ -52,7 +55,7 @@ func (a *Area) Mkdir(name string) error {
 	case a.find(name).exists():
 		return syscall.EEXIST
 	}
-	return a.commit(nil, record{Op: opMkdir, Path: Path(name)})
+	return a.commit(nil, staging.Record{Op: staging.OpMkdir, Path: disk.Path(name)})
 }
 
 // Remove removes a file or an empty folder.
@@ -80,7 +83,7 @@ func (a *Area) Revert(name string) error {
 	if data, inBase := a.base.Find(name); e.folder && (data != nil || !inBase) && len(a.list(name)) > 0 {
 		return syscall.ENOTEMPTY
 	}
-	records := []record{a.vacate(name, Restored)}
+	records := []staging.Record{a.vacate(name, Restored)}
 	if f := e.file; f != nil && f.origin != "" && !a.find(f.origin).exists() && a.find(path.Dir(f.origin)).folder {
 		records = append(records, a.vacate(f.origin, Restored))
 	}
@@ -104,13 +107,13 @@ func (a *Area) Rename(from, to string, left Vacancy) error {
 	if err := a.checkPlace(to); err != nil {
 		return err
 	}
-	return a.commit(e.file, record{Op: opLink, File: e.file.id, Path: Path(to)}, a.vacate(from, left))
+	return a.commit(e.file, staging.Record{Op: staging.OpLink, File: e.file.id, Path: disk.Path(to)}, a.vacate(from, left))
 }
 
 // vacate returns the record that frees path. Only what the base has needs a mark of its absence.
-func (a *Area) vacate(path string, left Vacancy) record {
+func (a *Area) vacate(path string, left Vacancy) staging.Record {
 	if _, inBase := a.base.Find(path); inBase && left == Empty {
-		return record{Op: opRemove, Path: Path(path)}
+		return staging.Record{Op: staging.OpRemove, Path: disk.Path(path)}
 	}
-	return record{Op: opRestore, Path: Path(path)}
+	return staging.Record{Op: staging.OpRestore, Path: disk.Path(path)}
 }

@@ -1,4 +1,4 @@
-package staging
+package overlay
 
 import (
 	"io/fs"
@@ -6,6 +6,7 @@ import (
 	"syscall"
 	"time"
 
+	"ztfs/fs/internal/staging"
 	"ztfs/mmapio"
 )
 
@@ -96,7 +97,7 @@ func (f *File) WriteAt(p []byte, off int64) (int, error) {
 	a := f.area
 	data, err := f.dataFile()
 	if err == nil {
-		err = a.store.data.write(data, p, off)
+		err = a.store.WriteData(data, p, off)
 	}
 	if err != nil {
 		return 0, err
@@ -106,7 +107,7 @@ func (f *File) WriteAt(p []byte, off int64) (int, error) {
 	if f.data != data {
 		return len(p), nil // A truncation has overtaken the write.
 	}
-	return len(p), a.commit(f, record{Op: opWrite, File: f.id, Data: data, Offset: off, Size: int64(len(p))})
+	return len(p), a.commit(f, staging.Record{Op: staging.OpWrite, File: f.id, Data: data, Offset: off, Size: int64(len(p))})
 }
 
 func (f *File) dataFile() (uint64, error) {
@@ -120,7 +121,7 @@ func (f *File) dataFile() (uint64, error) {
 		// At random, so that it is no other writer's if the folder is removed and made again.
 		f.data = 1 + rand.Uint64N(1<<52)
 	}
-	return f.data, a.store.journal.reserve()
+	return f.data, a.store.Reserve()
 }
 
 // Truncate sets the size.
@@ -133,7 +134,7 @@ func (f *File) Truncate(size int64) error {
 	if size == f.content.size {
 		return nil
 	}
-	return f.area.commit(f, record{Op: opTruncate, File: f.id, Size: size})
+	return f.area.commit(f, staging.Record{Op: staging.OpTruncate, File: f.id, Size: size})
 }
 
 // SetMode changes the mode that f shows. It stages nothing.

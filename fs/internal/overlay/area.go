@@ -1,6 +1,5 @@
-// Package staging holds changes to a container's files in a folder on disk until
-// they are packed, through crashes and reboots. docs/writing.md gives its layout.
-package staging
+// Package overlay lays changed files over the files of a container. Package staging stores the changes.
+package overlay
 
 import (
 	"io/fs"
@@ -12,6 +11,7 @@ import (
 	"time"
 
 	"ztfs/fs/internal/listing"
+	"ztfs/fs/internal/staging"
 	"ztfs/mmapio"
 )
 
@@ -21,15 +21,21 @@ type Area struct {
 	base    listing.Dir
 	modTime time.Time
 	// acquire gives the folder for the first change. Until then the area leaves no trace on disk.
-	acquire func() (*Folder, error)
+	acquire func() (*staging.Folder, error)
 
 	mu        sync.RWMutex
 	overlay   map[string]entry // the paths that were changed or looked up
 	files     map[uint64]*File // the files that the journal has declared
 	lastID    uint64
 	version   uint64
-	snapshots int // open readers of earlier contents
-	store     *store
+	snapshots int            // open readers of earlier contents
+	store     *staging.Store // nil until the first change
+	abandoned []abandoned
+	timer     *time.Timer // starts the next checkpoint
+	due       bool        // the timer is running
+
+	checkpointing sync.Mutex // taken before mu; guards closed
+	closed        bool
 }
 
 // entry is what stands at a path: a file, a folder, or nothing where the base has something.
@@ -45,7 +51,7 @@ func (e entry) changed(path string) bool {
 }
 
 // NewArea returns base with no changes. Its files show modTime.
-func NewArea(base listing.Dir, modTime time.Time, acquire func() (*Folder, error)) *Area {
+func NewArea(base listing.Dir, modTime time.Time, acquire func() (*staging.Folder, error)) *Area {
 	return &Area{base: base, modTime: modTime, acquire: acquire, overlay: map[string]entry{}, files: map[uint64]*File{}}
 }
 

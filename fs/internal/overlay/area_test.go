@@ -1,6 +1,7 @@
-package staging
+package overlay
 
 import (
+	"encoding/json"
 	"errors"
 	"os"
 	"path/filepath"
@@ -12,7 +13,9 @@ import (
 	"pgregory.net/rapid"
 
 	"ztfs/formats/model"
+	"ztfs/fs/internal/disk"
 	"ztfs/fs/internal/listing"
+	"ztfs/fs/internal/staging"
 	"ztfs/internal/mmapiotest"
 	"ztfs/internal/modeltest"
 	"ztfs/mmapio"
@@ -27,7 +30,7 @@ func baseFiles() listing.Dir {
 // newArea returns an area over one file, a, and the path that its folder goes by.
 func newArea(t *testing.T) (*Area, string) {
 	file := filepath.Join(t.TempDir(), "model")
-	a := NewArea(baseFiles(), time.Time{}, func() (*Folder, error) { return Claim(mmapio.Disk{}, file, "", Manifest{}) })
+	a := NewArea(baseFiles(), time.Time{}, func() (*staging.Folder, error) { return staging.Claim(disk.Disk{}, file, "", staging.Manifest{}) })
 	t.Cleanup(func() { require.NoError(t, a.Close()) })
 	return a, file
 }
@@ -56,7 +59,7 @@ func TestContentFollowsAPlainBuffer(t *testing.T) {
 			},
 		})
 		replayed := NewArea(baseFiles(), time.Time{}, nil)
-		_, err := replayed.replay(folderOf(mmapio.Disk{}, path))
+		_, err := replayed.replay(&staging.Folder{Path: path + ".staging"})
 		require.NoError(r, err)
 		file, _ = replayed.Lookup("a")
 		require.Equal(r, string(want.Data), string(modeltest.Bytes(t, file)))
@@ -68,7 +71,7 @@ func TestReplacedDataStaysWhileItIsNeeded(t *testing.T) {
 	a, path := newArea(t)
 	requireDataFiles := func(want int, why string) {
 		t.Helper()
-		files, err := os.ReadDir(filepath.Join(path+".staging", dataDir))
+		files, err := os.ReadDir(filepath.Join(path+".staging", "data"))
 		require.NoError(t, err)
 		require.Len(t, files, want, why)
 	}
@@ -101,27 +104,19 @@ func TestReplacedDataStaysWhileItIsNeeded(t *testing.T) {
 	requireDataFiles(1, "a power cut would bring it back")
 }
 
-func TestSomeoneElsesFolderIsLeftAlone(t *testing.T) {
-	file := filepath.Join(t.TempDir(), "model")
-	require.NoError(t, os.MkdirAll(filepath.Join(file+".staging", dataDir), 0o700))
-	_, err := Recover(mmapio.Disk{}, file, nil)
-	require.ErrorIs(t, err, ErrForeign)
-	_, err = Claim(mmapio.Disk{}, file, "", Manifest{})
-	require.ErrorIs(t, err, ErrForeign)
-	require.DirExists(t, filepath.Join(file+".staging", dataDir))
-}
-
 // On NFS, only the close of a data file may say that its writes have failed, and by then another file is being written.
 func TestWriteThatFailsLateFailsEverySync(t *testing.T) {
 	failed := false
-	disk := mmapio.Disk{Intercept: func(call, path string) error {
-		if call == "close" && filepath.Base(filepath.Dir(path)) == dataDir && !failed {
+	disk := disk.Disk{Intercept: func(call, path string) error {
+		if call == "close" && filepath.Base(filepath.Dir(path)) == "data" && !failed {
 			failed = true
 			return syscall.EDQUOT
 		}
 		return nil
 	}}
-	a := NewArea(baseFiles(), time.Time{}, func() (*Folder, error) { return Claim(disk, filepath.Join(t.TempDir(), "model"), "", Manifest{}) })
+	a := NewArea(baseFiles(), time.Time{}, func() (*staging.Folder, error) {
+		return staging.Claim(disk, filepath.Join(t.TempDir(), "model"), "", staging.Manifest{})
+	})
 	for _, name := range []string{"b", "c"} {
 		file, err := a.Create(name)
 		require.NoError(t, err)
@@ -131,4 +126,23 @@ func TestWriteThatFailsLateFailsEverySync(t *testing.T) {
 	require.ErrorIs(t, a.Sync(), syscall.EDQUOT)
 	require.ErrorIs(t, a.Sync(), syscall.EDQUOT)
 	require.ErrorIs(t, a.Close(), syscall.EDQUOT)
+}
+
+func FuzzReplay(f *testing.F) {
+	f.Add([]byte(`[{"op":"declare","file":1,"path":"a","size":8},{"op":"link","file":1,"path":"a"},{"op":"write","file":1,"data":2,"size":2}]`))
+	f.Add([]byte(`[{"op":"declare","file":1},{"op":"link","file":1,"path":"b"},{"op":"truncate","file":1,"size":9},{"op":"remove","path":"a"}]`))
+	f.Fuzz(func(t *testing.T, text []byte) {
+		var records []staging.Record
+		a := NewArea(listing.NewFiles(".", nil), time.Time{}, nil)
+		if json.Unmarshal(text, &records) != nil || a.apply(records, &staging.Folder{Path: "absent"}) != nil {
+			return
+		}
+		changes, _ := a.Changes()
+		for _, change := range changes {
+			p := make([]byte, min(change.Data.Size(), 64))
+			if n, err := change.Data.ReadAt(p, 0); err == nil {
+				require.Equal(t, len(p), n)
+			}
+		}
+	})
 }

@@ -1,4 +1,5 @@
-package mmapio
+// Package disk is the seam through which staging and packing change the disk, so that tests can break any call.
+package disk
 
 import (
 	"errors"
@@ -54,15 +55,15 @@ func (d Disk) SyncDir(path string) error {
 }
 
 // Create makes a new file. It neither follows a link nor reuses a file that is there.
-func (d Disk) Create(path string, mode fs.FileMode) (*Output, error) {
+func (d Disk) Create(path string, mode fs.FileMode) (*File, error) {
 	return d.open(path, os.O_EXCL, mode)
 }
 
 // Open opens a file in a folder of our own for writing, and makes it if it is missing.
-func (d Disk) Open(path string) (*Output, error) { return d.open(path, 0, 0o600) }
+func (d Disk) Open(path string) (*File, error) { return d.open(path, 0, 0o600) }
 
-func (d Disk) open(path string, flags int, mode fs.FileMode) (*Output, error) {
-	out := &Output{disk: d}
+func (d Disk) open(path string, flags int, mode fs.FileMode) (*File, error) {
+	out := &File{disk: d}
 	return out, d.do("create", path, func() (err error) {
 		out.file, err = os.OpenFile(path, os.O_RDWR|os.O_CREATE|flags, mode)
 		return err
@@ -92,41 +93,44 @@ func (d Disk) ReplaceFile(path string, data []byte) error {
 	return d.SyncDir(filepath.Dir(path))
 }
 
-// Output is a file that is being written through a [Disk].
-type Output struct {
+// File is a file that is being written through a [Disk].
+type File struct {
 	disk Disk
 	file *os.File
 }
 
 // WriteAt writes p at off.
-func (o *Output) WriteAt(p []byte, off int64) (n int, err error) {
-	err = o.disk.do("write", o.file.Name(), func() error {
-		n, err = o.file.WriteAt(p, off)
+func (f *File) WriteAt(p []byte, off int64) (n int, err error) {
+	err = f.disk.do("write", f.file.Name(), func() error {
+		n, err = f.file.WriteAt(p, off)
 		return err
 	})
 	return n, err
 }
 
 // Truncate sets the size.
-func (o *Output) Truncate(size int64) error {
-	return o.disk.do("truncate", o.file.Name(), func() error { return o.file.Truncate(size) })
+func (f *File) Truncate(size int64) error {
+	return f.disk.do("truncate", f.file.Name(), func() error { return f.file.Truncate(size) })
 }
 
 // Chmod sets the mode.
-func (o *Output) Chmod(mode fs.FileMode) error {
-	return o.disk.do("chmod", o.file.Name(), func() error { return o.file.Chmod(mode) })
+func (f *File) Chmod(mode fs.FileMode) error {
+	return f.disk.do("chmod", f.file.Name(), func() error { return f.file.Chmod(mode) })
 }
 
 // Chown sets the owner and the group; -1 leaves one alone.
-func (o *Output) Chown(uid, gid int) error {
-	return o.disk.do("chown", o.file.Name(), func() error { return o.file.Chown(uid, gid) })
+func (f *File) Chown(uid, gid int) error {
+	return f.disk.do("chown", f.file.Name(), func() error { return f.file.Chown(uid, gid) })
 }
 
 // Sync makes the content durable.
-func (o *Output) Sync() error { return o.disk.do("sync", o.file.Name(), o.file.Sync) }
+func (f *File) Sync() error { return f.disk.do("sync", f.file.Name(), f.file.Sync) }
 
 // Close releases the descriptor, even when it reports an error.
-func (o *Output) Close() error {
-	err := o.file.Close()
-	return o.disk.do("close", o.file.Name(), func() error { return err })
+func (f *File) Close() error {
+	err := f.file.Close()
+	return f.disk.do("close", f.file.Name(), func() error { return err })
 }
+
+// OS returns the open file, for the copying and writeback that [mmapio.Writer] leaves to the kernel.
+func (f *File) OS() *os.File { return f.file }

@@ -1,0 +1,91 @@
+package overlay
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"ztfs/fs/internal/staging"
+)
+
+// checkpointDelay bounds what a power cut can take from a writer that never syncs.
+const checkpointDelay = 5 * time.Second
+
+// abandoned is a data file that no name needs. It can go once that is durable and nothing reads it.
+type abandoned struct {
+	data uint64
+	file *File // the file that may still be open, if any
+}
+
+// abandon does nothing during a replay, after which Resume looks for unused data files.
+func (a *Area) abandon(data uint64, file *File) {
+	if a.store != nil && data != 0 {
+		a.abandoned = append(a.abandoned, abandoned{data, file})
+	}
+}
+
+// scheduleCheckpoint is called with a.mu held.
+func (a *Area) scheduleCheckpoint() {
+	if !a.due {
+		a.due = true
+		a.timer = time.AfterFunc(checkpointDelay, func() { _ = a.Sync() }) // A failure sticks, for the next caller.
+	}
+}
+
+// cancelCheckpoint returns the store, and how many data files have been abandoned so far.
+func (a *Area) cancelCheckpoint() (store *staging.Store, abandoned int) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.due {
+		a.due = false
+		a.timer.Stop()
+	}
+	return a.store, len(a.abandoned)
+}
+
+// Sync makes all changes so far survive a power cut. Others go on meanwhile.
+func (a *Area) Sync() error {
+	a.checkpointing.Lock()
+	defer a.checkpointing.Unlock()
+	store, candidates := a.cancelCheckpoint()
+	if store == nil {
+		return nil
+	}
+	if err := store.Sync(); err != nil || a.closed {
+		return err
+	}
+	return a.collect(candidates)
+}
+
+// collect removes those of the first n abandoned data files that nothing reads.
+func (a *Area) collect(n int) (err error) {
+	var unread []uint64
+	a.mu.Lock()
+	kept := slices.DeleteFunc(a.abandoned[:n:n], func(x abandoned) bool {
+		inUse := a.snapshots > 0 || x.file != nil && x.file.opens > 0
+		if !inUse {
+			unread = append(unread, x.data)
+		}
+		return !inUse
+	})
+	if a.abandoned = slices.Concat(kept, a.abandoned[n:]); len(kept) > 0 {
+		a.scheduleCheckpoint()
+	}
+	a.mu.Unlock()
+	for _, data := range unread {
+		err = errors.Join(err, a.store.RemoveData(data))
+	}
+	return err
+}
+
+// Close stops the area's work on its folder. It does not sync. No change may follow.
+func (a *Area) Close() error {
+	a.checkpointing.Lock()
+	defer a.checkpointing.Unlock()
+	store, _ := a.cancelCheckpoint()
+	if store == nil || a.closed {
+		return nil
+	}
+	a.closed = true
+	return store.Close()
+}
