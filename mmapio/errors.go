@@ -1,6 +1,11 @@
 package mmapio
 
-import "errors"
+import (
+	"context"
+	"errors"
+	"io"
+	"syscall"
+)
 
 // The kinds of error. They choose the errno, the exit status, and whether to try
 // again. The fourth kind is [errors.ErrUnsupported]: sound data that ztfs cannot read.
@@ -13,10 +18,25 @@ var (
 	ErrTemporary = errors.New("the failure may pass; try again")
 )
 
+// Lasting reports whether a failure is due to the data, so that trying again is of no use.
+// That is so unless the system, a network or the caller is to blame: decoders do not mark their errors.
+func Lasting(err error) bool {
+	for _, passing := range []error{ErrTemporary, ErrChanged, context.Canceled, context.DeadlineExceeded} {
+		if errors.Is(err, passing) {
+			return false
+		}
+	}
+	return err != nil && !errors.As(err, new(syscall.Errno))
+}
+
 // Mark returns err with its text unchanged, so that [errors.Is] also finds kind in it. It keeps nil as nil.
 func Mark(kind, err error) error {
 	if err == nil {
 		return nil
+	}
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		// A decoder would take a dropped connection for the end of its data.
+		err = errors.New(err.Error())
 	}
 	return marked{err, kind}
 }

@@ -2,9 +2,7 @@ package mmapio
 
 import (
 	"container/list"
-	"errors"
 	"slices"
-	"syscall"
 )
 
 const (
@@ -140,7 +138,7 @@ func (s *stream) step() {
 	if err != nil {
 		s.failFrom(key.index, err)
 		// The system may do better next time. Damaged data will not, and reaching it is dear.
-		if !errors.As(err, new(syscall.Errno)) {
+		if Lasting(err) {
 			s.damage, s.damageAt = err, key.index
 		}
 		return

@@ -137,7 +137,7 @@ func DecodeZstd(dst []byte, stored Source) error {
 
 func zstdError(err error, maxWindow int) error {
 	switch {
-	case errors.Is(err, ErrChanged) || errors.As(err, new(*fs.PathError)):
+	case !Lasting(err):
 		return err
 	case errors.Is(err, zstd.ErrCRCMismatch):
 		return errors.New("the zstd data fails its checksum; download or copy the file again")

@@ -36,7 +36,7 @@ func densify(t *model.Tensor, cache *mmapio.Cache) *model.Tensor {
 		return t
 	}
 	d := &dense{name: t.Name, width: blockOf(t.DType()).bytes, add: adderOf(t.DType())}
-	d.index = sync.OnceValues(func() (*entryIndex, error) { return indexEntries(t, cache, sortedRun) })
+	d.index = mmapio.Once(func() (*entryIndex, error) { return indexEntries(t, cache, sortedRun) })
 	plain := model.NewTensor(t.Name, t.DType(), t.Shape, compute.Units(size, d.width, d.fill, t.Parts...))
 	plain.Attributes = t.Attributes
 	return plain

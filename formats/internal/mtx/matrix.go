@@ -116,7 +116,7 @@ func (m *matrix) useCSR(indices, indptr *model.Part) error {
 	if !holdsIndices(indices, m.count) || !holdsIndices(indptr, m.rows+1) {
 		return errMismatchedParts
 	}
-	rowStarts := sync.OnceValues(func() ([]int64, error) {
+	rowStarts := mmapio.Once(func() ([]int64, error) {
 		starts, err := torchsla.AllIntegers(*indptr)
 		if err == nil && (starts[0] != 0 || starts[m.rows] != m.count || !slices.IsSorted(starts)) {
 			err = errMismatchedParts

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"io"
 	"unicode"
 	"unicode/utf16"
@@ -26,7 +27,9 @@ type text struct {
 func openText(src mmapio.Source) (*text, error) {
 	r := bufio.NewReaderSize(mmapio.NewReader(src), 32<<10)
 	t := &text{Reader: r}
-	if head, _ := r.Peek(2); string(head) == "\x1f\x8b" {
+	if head, err := r.Peek(2); err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
+	} else if string(head) == "\x1f\x8b" {
 		inflated, err := gzip.NewReader(r)
 		if err != nil {
 			return nil, err

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 
 	"ztfs/formats/internal/pytorch/pickle"
 	"ztfs/formats/internal/zipfile"
@@ -76,7 +75,9 @@ func readZip(in model.Input) (*model.Container, error) {
 			r := &record{data: entry.Data(in.Cache), bigEndian: string(order) == "big"}
 			r.stored = model.Stored{File: in.Name, Offset: entry.Offset, Size: entry.Stored.Size(), Encoding: entry.Encoding()}
 			if hasCRC(entry) {
-				r.stored.Verify = sync.OnceValue(entry.Verify)
+				// Many tensors may share one storage.
+				verify := mmapio.Once(func() (struct{}, error) { return struct{}{}, entry.Verify() })
+				r.stored.Verify = func() error { _, err := verify(); return err }
 			}
 			records[key] = r
 		}

@@ -1,9 +1,9 @@
 package torchsla
 
 import (
+	"errors"
 	"fmt"
 	"slices"
-	"sync"
 
 	"ztfs/formats/model"
 	"ztfs/mmapio"
@@ -24,23 +24,26 @@ func findPartition(tensors map[string]*model.Tensor, prefix string) (*partition,
 	if !ok || owned < 0 || !holdsIndices(mapping) {
 		return nil, false
 	}
-	return &partition{entries, prefix, owned, sync.OnceValues(func() ([]int64, error) {
+	return &partition{entries, prefix, owned, mmapio.Once(func() ([]int64, error) {
 		return AllIntegers(mapping.Parts[0])
 	})}, true
 }
 
 // gather returns the values and the global coordinates of all owned entries.
 func gather(partitions []*partition) (values, coords mmapio.Source) {
-	pieces := sync.OnceValues(func() (values, coords mmapio.Source) {
+	type fields struct{ values, coords mmapio.Source }
+	pieces := mmapio.Once(func() (_ fields, failure error) {
 		var valueRuns, rowRuns, colRuns []mmapio.Source
 		for _, p := range partitions {
 			values, rows, cols := p.ownedEntries()
 			valueRuns, rowRuns, colRuns = append(valueRuns, values), append(rowRuns, rows), append(colRuns, cols)
+			failure = errors.Join(failure, mmapio.Err(values))
 		}
-		return mmapio.Join(valueRuns...), mmapio.Join(append(rowRuns, colRuns...)...)
+		return fields{mmapio.Join(valueRuns...), mmapio.Join(append(rowRuns, colRuns...)...)}, failure
 	})
-	return deferred(func() mmapio.Source { values, _ := pieces(); return values }),
-		deferred(func() mmapio.Source { _, coords := pieces(); return coords })
+	// After a failure the fields are broken, and tell it to their readers.
+	return deferred(func() mmapio.Source { f, _ := pieces(); return f.values }),
+		deferred(func() mmapio.Source { f, _ := pieces(); return f.coords })
 }
 
 // deferred is a source that is not worked out before it is needed.

@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"sync"
 
 	"ztfs/formats/model"
 	"ztfs/mmapio"
@@ -30,7 +29,7 @@ var le = binary.LittleEndian
 
 // openSeekable reads the seek table at the first read, so that listing a model touches no tensor.
 func openSeekable(cache *mmapio.Cache, stored mmapio.Source, size int64) mmapio.Source {
-	frames := sync.OnceValues(func() (mmapio.Source, error) {
+	frames := mmapio.Once(func() (mmapio.Source, error) {
 		starts, ends, err := readSeekTable(stored, size)
 		return cache.Frames(ends, func(i int, dst []byte) error {
 			if err := mmapio.DecodeZstd(dst, mmapio.Slice(stored, starts[i], starts[i+1]-starts[i])); err != nil {
