@@ -45,10 +45,19 @@ func listTable(c *model.Container) error {
 		if !t.Plain() {
 			dtype = t.Layout + ":" + dtype
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", printable.Name(t.Name), printable.Name(dtype),
-			convert.FormatShape(t.Shape), formatSize(t.Size()), printable.Name(encodingOf(t)))
+		writeRow(table, printable.Name(t.Name), printable.Name(dtype), convert.FormatShape(t.Shape), formatSize(t.Size()), printable.Name(encodingOf(t)))
 	}
 	return errors.Join(table.Flush(), out.Flush())
+}
+
+// writeRow leaves a row with a very long cell out of the columns, since all others would be padded to match.
+func writeRow(table *tabwriter.Writer, cells ...string) {
+	const widestCell = 200
+	separator := "\t"
+	if slices.ContainsFunc(cells, func(cell string) bool { return len(cell) > widestCell }) {
+		separator = "  "
+	}
+	fmt.Fprintln(table, strings.Join(cells, separator))
 }
 
 func encodingOf(t *model.Tensor) string {

@@ -13,9 +13,11 @@ import (
 const (
 	firstChunk   = 16 << 10
 	largestChunk = 1 << 20
-	// trustedCount is how many elements get room before they have been read.
-	trustedCount = 1 << 20
 	batchSize    = 256
+	// maxMemory bounds what the metadata takes once it is read. Each value takes a slot.
+	maxMemory = maxValues * slotSize
+	slotSize  = 16
+	keyMemory = 16 * slotSize
 )
 
 // decoder reads a header from its start. Strings are cut from the chunks that it
@@ -28,7 +30,7 @@ type decoder struct {
 	scratch   []byte
 	bigEndian bool
 	countSize int // of counts, lengths and dimensions
-	values    int64
+	memory    int64
 	err       error
 }
 
@@ -87,7 +89,13 @@ func (d *decoder) uint(width int) uint64 {
 
 func (d *decoder) count() uint64 { return d.uint(d.countSize) }
 
-func (d *decoder) string() string { return d.take(d.count()) }
+func (d *decoder) string() string {
+	length := d.count()
+	if length > firstChunk && !d.spend(length, 1, 3, "a length") { // Reading a long string takes copies of it.
+		return ""
+	}
+	return d.take(length)
+}
 
 func (d *decoder) float32() float32 { return math.Float32frombits(uint32(d.uint(4))) }
 
@@ -100,14 +108,25 @@ func (d *decoder) valueType() int {
 	return int(id)
 }
 
-// spend checks that count more values fit both the file and the limit.
-func (d *decoder) spend(count uint64, size int, what string) bool {
+// spend checks that count more things, each of the given size in the file and in memory, fit both.
+func (d *decoder) spend(count uint64, size, memory int, what string) bool {
 	if d.fits(count, size, what) {
-		if d.values += int64(count); d.values > maxValues {
-			d.failf("its metadata exceeds the limit of %d values", maxValues)
+		if d.memory += int64(count) * int64(memory); d.memory > maxMemory {
+			d.failf("its metadata exceeds the limit of %d MiB in memory; export the model with less", maxMemory>>20)
 		}
 	}
 	return d.err == nil
+}
+
+// memoryOf returns about what an element of an array takes.
+func memoryOf(id int) int {
+	switch {
+	case id == typeArray:
+		return 8 * slotSize
+	case id == typeUint8 || id == typeBool:
+		return slotSize
+	}
+	return 2 * slotSize
 }
 
 func (d *decoder) value(id, depth int) (any, model.Type) {
@@ -122,14 +141,14 @@ func (d *decoder) value(id, depth int) (any, model.Type) {
 	if size == 0 {
 		size = d.countSize
 	}
-	if !d.spend(count, size, "an array length") {
+	if !d.spend(count, size, memoryOf(id), "an array length") {
 		return nil, ""
 	}
-	items := make([]any, 0, min(count, trustedCount>>depth))
+	items := make([]any, 0, count)
 	if id != typeArray || count == 0 {
 		return d.scalars(items, id, int(count)), model.ArrayOf(valueTypes[id].name)
 	}
-	var inner []model.Type
+	inner := make([]model.Type, 0, count)
 	for ; count > 0; count-- {
 		item, itemType := d.value(typeArray, depth+1)
 		if d.err != nil {
@@ -186,4 +205,14 @@ func (d *decoder) scalar(id int) any {
 	default:
 		return model.Uint(n)
 	}
+}
+
+// checkReadable fails if a header, which ends with its keys, is past the reader's limits.
+func checkReadable(header []byte, keys int) error {
+	const firstKey = 24
+	if len(header) < maxValues/2 {
+		return nil
+	}
+	d := &decoder{src: mmapio.Bytes(header), offset: firstKey, countSize: 8}
+	return new(part).readMetadata(d, uint64(keys))
 }

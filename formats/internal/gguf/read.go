@@ -98,7 +98,7 @@ func (p *part) readVersion(d *decoder) error {
 }
 
 func (p *part) readMetadata(d *decoder, count uint64) error {
-	if !d.spend(count, d.countSize+5, "a metadata count") {
+	if !d.spend(count, d.countSize+5, keyMemory, "a metadata count") {
 		return d.err
 	}
 	seen := map[string]bool{}
@@ -131,6 +131,10 @@ func (p *part) readTensor(d *decoder) error {
 	dtype, offset := dtypeOf(d.uint(4)), d.uint(8)
 	if d.err != nil {
 		return d.err
+	}
+	// A run of zeros reads as millions of tensors of one name. Other repeats are found later.
+	if last := len(p.tensors) - 1; last >= 0 && p.tensors[last].Name == name {
+		return fmt.Errorf("tensor %.200q appears twice; download or export the file again", name)
 	}
 	size, err := leastSize(dtype, shape)
 	if err == nil && max(offset, uint64(size)) >= 1<<61 {

@@ -54,6 +54,9 @@ func (p *part) lay() (mmapio.Source, error) {
 		header = le.AppendUint32(appendString(header, entry.Key), typeID(entry.Type))
 		header = appendValue(header, entry.Value, entry.Type)
 	}
+	if err := checkReadable(header, len(p.stored)); err != nil {
+		return nil, err
+	}
 	pieces := make([]mmapio.Source, 2, 2+2*len(p.tensors))
 	var offset int64
 	for _, t := range p.tensors {

@@ -162,11 +162,14 @@ func parseShape(value any) ([]int64, error) {
 	return shape, nil
 }
 
+// maxObjectBytes is more than the header of a safetensors file may have.
+const maxObjectBytes = 128 << 20
+
 // parseObject reads a JSON object whose keys, in any letter case, are among the
 // known ones. Another is refused, since dropping it would lose what it says.
 func parseObject(src mmapio.Source, example string, known ...string) (model.Metadata, error) {
-	if src.Size() > model.MaxIndexBytes {
-		return nil, fmt.Errorf("%d bytes of JSON exceed the limit of %d", src.Size(), model.MaxIndexBytes)
+	if src.Size() > maxObjectBytes {
+		return nil, fmt.Errorf("%d bytes of JSON exceed the limit of %d; shorten or remove it", src.Size(), maxObjectBytes)
 	}
 	text, err := mmapio.ReadAll(src)
 	if err != nil {
