@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"path/filepath"
+	"path"
 	"slices"
 	"strings"
 
@@ -20,7 +20,7 @@ type candidate struct {
 
 func isEntry(format *model.Format, name string) bool {
 	return slices.ContainsFunc(format.Entries, func(pattern string) bool {
-		matched, _ := filepath.Match(pattern, strings.ToLower(name))
+		matched, _ := path.Match(pattern, strings.ToLower(name))
 		return matched
 	})
 }
@@ -28,17 +28,17 @@ func isEntry(format *model.Format, name string) bool {
 // classify goes by the name, so that a damaged model is refused with its cause
 // rather than passed over. But names such as x.bin say little, so for a format
 // that ztfs only reads the content must agree.
-func classify(path string) candidate {
-	c := candidate{name: filepath.Base(path), format: ownerOfExtension(path)}
-	if i := slices.IndexFunc(table, func(f *model.Format) bool { return isEntry(f, c.name) }); i >= 0 {
+func (f *finder) classify(name string) candidate {
+	c := candidate{name: path.Base(name), format: ownerOfExtension(name)}
+	if i := slices.IndexFunc(table, func(format *model.Format) bool { return isEntry(format, c.name) }); i >= 0 {
 		c.format, c.entry = table[i], true
 	}
 	if c.format == nil || c.format.Write != nil {
 		return c
 	}
 	// Only an extension marks a failed download as a container: any folder may have an empty metadata.json.
-	err := peek(path, func(*model.Format, model.Input) {})
-	if err != nil && (ownerOfExtension(path) == nil || !errors.As(err, new(failedDownload))) {
+	err := f.peek(name, func(*model.Format, model.Input) {})
+	if err != nil && (ownerOfExtension(name) == nil || !errors.As(err, new(failedDownload))) {
 		c.format = nil
 	}
 	return c
@@ -49,7 +49,7 @@ func isWritable(name string) bool {
 	return format != nil && format.Write != nil
 }
 
-func (c candidate) stem() string { return strings.TrimSuffix(c.name, filepath.Ext(c.name)) }
+func (c candidate) stem() string { return strings.TrimSuffix(c.name, path.Ext(c.name)) }
 
 func (c candidate) rank() int {
 	if i := slices.Index(preferred, c.format); i >= 0 {
@@ -61,36 +61,37 @@ func (c candidate) rank() int {
 	return slices.Index(table, c.format)
 }
 
-func resolveFolder(dir string) (string, error) {
-	names, err := listFolder(dir)
+func (f *finder) resolveFolder(dir string) (string, error) {
+	entries, err := f.listFiles(dir)
+	names := namesOf(entries)
 	if err != nil {
 		return "", err
 	}
 	if slices.Contains(names, model.MetadataFile) && !slices.ContainsFunc(names, isWritable) {
-		return "", fmt.Errorf("%s is a mount or an extracted tree, not a container; name the container, or make one with `ztfs pack`", dir)
+		return "", fmt.Errorf("%s is a mount or an extracted tree, not a container; name the container, or make one with `ztfs pack`", f.store.Address(dir))
 	}
 	var found []candidate
 	for _, name := range names {
 		// Hidden files are scratch, or the "._" twins that macOS leaves.
-		if c := classify(filepath.Join(dir, name)); c.format != nil && name[0] != '.' {
+		if c := f.classify(path.Join(dir, name)); c.format != nil && name[0] != '.' {
 			found = append(found, c)
 		}
 	}
 	if len(found) == 0 {
-		return "", fmt.Errorf("%s holds no model at its top level (its files: %s); name the model's file or its own folder", dir, quoteSome(names))
+		return "", fmt.Errorf("%s holds no model at its top level (its files: %s); name the model's file or its own folder", f.store.Address(dir), quoteSome(names))
 	}
-	models, err := choose(dir, found)
+	models, err := f.choose(dir, found)
 	if err != nil {
 		return "", err
 	}
 	if len(models) > 1 {
-		return "", fmt.Errorf("%s holds several models (%s); name one of them", dir, quoteSome(models))
+		return "", fmt.Errorf("%s holds several models (%s); name one of them", f.store.Address(dir), quoteSome(models))
 	}
-	return filepath.Join(dir, models[0]), nil
+	return path.Join(dir, models[0]), nil
 }
 
 // choose returns the names of the distinct models among the candidates.
-func choose(dir string, found []candidate) ([]string, error) {
+func (f *finder) choose(dir string, found []candidate) ([]string, error) {
 	best := slices.MinFunc(found, func(a, b candidate) int { return cmp.Compare(a.rank(), b.rank()) })
 	indexed := slices.ContainsFunc(found, func(c candidate) bool { return c.entry && c.format == best.format })
 	found = slices.DeleteFunc(found, func(c candidate) bool {
@@ -102,13 +103,13 @@ func choose(dir string, found []candidate) ([]string, error) {
 	var models []string
 	isShard := map[string]bool{}
 	for _, c := range found {
-		path, err := firstPart(filepath.Join(dir, c.name))
+		first, err := f.firstPart(path.Join(dir, c.name))
 		if err != nil {
 			return nil, err
 		}
-		models = append(models, filepath.Base(path))
+		models = append(models, path.Base(first))
 		if len(found) > 1 {
-			for _, shard := range shardsOf(path) {
+			for _, shard := range f.shardsOf(first) {
 				isShard[shard] = shard != c.name
 			}
 		}

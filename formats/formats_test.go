@@ -53,11 +53,20 @@ func index(shard string) string { return fmt.Sprintf(`{"weight_map": {"w": %q}}`
 func open(t *testing.T, source ...string) (*Model, error) {
 	cache := mmapio.NewCache(1<<20, t.TempDir())
 	t.Cleanup(func() { require.NoError(t, cache.Close()) })
-	m, err := Open(filepath.Join(source...), cache)
+	store, name, err := mmapio.FindStore(t.Context(), filepath.Join(source...))
+	require.NoError(t, err)
+	m, err := Open(t.Context(), store, name, cache)
 	if err == nil {
 		t.Cleanup(func() { require.NoError(t, m.Close()) })
 	}
 	return m, err
+}
+
+func resolve(t *testing.T, source string) (string, error) {
+	store, name, err := mmapio.FindStore(t.Context(), source)
+	require.NoError(t, err)
+	name, err = Resolve(t.Context(), store, name)
+	return store.Address(name), err
 }
 
 func TestResolveFolder(t *testing.T) {
@@ -74,7 +83,7 @@ func TestResolveFolder(t *testing.T) {
 		"metadata.json":         {"metadata.json": `{"format": "dsparse_tensor"}`, "partition_0.safetensors": weights},
 	} {
 		dir := folder.create(t)
-		path, err := Resolve(dir)
+		path, err := resolve(t, dir)
 		require.NoError(t, err)
 		require.Equal(t, filepath.Join(dir, want), path)
 	}
@@ -84,7 +93,7 @@ func TestResolveFolder(t *testing.T) {
 		`several models ("a.safetensors", "b.gguf")`:           {"a.safetensors": weights, "b.gguf": container(t, gguf.Format)},
 		`"m-00001-of-00002.gguf" is missing`:                   {"m-00002-of-00002.gguf": damagedPart},
 	} {
-		_, err := Resolve(folder.create(t))
+		_, err := resolve(t, folder.create(t))
 		require.ErrorContains(t, err, cause)
 	}
 }
@@ -93,10 +102,10 @@ func TestResolveKeepsSymlinksButNotBeforeDotDot(t *testing.T) {
 	dir, err := filepath.EvalSymlinks(files{"real/sub/x": "", "real/blob": "", "real/m": "->blob", "link": "->real/sub"}.create(t))
 	require.NoError(t, err)
 	t.Chdir(dir)
-	path, err := Resolve("link/../m")
+	path, err := resolve(t, "link/../m")
 	require.NoError(t, err)
 	require.Equal(t, filepath.Join(dir, "real/m"), path)
-	_, err = Resolve("absent")
+	_, err = resolve(t, "absent")
 	require.ErrorIs(t, err, fs.ErrNotExist)
 }
 

@@ -1,99 +1,75 @@
 package formats
 
 import (
-	"errors"
+	"context"
 	"fmt"
-	"io/fs"
-	"os"
-	"path/filepath"
+	"path"
 	"slices"
 	"strings"
 
 	"ztfs/formats/model"
-	"ztfs/internal/paths"
 	"ztfs/mmapio"
 )
 
-// Resolve returns the absolute path, with symlinks kept, of the one file that
-// stands for a model: the index or root of a sharded folder, the first part of a
-// split file, or else the file itself. It works on shards that disagree, as they
-// do in the middle of a pack.
-//
-// Of a folder's files, those in the most preferred format are considered: the
-// order is a torch-sla save, safetensors, GGUF, ztensor, the other formats that
-// ztfs writes, then PyTorch, NumPy and ONNX. An index beats the rest. Otherwise one
-// file must be left, and any in another format that ztfs writes must have its stem.
-func Resolve(source string) (string, error) {
-	if source == "" {
-		return "", errors.New("the name of the model is empty")
-	}
-	path, err := paths.Absolute(source)
-	if err != nil {
-		return "", err
-	}
-	info, err := os.Stat(path)
+// Resolve returns the name in store of the one file that stands for a model: the
+// index or root of a sharded folder, the first part of a split file, or else the
+// file itself. It works on shards that disagree, as they do in the middle of a pack.
+// docs/folders.md gives the rules by which a folder's model is chosen.
+func Resolve(ctx context.Context, store mmapio.Store, name string) (string, error) {
+	f := newFinder(ctx, store)
+	defer f.keep("", nil)
+	file, _, err := f.resolve(name)
+	return file, err
+}
+
+func (f *finder) resolve(name string) (file string, isFolder bool, err error) {
+	entry, err := f.store.Stat(f.ctx, name)
 	switch {
-	case errors.Is(err, fs.ErrNotExist):
-		return "", fmt.Errorf("%s: %w", source, errors.Unwrap(err))
 	case err != nil:
-		return "", err
-	case info.IsDir():
-		return resolveFolder(path)
+	case entry.IsDir:
+		file, err = f.resolveFolder(name)
+	default:
+		file, err = f.firstPart(name)
 	}
-	return firstPart(path)
+	return file, entry.IsDir, err
 }
 
-// peek calls look with the file at path and its format, or for a failed download
-// the format that it should have. The error is that of opening or detecting it.
-func peek(path string, look func(*model.Format, model.Input)) error {
-	file, err := mmapio.Open(path)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	format, err := detect(file)
-	if errors.As(err, new(failedDownload)) {
-		format = ownerOfExtension(path)
-	}
-	if format != nil {
-		look(format, model.Input{Name: filepath.Base(path), Source: file})
-	}
-	return err
-}
-
-func firstPart(path string) (string, error) {
-	first := path
-	_ = peek(path, func(format *model.Format, in model.Input) { // Open reports what is wrong with the file.
+func (f *finder) firstPart(name string) (string, error) {
+	first := name
+	_ = f.peek(name, func(format *model.Format, in model.Input) { // Open reports what is wrong with the file.
 		if format.First != nil {
-			first = filepath.Join(filepath.Dir(path), format.First(in))
+			first = path.Join(path.Dir(name), format.First(in))
 		}
 	})
-	if _, err := os.Stat(first); err != nil {
-		return "", fmt.Errorf("%s: %w", path, model.ShardError(filepath.Base(first), err))
+	if first == name {
+		return name, nil
+	}
+	if _, err := f.store.Stat(f.ctx, first); err != nil {
+		return "", fmt.Errorf("%s: %w", f.store.Address(name), model.ShardError(path.Base(first), err))
 	}
 	return first, nil
 }
 
-func shardsOf(path string) (names []string) {
-	_ = peek(path, func(format *model.Format, in model.Input) { // A damaged file lists none.
+func (f *finder) shardsOf(name string) (shards []string) {
+	_ = f.peek(name, func(format *model.Format, in model.Input) { // A damaged file lists none.
 		if format.Shards != nil {
-			names = format.Shards(in)
+			shards = format.Shards(in)
 		}
 	})
-	return names
+	return shards
 }
 
-// indexOf returns the path of the sibling that lists the file at path as a shard, or "".
-func indexOf(path string, format *model.Format) string {
+// indexOf returns the address of the sibling that lists a file as a shard, or "".
+func (f *finder) indexOf(name string, format *model.Format) string {
 	if format.Shards == nil {
 		return ""
 	}
-	dir, shard := filepath.Split(path)
-	names, _ := listFolder(dir) // A folder that cannot be listed shows no index.
-	for _, name := range names {
-		namedAfter := strings.HasPrefix(shard, strings.TrimSuffix(name, filepath.Ext(name))+"-") && ownerOfExtension(name) == format
-		if (namedAfter || isEntry(format, name)) && slices.Contains(shardsOf(dir+name), shard) {
-			return dir + name
+	dir, shard := path.Dir(name), path.Base(name)
+	entries, _ := f.listFiles(dir) // A folder that cannot be listed shows no index.
+	for _, other := range namesOf(entries) {
+		namedAfter := strings.HasPrefix(shard, strings.TrimSuffix(other, path.Ext(other))+"-") && ownerOfExtension(other) == format
+		if (namedAfter || isEntry(format, other)) && slices.Contains(f.shardsOf(path.Join(dir, other)), shard) {
+			return f.store.Address(path.Join(dir, other))
 		}
 	}
 	return ""

@@ -2,6 +2,7 @@ package fs
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"log"
@@ -15,15 +16,20 @@ import (
 	"ztfs/fs/internal/tree"
 	"ztfs/internal/paths"
 	"ztfs/internal/printable"
+	"ztfs/mmapio"
 )
 
 // FileOf returns the absolute path of the file that stands for a model, which need not exist yet.
 func FileOf(source string) string {
-	if file, err := formats.Resolve(source); err == nil {
-		return file
+	file, err := paths.Absolute(source)
+	if err != nil {
+		return source
 	}
-	file, _ := paths.Absolute(source)
-	return cmp.Or(file, source)
+	root := mmapio.Local("/")
+	if name, err := formats.Resolve(context.Background(), root, file[1:]); err == nil {
+		return root.Address(name)
+	}
+	return file
 }
 
 // Recover waits for a running pack of file and finishes an interrupted one. It returns the changes that are pending then, or nil.

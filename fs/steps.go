@@ -5,7 +5,6 @@ import (
 	"ztfs/formats/model"
 	"ztfs/formats/step"
 	"ztfs/fs/internal/tree"
-	"ztfs/internal/paths"
 )
 
 // FileViews returns the folders that show a model as other files. Each ends a chain of views.
@@ -27,11 +26,7 @@ func (v *Volume) openOther(source string) (*model.Container, error) {
 	if other := v.others[source]; other != nil {
 		return other.Container, nil
 	}
-	path, err := paths.Absolute(source)
-	if err != nil {
-		return nil, err
-	}
-	other, err := v.openRecovered(path)
+	other, err := v.openRecovered(source)
 	if err != nil {
 		return nil, err
 	}

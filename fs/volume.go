@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"log"
 	"path/filepath"
-	"regexp"
 	"sync"
 	"time"
 
@@ -101,16 +100,13 @@ func Open(ctx context.Context, options Options) (*Volume, error) {
 	return v, nil
 }
 
-var isURL = regexp.MustCompile(`^[a-z][a-z0-9+]*://`)
-
 func (v *Volume) open() (err error) {
 	o := &v.options
-	if isURL.MatchString(o.Source) {
-		return fmt.Errorf("%s is a URL, and ztfs opens only local files; download it first", o.Source)
-	}
-	if o.Source, err = paths.Absolute(o.Source); err != nil {
+	store, name, err := mmapio.FindStore(v.ctx, o.Source)
+	if err != nil {
 		return err
 	}
+	o.Source = store.Address(name)
 	if o.Create {
 		v.Dest, o.Source = o.Source, ""
 	} else if o.Output != "" {
@@ -188,9 +184,13 @@ func (v *Volume) File() string {
 
 // openRecovered opens a model whose shards are all of one age.
 func (v *Volume) openRecovered(source string) (*formats.Model, error) {
+	store, name, err := mmapio.FindStore(v.ctx, source)
+	if err != nil {
+		return nil, err
+	}
 	file := FileOf(source)
 	for range 5 {
-		m, err := formats.Open(source, v.cache)
+		m, err := formats.Open(v.ctx, store, name, v.cache)
 		if !staging.Replacing(file) && (err != nil || pack.CheckUnchanged(m) == nil) {
 			return m, err
 		}

@@ -75,6 +75,8 @@ type Folder interface {
 	// Open refuses a name that leads out of the folder. The error for a missing
 	// file is fs.ErrNotExist. The source lives as long as the container.
 	Open(name string) (mmapio.Source, error)
+	// Expect gives the order of files that are about to be opened concurrently.
+	Expect(names []string)
 }
 
 // Options are the user's choices for writing.

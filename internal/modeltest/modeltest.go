@@ -19,6 +19,9 @@ import (
 // Folder is a [model.Folder] in memory.
 type Folder map[string][]byte
 
+// Expect implements [model.Folder].
+func (Folder) Expect([]string) {}
+
 // Open returns the file of that name.
 func (f Folder) Open(name string) (mmapio.Source, error) {
 	data, ok := f[name]

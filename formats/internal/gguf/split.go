@@ -60,13 +60,23 @@ func readOtherParts(first *part, folder model.Folder) ([]*part, error) {
 	if want > model.MaxTensors {
 		return nil, fmt.Errorf("the %d tensors of its parts exceed the limit of %d", want, model.MaxTensors)
 	}
-	tensors := int64(len(first.tensors))
-	for i := int64(1); i < count && tensors <= model.MaxTensors; i++ {
-		p, err := readSibling(folder, partName(match, i), i, count)
-		if err != nil {
-			return nil, model.ShardError(partName(match, i), err)
+	names := make([]string, count-1)
+	for i := range names {
+		names[i] = partName(match, int64(i+1))
+	}
+	parts = append(parts, make([]*part, len(names))...)
+	err := model.ReadShards(model.Input{Folder: folder}, names, func(i int, in model.Input) (_ int, err error) {
+		if parts[i+1], err = readSibling(in, int64(i+1), count); err != nil {
+			return 0, err
 		}
-		parts, tensors = append(parts, p), tensors+int64(len(p.tensors))
+		return len(parts[i+1].tensors), nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	var tensors int64
+	for _, p := range parts {
+		tensors += int64(len(p.tensors))
 	}
 	if stated && want != tensors {
 		return nil, fmt.Errorf("its parts hold %d tensors, but %s is %d; take all parts from one revision", tensors, splitTensorsKey, want)
@@ -74,12 +84,8 @@ func readOtherParts(first *part, folder model.Folder) ([]*part, error) {
 	return parts, nil
 }
 
-func readSibling(folder model.Folder, name string, number, count int64) (*part, error) {
-	src, err := folder.Open(name)
-	if err != nil {
-		return nil, err
-	}
-	p, err := readPart(name, src)
+func readSibling(in model.Input, number, count int64) (*part, error) {
+	p, err := readPart(in.Name, in.Source)
 	if err != nil {
 		return nil, err
 	}

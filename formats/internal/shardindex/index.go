@@ -134,16 +134,22 @@ func read(in model.Input, readShard func(model.Input) (*model.Container, error))
 	if len(x.shardOf) == 0 {
 		return nil, errors.New(`the "weight_map" of the index names no tensor; export the model again`)
 	}
-	c, found := &model.Container{}, make(map[string]bool, len(x.shardOf))
-	for _, name := range x.shardNames() {
-		shard := Shard{Name: name}
-		if in.Source, err = in.Folder.Open(name); err == nil {
-			in.Name = name
-			shard.Container, err = readShard(in)
-		}
+	names := x.shardNames()
+	x.Shards = make([]Shard, len(names))
+	err = model.ReadShards(in, names, func(i int, file model.Input) (int, error) {
+		c, err := readShard(file)
 		if err != nil {
-			return nil, model.ShardError(name, err)
+			return 0, err
 		}
+		x.Shards[i] = Shard{Name: file.Name, Container: c}
+		return len(c.Tensors), nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	c, found := &model.Container{}, make(map[string]bool, len(x.shardOf))
+	for i, name := range names {
+		shard := &x.Shards[i]
 		shard.Tensors = slices.DeleteFunc(shard.Tensors, func(t *model.Tensor) bool {
 			if home, listed := x.shardOf[t.Name]; listed && home != name {
 				shard.Shadowed = append(shard.Shadowed, t.Name)
@@ -152,10 +158,7 @@ func read(in model.Input, readShard func(model.Input) (*model.Container, error))
 			found[t.Name] = true
 			return false
 		})
-		x.Shards, c.Tensors = append(x.Shards, shard), append(c.Tensors, shard.Tensors...)
-		if len(c.Tensors) > model.MaxTensors {
-			return nil, fmt.Errorf("its shards exceed the limit of %d tensors", model.MaxTensors)
-		}
+		c.Tensors = append(c.Tensors, shard.Tensors...)
 	}
 	for _, entry := range x.weights() {
 		if !found[entry.Key] {

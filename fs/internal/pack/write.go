@@ -1,6 +1,7 @@
 package pack
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -108,7 +109,7 @@ func (o output) writeTo(d disk.Disk, move replace.Move, progress func(int64)) er
 func checkOpens(path string) error {
 	cache := mmapio.NewCache(16<<20, filepath.Dir(path))
 	defer cache.Close()
-	written, err := formats.Open(path, cache)
+	written, err := formats.Open(context.Background(), mmapio.Local(filepath.Dir(path)), filepath.Base(path), cache)
 	if err != nil {
 		return fmt.Errorf("the new file would not open, so the old one stays: %w", err)
 	}
