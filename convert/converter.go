@@ -50,18 +50,22 @@ func portableKernels(expand expander) kernelSet {
 	for t, unpack := range unpackers {
 		set[pair{t, Float32}] = dequantizer(t, unpack, expand)
 	}
-	return set
+	return set.withSearches(portableTiles)
 }
 
 func copyBytes(dst, src []byte) { copy(dst, src) }
 
 // Targets returns the types that others convert to.
 func Targets() []DType {
-	return []DType{Float64, Float32, Float16, BFloat16, Float8E4M3FN, Float8E5M2, Q8_0, Q4_0, Q4_1, Q5_0, Q5_1}
+	return []DType{
+		Float64, Float32, Float16, BFloat16, Float8E4M3FN, Float8E5M2, Q8_0, Q4_0, Q4_1, Q5_0, Q5_1,
+		Q2K, Q3K, Q4K, Q5K, Q6K, IQ4NL, IQ4XS, MXFP4,
+	}
 }
 
-// Converter turns whole steps of one type into another, with the bits that
-// NumPy, ml_dtypes and ggml give. It is safe for concurrent use.
+// Converter turns whole steps of one type into another, with the bits that NumPy, ml_dtypes
+// and ggml give. For the k-quants, iq4_nl, iq4_xs and mxfp4 it has a search of its own, whose
+// bytes are the same on every processor. It is safe for concurrent use.
 type Converter struct {
 	pair
 	elements, srcBytes, dstBytes int

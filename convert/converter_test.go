@@ -138,7 +138,7 @@ func TestAShortDstPanicsBeforeAnyWrite(t *testing.T) {
 }
 
 func TestConvertAllocatesNothing(t *testing.T) {
-	for _, p := range []pair{{Float16, Float32}, {IQ2S, Float32}, {Q4K, Float16}, {Float64, Q8_0}} {
+	for _, p := range []pair{{Float16, Float32}, {IQ2S, Float32}, {Q4K, Float16}, {Float64, Q8_0}, {BFloat16, Q4K}} {
 		c, _ := New(p.from, p.to)
 		dst, src := make([]byte, p.to.Block().bytesOf(256)), roughBytes(p.from.Block().bytesOf(256))
 		assert.Zero(t, testing.AllocsPerRun(200, func() { c.Convert(dst, src) }), p)
@@ -162,7 +162,7 @@ func TestConcurrentUse(t *testing.T) {
 }
 
 func TestFastIsPortableOnEveryTail(t *testing.T) {
-	src := roughBytes(40 * Q8K.Block().Bytes)
+	src := roughBytes(40 * 4 * searchElements)
 	for p := range portable {
 		c, _ := New(p.from, p.to)
 		_, srcBytes, _ := c.Step()
@@ -215,7 +215,7 @@ func TestFastIsPortableOnQuantizing(t *testing.T) {
 			}
 		}
 	}
-	for _, to := range []DType{Q8_0, Q4_0, Q4_1, Q5_0, Q5_1} {
+	for _, to := range Targets() {
 		requireFastIsPortable(t, pair{Float32, to}, float32Bytes(values...))
 	}
 }

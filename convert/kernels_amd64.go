@@ -9,7 +9,7 @@ func accelerate(portable kernelSet) kernelSet {
 	if !cpu.X86.HasAVX2 || !cpu.X86.HasF16C {
 		return portable
 	}
-	set := portableKernels(expandGroupsAVX2)
+	set := portableKernels(expandGroupsAVX2).withSearches(avx2Tiles)
 	for p, vectors := range map[pair]kernel{
 		{Float64, Float32}:      float64ToFloat32AVX2,
 		{Float16, Float32}:      float16ToFloat32AVX2,

@@ -60,15 +60,22 @@ func hasNonFinite(t DType, blocks []byte) bool {
 	case Float8E5M2:
 		return anyReaches(blocks, 8, uint64(e5m2.overflow))
 	}
-	// A quantized block is finite if its scale and its minimum are.
-	size, hasMinimum := t.Block().Bytes, t == Q4_1 || t == Q5_1
+	// A quantized block is finite if its scale and its minimum are. A search spoils the scale for either.
+	size, scaleAt, hasMinimum := t.Block().Bytes, lateScales[t], t == Q4_1 || t == Q5_1
 	for ; len(blocks) >= size; blocks = blocks[size:] {
-		if le.Uint16(blocks)&infinity16 == infinity16 || hasMinimum && le.Uint16(blocks[2:])&infinity16 == infinity16 {
+		if t == MXFP4 {
+			if blocks[0] == mxfp4NaN {
+				return true
+			}
+		} else if le.Uint16(blocks[scaleAt:])&infinity16 == infinity16 || hasMinimum && le.Uint16(blocks[2:])&infinity16 == infinity16 {
 			return true
 		}
 	}
 	return false
 }
+
+// lateScales holds the offset of the scale in the blocks that do not start with it.
+var lateScales = map[DType]int{Q2K: 80, Q3K: 108, Q6K: 208}
 
 // anyReaches reports whether any float of width bits has a magnitude whose code is limit or more.
 // It adds to all the floats of a word at once what makes such a code carry into the sign.

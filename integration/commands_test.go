@@ -37,7 +37,7 @@ func TestExitStatuses(t *testing.T) {
 		"mount --rw --dtype f16 m.gguf mnt":   "--output",
 		"mount --cache-size lots m.gguf mnt":  "512MiB",
 		"convert m.gguf out.xyz":              "--format",
-		"convert m.gguf o.zt --dtype q4_k":    "q8_0",
+		"convert m.gguf o.zt --dtype iq1_s":   "q8_0",
 		"convert m.gguf o.zt --max-error 0.1": ".tsar",
 		"convert m.gguf o.zt --compress gzip": "zstd",
 	} {

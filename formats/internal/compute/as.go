@@ -1,6 +1,11 @@
 package compute
 
 import (
+	"cmp"
+	"runtime"
+	"sync"
+	"sync/atomic"
+
 	"ztfs/convert"
 	"ztfs/formats/model"
 	"ztfs/mmapio"
@@ -18,7 +23,11 @@ func As(part model.Part, shape []int64, to convert.DType, onOverflow func(int)) 
 	}
 	c := &conversion{converter: converter, src: part.Data, onOverflow: onOverflow}
 	_, c.srcStep, c.dstStep = converter.Step()
-	return model.Part{Role: part.Role, DType: to, Data: Units(size, int64(c.dstStep), c.fill, part)}, true
+	fill := c.fill
+	if to.Kind() == convert.KindQuantized {
+		fill = c.fillOnAllCores
+	}
+	return model.Part{Role: part.Role, DType: to, Data: Units(size, int64(c.dstStep), fill, part)}, true
 }
 
 type conversion struct {
@@ -46,4 +55,34 @@ func (c *conversion) fill(dst []byte, step int64) error {
 		dst, step = dst[len(out):], step+int64(steps)
 	}
 	return nil
+}
+
+// fillOnAllCores is for quantizing, where one core cannot keep up with a pack or a single reader.
+// The cores take batches in order, which suits a source that is decoded as a stream.
+func (c *conversion) fillOnAllCores(dst []byte, step int64) error {
+	batchSteps := ScratchBytes / c.srcStep
+	batchBytes := batchSteps * c.dstStep
+	cores := min(runtime.GOMAXPROCS(0), (len(dst)+batchBytes-1)/batchBytes)
+	if cores < 2 {
+		return c.fill(dst, step)
+	}
+	errs := make([]error, cores)
+	var taken atomic.Int64
+	work := func(err *error) {
+		for *err == nil {
+			batch := int(taken.Add(1) - 1)
+			start := batch * batchBytes
+			if start >= len(dst) {
+				return
+			}
+			*err = c.fill(dst[start:min(start+batchBytes, len(dst))], step+int64(batch*batchSteps))
+		}
+	}
+	var helpers sync.WaitGroup
+	for i := range errs[1:] {
+		helpers.Go(func() { work(&errs[i+1]) })
+	}
+	work(&errs[0])
+	helpers.Wait()
+	return cmp.Or(errs...)
 }

@@ -1,0 +1,163 @@
+package convert
+
+// The types that are searched for. The unpackers give the layout of each block.
+//
+// The trials and emphases were tuned on the weights of GPT-2, SmolLM2 and MiniLM. Without emphasis
+// the plain error is least, but large weights shrink. A change to either changes the bytes that ztfs writes.
+var schemes = map[DType]*scheme{
+	Q2K: {
+		ladder: ladder{groupSize: 16, highest: 3, emphasis: 40}, biased: true, trials: spans(3),
+		mostFactor: 15, settle: (*search).settleFactors, pack: packQ2K,
+	},
+	Q3K: {
+		ladder: ladder{groupSize: 16, lowest: -4, highest: 3, emphasis: 10}, trials: extremes(-4, -4.5, -3.6, -3.2),
+		leastFactor: -32, mostFactor: 31, settle: (*search).settleFactors, pack: packQ3K,
+	},
+	Q4K: {
+		ladder: ladder{groupSize: 32, highest: 15, emphasis: 3}, biased: true, trials: spans(15),
+		mostFactor: 63, settle: (*search).settleFactors, pack: packQ4K,
+	},
+	Q5K: {
+		ladder: ladder{groupSize: 32, highest: 31, emphasis: 3}, biased: true, trials: spans(31),
+		mostFactor: 63, settle: (*search).settleFactors, pack: packQ5K,
+	},
+	Q6K: {
+		ladder: ladder{groupSize: 16, lowest: -32, highest: 31, emphasis: 6}, trials: extremes(-32, -31, -30),
+		leastFactor: -128, mostFactor: 127, settle: (*search).settleFactors, pack: packQ6K,
+	},
+	IQ4NL: {ladder: unevenLadder(iq4Levels, 6), trials: iq4Trials, settle: (*search).settleHalves, pack: packIQ4NL},
+	IQ4XS: {
+		ladder: unevenLadder(iq4Levels, 6), trials: iq4Trials,
+		leastFactor: -32, mostFactor: 31, settle: (*search).settleFactors, pack: packIQ4XS,
+	},
+	MXFP4: {
+		ladder: unevenLadder([16]int8{-12, -8, -6, -4, -3, -2, -1, 0, 0, 1, 2, 3, 4, 6, 8, 12}, 0),
+		settle: (*search).settleExponents, pack: packMXFP4,
+	},
+}
+
+var iq4Trials = extremes(-127, -135, -119, 113, 121)
+
+// extremes returns the trials that put a group's extreme value on each of the levels.
+func extremes(levels ...float32) (trials [][2]float32) {
+	for _, level := range levels {
+		trials = append(trials, [2]float32{0, level})
+	}
+	return trials
+}
+
+// spans returns the trials that use all levels up to top, and one fewer, each also a little shifted.
+func spans(top float32) [][2]float32 {
+	return [][2]float32{{0, top}, {-0.3, top - 0.3}, {0.3, top + 0.3}, {0.2, top - 1}, {-0.2, top - 1}}
+}
+
+func (set kernelSet) withSearches(kernels tileKernels) kernelSet {
+	for t, scheme := range schemes {
+		set[pair{Float32, t}] = scheme.encoder(t, kernels)
+	}
+	return set
+}
+
+// interleave stores a field of each code. It takes a run of codes for each field that fits a byte,
+// each as long as dst, and the first run goes to the lowest bits.
+func interleave(dst, codes []byte, shift, width int) {
+	for i := 0; i < len(dst); i += 8 {
+		var packed lanes
+		for bit, at := 0, i; bit < 8; bit, at = bit+width, at+len(dst) {
+			packed |= lanes(le.Uint64(codes[at:])).field(shift, width) << (bit & 7)
+		}
+		le.PutUint64(dst[i:], uint64(packed))
+	}
+}
+
+// storeFields stores a field of all the codes, in runs of the given length.
+func (s *search) storeFields(dst []byte, run, shift, width int) {
+	for codes := s.codes[:]; len(codes) > 0; dst, codes = dst[run:], codes[8/width*run:] {
+		interleave(dst[:run], codes, shift, width)
+	}
+}
+
+func packQ2K(block []byte, s *search, _ int) {
+	for g := range 16 {
+		block[g] = byte(s.scales[g] | s.biases[g]<<4)
+	}
+	s.storeFields(block[16:], 32, 0, 2)
+	le.PutUint16(block[80:], s.scale)
+	le.PutUint16(block[82:], s.bias)
+}
+
+func packQ3K(block []byte, s *search, _ int) {
+	s.storeFields(block, 32, 2, 1)
+	s.storeFields(block[32:], 32, 0, 2)
+	clear(block[96:108])
+	for g, factor := range s.scales {
+		block[96+g%8] |= byte(factor+32) & 15 << (g / 8 * 4)
+		block[104+g%4] |= byte(factor+32) >> 4 << (g / 4 * 2)
+	}
+	le.PutUint16(block[108:], s.scale)
+}
+
+func packQ4K(block []byte, s *search, _ int) {
+	s.storeSixBitFactors(block)
+	s.storeFields(block[16:], 32, 0, 4)
+}
+
+func packQ5K(block []byte, s *search, _ int) {
+	s.storeSixBitFactors(block)
+	s.storeFields(block[16:], 32, 4, 1)
+	s.storeFields(block[48:], 32, 0, 4)
+}
+
+func (s *search) storeSixBitFactors(block []byte) {
+	le.PutUint16(block, s.scale)
+	le.PutUint16(block[2:], s.bias)
+	for g := range 4 {
+		lateScale, lateBias := s.scales[g+4], s.biases[g+4]
+		block[4+g] = byte(s.scales[g] | lateScale>>4<<6)
+		block[8+g] = byte(s.biases[g] | lateBias>>4<<6)
+		block[12+g] = byte(lateScale&15 | lateBias<<4)
+	}
+}
+
+func packQ6K(block []byte, s *search, _ int) {
+	s.storeFields(block, 64, 0, 4)
+	s.storeFields(block[128:], 32, 4, 2)
+	for g, factor := range s.scales {
+		block[192+g] = byte(factor)
+	}
+	le.PutUint16(block[208:], s.scale)
+}
+
+func packIQ4NL(block []byte, s *search, group int) {
+	le.PutUint16(block, uint16(s.scales[group]))
+	interleave(block[2:], s.codes[32*group:], 0, 4)
+}
+
+func packIQ4XS(block []byte, s *search, _ int) {
+	var high, low uint32
+	for g, factor := range s.scales[:8] {
+		high |= uint32(factor+32) >> 4 << (2 * g)
+		low |= uint32(factor+32) & 15 << (4 * g)
+	}
+	le.PutUint16(block, s.scale)
+	le.PutUint16(block[2:], uint16(high))
+	le.PutUint32(block[4:], low)
+	s.storeFields(block[8:], 16, 0, 4)
+}
+
+// mxfp4NaN is the exponent that the MX specification keeps for NaN. ggml reads it as a very large one.
+const mxfp4NaN = 0xff
+
+func packMXFP4(block []byte, s *search, group int) {
+	block[0] = byte(s.scales[group])
+	codes := s.codes[32*group:][:32]
+	for i := 0; i < len(codes); i += 8 {
+		// The ladder rises, while a stored code is a sign and a magnitude.
+		x := lanes(le.Uint64(codes[i:])) ^ eachLane*8
+		if x ^= x.field(3, 1) * 7; !s.finite(group) {
+			block[0], x = mxfp4NaN, eachLane*7
+		}
+		le.PutUint64(codes[i:], uint64(x))
+	}
+	interleave(block[1:], codes, 0, 4)
+}

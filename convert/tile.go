@@ -1,0 +1,168 @@
+package convert
+
+import "math"
+
+// A tile is eight groups of values side by side, one in each lane of a vector. No sum
+// crosses lanes, so the portable kernels add in the order of the vector ones.
+//
+// Here and in the encoders every product goes through mul, so that the bytes are the
+// same on any processor.
+type tile struct {
+	// values and weights have a row for each element of a group.
+	values, weights [maxGroupSize]vector
+	// low is at most 0. A group that has an infinity or a NaN has one as its magnitude.
+	low, high, magnitude, totalWeight vector
+
+	// scale and bias are the grid on trial: a value is near scale*level - bias.
+	scale, bias vector
+	// These are the weighted sums of what the levels q leave over, r = value + bias - scale*q.
+	q, qq, r, rq, rr vector
+}
+
+const (
+	tileGroups   = 8
+	maxGroupSize = 32
+	// leastScale keeps the inverse of a scale finite. Below it a group counts as zero.
+	leastScale = 0x1p-126
+)
+
+type vector [tileGroups]float32
+
+// mul rounds a product, which keeps the compiler from fusing it with a sum.
+func mul(a, b float32) float32 { return float32(a * b) }
+
+// roundToEven is right for magnitudes below 1<<22.
+func roundToEven(v float32) float32 { return float32(v+(3<<22)) - (3 << 22) }
+
+func abs(v float32) float32 { return math.Float32frombits(math.Float32bits(v) &^ sign32) }
+
+// clamp gives low for a NaN, as the vector instructions do.
+func clamp(v, low, high float32) float32 {
+	if v >= high {
+		return high
+	}
+	if v > low {
+		return v
+	}
+	return low
+}
+
+func inverse(scale float32) float32 {
+	if abs(scale) >= leastScale {
+		return 1 / scale
+	}
+	return 0
+}
+
+// A ladder is the levels that codes stand for, in rising order, and how a group is fitted to them.
+type ladder struct {
+	groupSize       int
+	lowest, highest float32
+	// emphasis is how much more the error of a group's largest value counts than that of a zero.
+	emphasis float32
+	// uneven is nil if the levels are all the integers from lowest to highest.
+	uneven *unevenLevels
+}
+
+// unevenLevels is 16 integer levels, arranged for finding the nearest.
+type unevenLevels struct {
+	// bounds holds the midpoints that each step of a binary search may compare with.
+	bounds [4]vector
+	// byParity holds the levels of the even codes, and of the odd ones.
+	byParity [2]vector
+	// codes is indexed by twice the height above the lowest level, since midpoints are multiples of a half.
+	codes [512]byte
+}
+
+func unevenLadder(levels [16]int8, emphasis float32) ladder {
+	u := new(unevenLevels)
+	midpoint := func(upper int) float32 { return (float32(levels[upper-1]) + float32(levels[upper])) / 2 }
+	for step := range u.bounds {
+		for i := range 1 << step {
+			u.bounds[step][i] = midpoint((2*i + 1) << (3 - step))
+		}
+	}
+	for code, level := range levels {
+		u.byParity[code%2][code/2] = float32(level)
+		for i := range u.codes {
+			if code > 0 && float32(i+2*int(levels[0])) >= 2*midpoint(code) {
+				u.codes[i] = byte(code)
+			}
+		}
+	}
+	return ladder{groupSize: 32, lowest: float32(levels[0]), highest: float32(levels[15]), emphasis: emphasis, uneven: u}
+}
+
+// code returns the number of the level that is nearest to v.
+func (l *ladder) code(v float32) byte {
+	if v = clamp(v, l.lowest, l.highest); l.uneven != nil {
+		return l.uneven.codes[int(math.Floor(float64(v+v)))-2*int(l.lowest)]
+	}
+	return byte(roundToEven(v) - l.lowest)
+}
+
+// tileKernels are the loops over a tile's elements, where nearly all the time of a search goes.
+type tileKernels struct {
+	// load fills a tile from eight groups of float32.
+	load func(t *tile, l *ladder, src []byte)
+	// measure fills the sums for the grid on trial.
+	measure func(t *tile, l *ladder)
+	// round gives the codes of src, which the tile was loaded from, on the grid on trial.
+	round func(t *tile, l *ladder, codes, src []byte)
+}
+
+var portableTiles = tileKernels{loadTile, measureTile, roundTile}
+
+func loadTile(t *tile, l *ladder, src []byte) {
+	for g := range tileGroups {
+		group := src[4*g*l.groupSize:]
+		low, high, magnitude := float32(0), float32(math.Inf(-1)), uint32(0)
+		for i := range l.groupSize {
+			v := loadFloat32(group[4*i:])
+			if t.values[i][g] = v; v < low {
+				low = v
+			}
+			if v > high {
+				high = v
+			}
+			magnitude = max(magnitude, math.Float32bits(v)&^sign32)
+		}
+		t.low[g], t.high[g], t.magnitude[g], t.totalWeight[g] = low, high, math.Float32frombits(magnitude), 0
+		unit := inverse(t.magnitude[g])
+		for i := range l.groupSize {
+			t.weights[i][g] = mul(mul(abs(t.values[i][g]), unit), l.emphasis) + 1
+			t.totalWeight[g] += t.weights[i][g]
+		}
+	}
+}
+
+func measureTile(t *tile, l *ladder) {
+	for g := range tileGroups {
+		scale, bias, perScale := t.scale[g], t.bias[g], inverse(t.scale[g])
+		var sumQ, sumQQ, sumR, sumRQ, sumRR float32
+		for i := range t.values[:l.groupSize] {
+			v := t.values[i][g] + bias
+			q := mul(v, perScale)
+			if l.uneven == nil {
+				q = roundToEven(clamp(q, l.lowest, l.highest))
+			} else {
+				code := l.code(q)
+				q = l.uneven.byParity[code%2][code/2%8]
+			}
+			r := v - mul(q, scale)
+			wq, wr := mul(t.weights[i][g], q), mul(t.weights[i][g], r)
+			sumQ, sumQQ = sumQ+wq, sumQQ+mul(wq, q)
+			sumR, sumRQ, sumRR = sumR+wr, sumRQ+mul(wr, q), sumRR+mul(wr, r)
+		}
+		t.q[g], t.qq[g], t.r[g], t.rq[g], t.rr[g] = sumQ, sumQQ, sumR, sumRQ, sumRR
+	}
+}
+
+func roundTile(t *tile, l *ladder, codes, _ []byte) {
+	for g := range tileGroups {
+		perScale := inverse(t.scale[g])
+		for i := range l.groupSize {
+			codes[g*l.groupSize+i] = l.code(mul(t.values[i][g]+t.bias[g], perScale))
+		}
+	}
+}
