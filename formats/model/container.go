@@ -24,6 +24,8 @@ type Container struct {
 	Exports func(*Container) []File
 	// LeftOut is what the source holds that is not shown.
 	LeftOut []Omission
+	// Dropped names the tensors that filters have taken out.
+	Dropped []string
 	Origin  Origin
 }
 

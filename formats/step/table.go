@@ -9,6 +9,9 @@ import (
 
 // table lists the steps. Flags apply in this order; views nest in any.
 var table = []*Step{
+	includeStep,
+	excludeStep,
+	renameStep,
 	asStep,
 	denseStep,
 	sliceStep,
@@ -28,6 +31,10 @@ type Step struct {
 	Help       string
 	// Choices lists the arguments, if they are few.
 	Choices func() []string
+
+	// Absolute, if set, rewrites an argument that names a model so that it means the same in any
+	// working directory. It is given the function that does so for a SOURCE.
+	Absolute func(argument string, absolute func(source string) string) string
 
 	// parse checks the arguments and reads nothing. A view gives one, a flag as many as it was given.
 	parse func(arguments []string) (function, error)
