@@ -33,7 +33,7 @@ func (f *finder) classify(name string) candidate {
 	if i := slices.IndexFunc(table, func(format *model.Format) bool { return isEntry(format, c.name) }); i >= 0 {
 		c.format, c.entry = table[i], true
 	}
-	if c.format == nil || c.format.Write != nil {
+	if c.format == nil || c.format.Writable() {
 		return c
 	}
 	// Only an extension marks a failed download as a container: any folder may have an empty metadata.json.
@@ -46,7 +46,7 @@ func (f *finder) classify(name string) candidate {
 
 func isWritable(name string) bool {
 	format := ownerOfExtension(name)
-	return format != nil && format.Write != nil
+	return format != nil && format.Writable()
 }
 
 func (c candidate) stem() string { return strings.TrimSuffix(c.name, path.Ext(c.name)) }
@@ -55,7 +55,7 @@ func (c candidate) rank() int {
 	if i := slices.Index(preferred, c.format); i >= 0 {
 		return i - len(preferred)
 	}
-	if c.format.Write == nil {
+	if !c.format.Writable() {
 		return len(table) + slices.Index(table, c.format)
 	}
 	return slices.Index(table, c.format)
@@ -98,7 +98,7 @@ func (f *finder) choose(dir string, found []candidate) ([]string, error) {
 		if c.format == best.format {
 			return indexed && !c.entry
 		}
-		return indexed || c.format.Write == nil || c.stem() == best.stem()
+		return indexed || !c.format.Writable() || c.stem() == best.stem()
 	})
 	var models []string
 	isShard := map[string]bool{}

@@ -48,7 +48,7 @@ func ByName(name string) (*model.Format, error) {
 	switch {
 	case i < 0:
 		return nil, fmt.Errorf("unknown format %q; ztfs writes %s", name, writable())
-	case table[i].Write == nil:
+	case !table[i].Writable():
 		return nil, fmt.Errorf("ztfs only reads the %s format; it writes %s", table[i].Name, writable())
 	}
 	return table[i], nil
@@ -59,7 +59,7 @@ func ByExtension(path string) (*model.Format, error) {
 	switch format := ownerOfExtension(path); {
 	case format == nil:
 		return nil, fmt.Errorf("%s: its extension names no format; change it or give --format: ztfs writes %s", path, writable())
-	case format.Write == nil:
+	case !format.Writable():
 		return nil, fmt.Errorf("%s: ztfs only reads the %s format; it writes %s", path, format.Name, writable())
 	default:
 		return format, nil
@@ -84,7 +84,7 @@ func writable() string {
 	var names []string
 	for _, format := range table {
 		switch {
-		case format.Write == nil:
+		case !format.Writable():
 		case len(format.Extensions) == 0:
 			names = append(names, format.Name)
 		default:

@@ -14,6 +14,7 @@ import (
 //	"exact"  for each key whose value the format rounds, the value before that
 //	"keys"   for each key stored under another name, the key itself
 //	"order"  all keys, if the format does not keep their order
+//	"added"  the keys that are there only for other readers, with their values
 //
 // All but "keys" go by the stored names. Containers hold these notes for ever.
 const NotesKey = "ztfs.types"
@@ -27,6 +28,8 @@ type Capacity struct {
 	HoldsKey func(key string) bool
 	// Compare is the order in which the format stores keys, or nil if it keeps theirs.
 	Compare func(a, b string) int
+	// Defaults are stored where their keys are absent, because other readers need them.
+	Defaults Metadata
 }
 
 // HoldStrings is the Hold of a format that has only strings.
@@ -64,13 +67,15 @@ func EncodeMetadata(m Metadata, format Capacity) Metadata {
 		}
 		stored, order = append(stored, held), append(order, entry.Key)
 	}
+	added := slices.DeleteFunc(slices.Clone(format.Defaults), func(e Entry) bool { return m.index(e.Key) >= 0 })
+	stored = append(stored, added...)
 	compare := func(a, b Entry) int { return format.Compare(a.Key, b.Key) }
 	if format.Compare == nil || slices.IsSortedFunc(stored, compare) {
 		order = nil
 	}
 	notes := slices.DeleteFunc(Metadata{
 		{Key: "json", Value: asJSON}, {Key: "types", Value: types}, {Key: "exact", Value: exact},
-		{Key: "keys", Value: keys}, {Key: "order", Value: order},
+		{Key: "keys", Value: keys}, {Key: "order", Value: order}, {Key: "added", Value: added},
 	}, isEmptyNote)
 	if len(notes) > 0 {
 		held, _ := format.Hold(Entry{Key: NotesKey, Value: string(AppendJSON(nil, notes))})
@@ -106,7 +111,11 @@ func DecodeMetadata(stored Metadata) Metadata {
 	asJSON, order := positions(notes.Get("json")), positions(notes.Get("order"))
 	types, exact, keys := byKey(notes.Get("types")), byKey(notes.Get("exact")), byKey(notes.Get("keys"))
 
-	m := stored.Without(NotesKey)
+	added := byKey(notes.Get("added"))
+	m := slices.DeleteFunc(stored.Without(NotesKey), func(e Entry) bool {
+		value, noted := added[e.Key]
+		return noted && sameValue(value, e.Value)
+	})
 	slices.SortStableFunc(m, func(a, b Entry) int { return order[b.Key] - order[a.Key] })
 	for i := range m {
 		entry := &m[i]

@@ -49,17 +49,16 @@ type Format struct {
 	StoredType func(c *Container) func(t *Tensor, wanted convert.DType) convert.DType
 	// Check adds to findings each tensor or key that the format cannot hold, and
 	// what its usual reader will refuse. It reads no tensor data.
-	Check func(c *Container, options Options, findings *Findings)
-	// Write streams a container that has passed Check. The caller flushes w.
-	Write func(w *mmapio.Writer, c *Container, options Options) error
-	// Lay returns the file that Write would write, as a header and ranges of the
-	// tensors. It is nil for a format whose size depends on the data.
-	Lay func(c *Container) (mmapio.Source, error)
-	// Relay lays out c, an edit of the sharded model old, over old's files. It
-	// returns only those that change, and nil with no error if old is a single
-	// file. A file that is no longer needed has no Data.
-	Relay func(old, c *Container) ([]File, error)
+	Check  func(c *Container, options Options, findings *Findings)
+	Layout Layout
+	// Exported says that, without compression, Layout gives Data. The format is then in .export/.
+	Exported bool
+	// Splits says that the format takes [Options.MaxShardSize].
+	Splits bool
 }
+
+// Writable reports whether ztfs writes the format.
+func (f *Format) Writable() bool { return f.Layout != nil }
 
 // Input is a file to be read as a container.
 type Input struct {
@@ -87,6 +86,13 @@ type Options struct {
 	Compression Compression
 	// MaxError is the absolute error allowed to a lossy format; 0 is bit-exact.
 	MaxError float64
+	// MaxShardSize, unless 0, bounds the tensor data of one file. A larger tensor gets a file of its own.
+	MaxShardSize int64
+	// Partitions is the number of ranks that a partitioned format is written for.
+	Partitions int
+	// Replaces is set if the container is an edit of this one, and goes over its files.
+	// Of a model of several files, only those that change are then laid out.
+	Replaces *Container
 }
 
 // Compression is a codec and its level, where 0 is the codec's default.

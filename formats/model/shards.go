@@ -4,6 +4,18 @@ import (
 	"slices"
 )
 
+// Split cuts tensors, in their order, into runs of at most limit bytes. A limit of 0 is none.
+func Split(tensors []*Tensor, limit int64) (runs [][]*Tensor) {
+	start, size := 0, int64(0)
+	for i, t := range tensors {
+		if limit > 0 && size > 0 && t.Size() > limit-size {
+			runs, start, size = append(runs, tensors[start:i]), i, 0
+		}
+		size += t.Size()
+	}
+	return append(runs, tensors[start:])
+}
+
 // Distribute deals the tensors of an edited model out to its count shards, of
 // which old gives the former tensors. A tensor stays in the shard of its name,
 // or, if it was renamed, in that of its bytes. New ones go to the last.

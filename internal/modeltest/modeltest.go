@@ -2,6 +2,7 @@
 package modeltest
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"math/rand/v2"
@@ -53,11 +54,21 @@ func Write(t testing.TB, format *model.Format, c *model.Container, options model
 	var findings model.Findings
 	format.Check(c, options, &findings)
 	require.Empty(t, findings.Problems)
+	data, err := TryWrite(format, c, options)
+	require.NoError(t, err)
+	return data
+}
+
+// TryWrite lays out c as one file of format, unchecked, and returns its bytes.
+func TryWrite(format *model.Format, c *model.Container, options model.Options) ([]byte, error) {
+	outputs, err := format.Layout(c, "model", options)
+	if err != nil {
+		return nil, err
+	}
 	var file mmapiotest.Buffer
 	w := mmapio.NewWriter(&file)
-	require.NoError(t, format.Write(w, c, options))
-	require.NoError(t, w.Flush())
-	return file.Data
+	err = errors.Join(outputs[0].Write(w), w.Flush())
+	return file.Data, err
 }
 
 // Random returns a plain tensor of bytes that are random, but the same for the same name.

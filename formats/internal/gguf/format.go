@@ -34,9 +34,9 @@ var Format = &model.Format{
 	First:      firstPart,
 	StoredType: storedType,
 	Check:      check,
-	Write:      write,
-	Lay:        lay,
-	Relay:      relay,
+	Layout:     layOut,
+	Exported:   true,
+	Splits:     true,
 }
 
 // dtypes is indexed by ggml's type id. The gaps are types that it has removed.

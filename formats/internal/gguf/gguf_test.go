@@ -223,7 +223,7 @@ func TestRelayRewritesOnlyWhatChanges(t *testing.T) {
 			require.Equal(t, model.Metadata{{Key: "name", Value: "m", Type: "string"}}, old.Metadata)
 			c := old.WithTensors(slices.Clone(old.Tensors))
 			test.edit(c)
-			require.Equal(t, test.changed, folder.Relay(t, Format, old, c))
+			require.Equal(t, test.changed, folder.Update(t, Format, old, c))
 
 			got, err := folder.Read(t, Format, partNames[0])
 			require.NoError(t, err)

@@ -3,7 +3,6 @@ package gguf
 import (
 	"fmt"
 	"regexp"
-	"slices"
 
 	"ztfs/formats/model"
 )
@@ -93,35 +92,4 @@ func readSibling(in model.Input, number, count int64) (*part, error) {
 		return nil, fmt.Errorf("it says that it is part %d of %d; take all parts from one revision", ownNumber+1, ownCount)
 	}
 	return p, nil
-}
-
-// relay keeps the number of parts, which is in their names. Every part records
-// the number of tensors, so a change to that rewrites them all.
-func relay(old, c *model.Container) ([]model.File, error) {
-	parts, _ := old.Origin.Native.([]*part)
-	if len(parts) <= 1 {
-		return nil, nil
-	}
-	// No reader but ours takes parts of mixed versions or byte orders.
-	outdated := slices.ContainsFunc(parts, func(p *part) bool { return p.bigEndian || p.version == 1 })
-	files := []model.File{}
-	for i, tensors := range model.Distribute(c.Tensors, len(parts), func(i int) []*model.Tensor { return parts[i].tensors }) {
-		p := parts[i]
-		stored, changed := p.stored, outdated || len(c.Tensors) != len(old.Tensors)
-		if i == 0 && !c.Metadata.Equal(old.Metadata) {
-			stored, changed = model.EncodeMetadata(c.Metadata, capacity), true
-		}
-		if !changed && slices.EqualFunc(p.tensors, tensors, model.Untouched) {
-			continue
-		}
-		stored = stored.With(model.Entry{Key: splitNumberKey, Value: int64(i), Type: "uint16"}).
-			With(model.Entry{Key: splitCountKey, Value: int64(len(parts)), Type: "uint16"}).
-			With(model.Entry{Key: splitTensorsKey, Value: int64(len(c.Tensors)), Type: "int32"})
-		data, err := (&part{stored: stored, tensors: tensors}).lay()
-		if err != nil {
-			return nil, model.ShardError(p.name, err)
-		}
-		files = append(files, model.File{Name: p.name, Data: data})
-	}
-	return files, nil
 }

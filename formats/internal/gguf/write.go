@@ -26,22 +26,6 @@ var capacity = model.Capacity{
 	},
 }
 
-func write(w *mmapio.Writer, c *model.Container, _ model.Options) error {
-	file, err := lay(c)
-	if err != nil {
-		return err
-	}
-	return w.Copy(file)
-}
-
-func lay(c *model.Container) (mmapio.Source, error) {
-	p := &part{stored: model.EncodeMetadata(c.Metadata, capacity), tensors: c.Tensors}
-	if parts, ok := c.Origin.Native.([]*part); ok {
-		p.unpadded = parts[0].unpadded && len(c.Tensors) == 0
-	}
-	return p.lay()
-}
-
 // lay arranges the file as libggml does: the tensors in order, each padded to the alignment.
 func (p *part) lay() (mmapio.Source, error) {
 	alignment, err := alignmentOf(p.stored)

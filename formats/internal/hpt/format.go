@@ -36,7 +36,7 @@ var Format = &model.Format{
 	Read:       read,
 	Codecs:     []string{gzipCodec.name, deflateCodec.name, zlibCodec.name},
 	Check:      check,
-	Write:      write,
+	Layout:     model.Streamed(write),
 }
 
 type dtypeID struct {

@@ -28,8 +28,8 @@ var Format = &model.Format{
 	Read:       read,
 	Codecs:     []string{gzipCodec},
 	Check:      check,
-	Write:      write,
-	Lay:        lay,
+	Layout:     layOut,
+	Exported:   true,
 }
 
 // field is the kind of number in a file.

@@ -39,13 +39,18 @@ func check(c *model.Container, options model.Options, findings *model.Findings) 
 	}
 }
 
-func write(w *mmapio.Writer, c *model.Container, options model.Options) error {
+func layOut(c *model.Container, name string, options model.Options) ([]model.Output, error) {
+	if options.Compression.Codec == gzipCodec {
+		return model.Streamed(writeCompressed)(c, name, options)
+	}
+	text, err := lay(c)
+	return []model.Output{{Name: name, Data: text}}, err
+}
+
+func writeCompressed(w *mmapio.Writer, c *model.Container, options model.Options) error {
 	text, err := lay(c)
 	if err != nil {
 		return err
-	}
-	if options.Compression.Codec != gzipCodec {
-		return w.Copy(text)
 	}
 	compressor, err := gzip.NewWriterLevel(w, cmp.Or(options.Compression.Level, gzip.DefaultCompression))
 	if err != nil {

@@ -31,9 +31,9 @@ var Format = &model.Format{
 	Shards:      shardindex.Shards,
 	OnlyStrings: true,
 	Check:       check,
-	Write:       write,
-	Lay:         lay,
-	Relay:       relay,
+	Layout:      layOut,
+	Exported:    true,
+	Splits:      true,
 }
 
 var dtypes = map[string]convert.DType{

@@ -33,7 +33,7 @@ func readFile(in model.Input) (*model.Container, error) {
 	c := &model.Container{
 		Tensors:  make([]*model.Tensor, len(entries)),
 		Metadata: model.DecodeMetadata(metadata),
-		Origin:   model.Origin{Format: formatName},
+		Origin:   model.Origin{Format: formatName, Native: nativeOf(metadata)},
 	}
 	for i, e := range entries {
 		dtype, known := dtypes[e.dtype]

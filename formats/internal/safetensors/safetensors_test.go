@@ -112,7 +112,7 @@ func TestCheckAndLayRefuseAlike(t *testing.T) {
 	} {
 		c, findings := &model.Container{Tensors: []*model.Tensor{tensor}}, &model.Findings{}
 		check(c, model.Options{}, findings)
-		_, err := lay(c)
+		_, err := layOut(c, "", model.Options{})
 		require.ErrorContains(t, err, cause)
 		require.Equal(t, []string{err.Error()}, findings.Problems)
 	}
@@ -190,7 +190,7 @@ func TestRelayRewritesOnlyWhatChanges(t *testing.T) {
 			require.NoError(t, err)
 			c := old.WithTensors(slices.Clone(old.Tensors))
 			test.edit(c)
-			require.Equal(t, test.changed, folder.Relay(t, Format, old, c))
+			require.Equal(t, test.changed, folder.Update(t, Format, old, c))
 
 			got, err := folder.Read(t, Format, indexName)
 			require.NoError(t, err)

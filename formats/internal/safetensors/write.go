@@ -54,16 +54,6 @@ func checkTensor(t *model.Tensor, origin model.Origin) error {
 	return nil
 }
 
-func write(w *mmapio.Writer, c *model.Container, _ model.Options) error {
-	file, err := lay(c)
-	if err != nil {
-		return err
-	}
-	return w.Copy(file)
-}
-
-func lay(c *model.Container) (mmapio.Source, error) { return layFile(torchsla.Lower(c)) }
-
 // layFile keeps the order of the tensors. The format allows no gaps between
 // them, so all that can be aligned is the start of the data.
 func layFile(c *model.Container) (mmapio.Source, error) {
@@ -85,7 +75,7 @@ func layFile(c *model.Container) (mmapio.Source, error) {
 // encodeHeader returns the length and the header, spelled as the reference writer does.
 func encodeHeader(c *model.Container) ([]byte, error) {
 	out := append(make([]byte, lengthSize), '{')
-	if metadata := model.EncodeMetadata(c.Metadata, model.Capacity{Hold: model.HoldStrings}); len(metadata) > 0 {
+	if metadata := model.EncodeMetadata(c.Metadata, capacityFor(c)); len(metadata) > 0 {
 		out = append(appendKey(out, metadataKey), '{')
 		for _, entry := range metadata {
 			out = model.AppendString(appendKey(out, entry.Key), entry.Value.(string))

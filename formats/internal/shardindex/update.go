@@ -42,6 +42,17 @@ func (x *Index) Update(shards []Shard) ([]byte, error) {
 	if fields.Equal(x.fields) {
 		return nil, nil
 	}
+	return indent(fields)
+}
+
+// Encode returns the text of a new index.
+func Encode(shards []Shard) ([]byte, error) {
+	c := contentsOf(shards)
+	totals := model.Metadata{{Key: "total_parameters", Value: c.elements}, {Key: "total_size", Value: c.bytes}}
+	return indent(model.Metadata{{Key: "metadata", Value: totals}, {Key: weightMapKey, Value: weightMap(c.shardOf)}})
+}
+
+func indent(fields model.Metadata) ([]byte, error) {
 	var text bytes.Buffer
 	err := json.Indent(&text, append(model.AppendJSON(nil, fields), '\n'), "", "  ")
 	return text.Bytes(), err

@@ -39,7 +39,7 @@ var Format = &model.Format{
 	HoldsFiles:      true,
 	HoldsAttributes: true,
 	Check:           check,
-	Write:           write,
+	Layout:          model.Streamed(write),
 }
 
 func detect(head []byte, src mmapio.Source) bool {

@@ -37,7 +37,7 @@ var Format = &model.Format{
 	Codecs:          []string{zstdCodec},
 	HoldsAttributes: true,
 	Check:           generation2.check,
-	Write:           write2,
+	Layout:          model.Streamed(write2),
 }
 
 // Format1 reads versions 0.1 to 1.2, and writes 1.2.
@@ -50,5 +50,5 @@ var Format1 = &model.Format{
 	Codecs:          []string{zstdCodec},
 	HoldsAttributes: true,
 	Check:           generation1.check,
-	Write:           write1,
+	Layout:          model.Streamed(write1),
 }

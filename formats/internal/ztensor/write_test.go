@@ -14,7 +14,6 @@ import (
 
 	"ztfs/convert"
 	"ztfs/formats/model"
-	"ztfs/internal/mmapiotest"
 	"ztfs/internal/modeltest"
 	"ztfs/mmapio"
 )
@@ -110,11 +109,9 @@ func TestDamageNeverGetsAFreshDigest(t *testing.T) {
 		file[c.Tensors[0].Parts[0].Stored.Offset] ^= 1
 		for _, to := range bothFormats {
 			for _, options := range []model.Options{asStored, withZstd} {
-				var out mmapiotest.Buffer
-				w := mmapio.NewWriter(&out)
-				err := errors.Join(to.Write(w, c, options), w.Flush())
+				written, err := modeltest.TryWrite(to, c, options)
 				if err == nil {
-					err = verify(read(t, to, out.Data))
+					err = verify(read(t, to, written))
 				}
 				require.ErrorContains(t, err, "its digest should be")
 			}
@@ -128,7 +125,8 @@ func TestAFailedReadFailsTheWrite(t *testing.T) {
 	for _, format := range bothFormats {
 		for _, options := range []model.Options{asStored, withZstd} {
 			c := holding(model.NewTensor("t", convert.Int8, []int64{data.Size()}, data))
-			require.ErrorIs(t, format.Write(mmapio.NewWriter(&mmapiotest.Buffer{}), c, options), cause)
+			_, err := modeltest.TryWrite(format, c, options)
+			require.ErrorIs(t, err, cause)
 		}
 	}
 }

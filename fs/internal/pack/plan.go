@@ -129,18 +129,7 @@ func (p *Plan) prepareInPlace(c *model.Container) {
 	if notice := source.Origin.Notice; notice != "" {
 		p.findings.Warnf("%s", notice)
 	}
-	if p.format.Relay != nil {
-		shards, err := p.format.Relay(source.Container, c)
-		if err != nil {
-			p.findings.Problemf("%v", err)
-		}
-		for _, shard := range shards {
-			p.addFile(filepath.Join(filepath.Dir(source.Path), shard.Name), shard.Data)
-		}
-		if shards != nil || err != nil {
-			return
-		}
-	}
+	p.options.Replaces = source.Container
 	p.addContainer(source.Path, c)
 }
 
@@ -179,7 +168,17 @@ func (p *Plan) addFile(path string, data mmapio.Source) {
 }
 
 func (p *Plan) addContainer(path string, c *model.Container) {
-	out := output{path: path, standalone: true, write: func(w *mmapio.Writer) error { return p.format.Write(w, c, p.options) }}
-	out.least, out.estimate = p.sizeOf(c)
-	p.outputs = append(p.outputs, out)
+	outputs, err := p.format.Layout(c, filepath.Base(path), p.options)
+	if err != nil {
+		p.findings.Problemf("%v", err)
+	}
+	for _, laidOut := range outputs {
+		p.addFile(filepath.Join(filepath.Dir(path), laidOut.Name), laidOut.Data)
+		out := &p.outputs[len(p.outputs)-1]
+		if laidOut.Stream != nil {
+			out.write = laidOut.Stream
+			out.least, out.estimate = p.sizeOf(c)
+		}
+		out.standalone = p.job.Dest != "" || len(p.job.Source.Opened) == 1
+	}
 }

@@ -45,7 +45,7 @@ func checkReplaceable(path string) error {
 
 // CheckInPlace says why a model cannot be packed over itself, if it cannot.
 func CheckInPlace(source *formats.Model) error {
-	if source.Format.Write == nil {
+	if !source.Format.Writable() {
 		return fmt.Errorf("ztfs only reads the %s format", source.Format.Name)
 	}
 	if source.PartOf != "" {

@@ -36,7 +36,7 @@ func newExports(s *stage) listing.Dir {
 	}
 	e := &exports{files: listing.NewFiles(".", files), models: map[string]*export{}}
 	for _, format := range formats.All() {
-		if format.Lay != nil {
+		if format.Exported {
 			lay := sync.OnceValues(func() (mmapio.Source, error) { return layOut(s.chain, format) })
 			e.models["model"+format.Extensions[0]] = &export{format, lay}
 		}
@@ -53,7 +53,11 @@ func layOut(chain step.Chain, format *model.Format) (mmapio.Source, error) {
 	if format.Check(c, model.Options{}, &findings); len(findings.Problems) > 0 {
 		return nil, errors.New(findings.Problems[0])
 	}
-	return format.Lay(c)
+	outputs, err := format.Layout(c, "", model.Options{})
+	if err != nil {
+		return nil, err
+	}
+	return outputs[0].Data, nil
 }
 
 // Find implements [listing.Dir].

@@ -8,13 +8,12 @@ import (
 	"ztfs/formats/model"
 )
 
-// Relay packs c, an edit of the sharded model old, into the folder. It returns
+// Update packs c, an edit of the sharded model old, into the folder. It returns
 // the names of the files that were replaced or removed.
-func (f Folder) Relay(t testing.TB, format *model.Format, old, c *model.Container) (changed []string) {
+func (f Folder) Update(t testing.TB, format *model.Format, old, c *model.Container) (changed []string) {
 	t.Helper()
-	files, err := format.Relay(old, c)
+	files, err := format.Layout(c, "", model.Options{Replaces: old})
 	require.NoError(t, err)
-	require.NotNil(t, files)
 	for _, file := range files {
 		changed = append(changed, file.Name)
 		if delete(f, file.Name); file.Data != nil {

@@ -9,34 +9,31 @@ import (
 	"ztfs/mmapio"
 )
 
-func relay(old, c *model.Container) ([]model.File, error) {
-	index, sharded := old.Origin.Native.(*shardindex.Index)
-	if !sharded {
-		return nil, nil
-	}
+// updateShards lays out c, an edit of the sharded model old, and returns the files that change.
+func updateShards(index *shardindex.Index, old, c *model.Container) ([]model.Output, error) {
 	if len(c.Tensors) == 0 {
 		return nil, errors.New("an index cannot describe a model without tensors; write a single file with --output")
 	}
 	shards := editShards(index.Shards, old.Metadata, c)
 	untouched := untouchedNames(old.Tensors, c.Tensors)
-	files := []model.File{}
+	var files []model.Output
 	for i, shard := range shards {
 		before := index.Shards[i]
 		// A second copy of a tensor must not outlive the first: loaders read every shard whole.
 		stale := slices.ContainsFunc(before.Shadowed, func(name string) bool { return !untouched[name] })
 		if len(shard.Tensors) == 0 {
-			files = append(files, model.File{Name: shard.Name})
+			files = append(files, model.Output{Name: shard.Name})
 		} else if stale || !slices.EqualFunc(before.Tensors, shard.Tensors, model.Untouched) || !before.Metadata.Equal(shard.Metadata) {
 			data, err := layFile(shard.Container)
 			if err != nil {
 				return nil, model.ShardError(shard.Name, err)
 			}
-			files = append(files, model.File{Name: shard.Name, Data: data})
+			files = append(files, model.Output{Name: shard.Name, Data: data})
 		}
 	}
 	text, err := index.Update(shards)
 	if text != nil {
-		files = append(files, model.File{Name: index.Name, Data: mmapio.Bytes(text)})
+		files = append(files, model.Output{Name: index.Name, Data: mmapio.Bytes(text)})
 	}
 	return files, err
 }
