@@ -37,13 +37,20 @@ func (a *Area) commit(f *File, records ...staging.Record) error {
 
 func (a *Area) apply(records []staging.Record, folder *staging.Folder) error {
 	var displaced []*File
-	linked := uint64(0)
 	for _, r := range records {
 		a.lastID = max(a.lastID, r.File)
 		path, f := string(r.Path), a.files[r.File]
-		a.version++
-		if r.Op != staging.OpDeclare {
-			displaced = append(displaced, a.overlay[path].file)
+		switch r.Op {
+		case staging.OpDeclare:
+		case staging.OpWrite, staging.OpTruncate:
+			if f != nil {
+				a.advance(f.path)
+			}
+		default:
+			a.advance(path)
+			if old := a.overlay[path].file; old != nil && old.path == path {
+				old.path, displaced = "", append(displaced, old)
+			}
 		}
 		switch {
 		case r.Op == staging.OpRemove, r.Op == staging.OpMkdir:
@@ -56,7 +63,7 @@ func (a *Area) apply(records []staging.Record, folder *staging.Folder) error {
 			a.files[r.File] = a.newFile(r.File, path, a.originData(path, r.Size))
 			a.files[r.File].declared = true
 		case r.Op == staging.OpLink && f != nil:
-			a.overlay[path], linked = entry{file: f}, f.id
+			a.overlay[path], f.path = entry{file: f}, path
 		case r.Op == staging.OpWrite && f != nil:
 			f.applyWrite(r, folder)
 		case r.Op == staging.OpTruncate && f != nil:
@@ -66,8 +73,8 @@ func (a *Area) apply(records []staging.Record, folder *staging.Folder) error {
 		}
 	}
 	for _, f := range displaced {
-		if f != nil && f.id != linked {
-			a.abandon(f.data, f)
+		if f.path == "" && (f.data != 0 || f.opens > 0) {
+			a.abandon(abandoned{file: f, since: f.dataSince})
 		}
 	}
 	return nil
@@ -86,7 +93,7 @@ func (a *Area) originData(path string, size int64) mmapio.Source {
 
 func (f *File) applyWrite(r staging.Record, folder *staging.Folder) {
 	f.data, f.content.dataPath = r.Data, folder.DataPath(r.Data)
-	f.content.written = f.content.written.add(r.Offset, r.Offset+r.Size)
+	f.content.written.add(r.Offset, r.Offset+r.Size)
 	f.content.size = max(f.content.size, r.Offset+r.Size)
 	f.touch()
 }
@@ -95,9 +102,9 @@ func (f *File) applyWrite(r staging.Record, folder *staging.Folder) {
 // power cut brings back the state that needs its bytes.
 func (f *File) applyTruncate(size int64) {
 	f.content.size, f.content.inherited = size, min(f.content.inherited, size)
-	f.content.written = f.content.written.clip(size)
-	if size == 0 {
-		f.area.abandon(f.data, nil)
+	f.content.written.clip(size)
+	if size == 0 && f.data != 0 {
+		f.area.abandon(abandoned{data: f.data, since: f.dataSince})
 		f.data = 0
 	}
 	f.touch()

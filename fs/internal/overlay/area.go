@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"ztfs/fs/internal/listing"
@@ -23,12 +24,16 @@ type Area struct {
 	// acquire gives the folder for the first change. Until then the area leaves no trace on disk.
 	acquire func() (*staging.Folder, error)
 
+	failedReads atomic.Uint64
+	writing     sync.RWMutex // taken before mu; shared by writes to data files, which a snapshot must not cut in two
+
 	mu        sync.RWMutex
 	overlay   map[string]entry // the paths that were changed or looked up
 	files     map[uint64]*File // the files that the journal has declared
 	lastID    uint64
 	version   uint64
-	snapshots int            // open readers of earlier contents
+	history   history
+	holds     map[uint64]int // the open readers of each version
 	store     *staging.Store // nil until the first change
 	abandoned []abandoned
 	timer     *time.Timer // starts the next checkpoint
@@ -52,7 +57,10 @@ func (e entry) changed(path string) bool {
 
 // NewArea returns base with no changes. Its files show modTime.
 func NewArea(base listing.Dir, modTime time.Time, acquire func() (*staging.Folder, error)) *Area {
-	return &Area{base: base, modTime: modTime, acquire: acquire, overlay: map[string]entry{}, files: map[uint64]*File{}}
+	return &Area{
+		base: base, modTime: modTime, acquire: acquire,
+		overlay: map[string]entry{}, files: map[uint64]*File{}, history: history{versions: map[string]uint64{}}, holds: map[uint64]int{},
+	}
 }
 
 // Lookup returns the file at path, or nil for a folder.
@@ -72,7 +80,7 @@ func (a *Area) find(path string) entry {
 		return entry{folder: exists}
 	}
 	e := entry{file: a.newFile(a.newID(), path, data)}
-	a.overlay[path] = e
+	a.overlay[path], e.file.path = e, path
 	return e
 }
 
@@ -100,8 +108,8 @@ func (a *Area) list(dir string) []string {
 		return a.base.List(dir)
 	}
 	present := map[string]bool{}
-	for name, e := range a.overlay {
-		if e.changed(name) && path.Dir(name) == dir {
+	for name, e := range a.changed {
+		if path.Dir(name) == dir {
 			present[path.Base(name)] = e.exists()
 		}
 	}
@@ -114,6 +122,15 @@ func (a *Area) list(dir string) []string {
 	}
 	maps.DeleteFunc(present, func(_ string, exists bool) bool { return !exists })
 	return append(names, slices.Sorted(maps.Keys(present))...)
+}
+
+// changed yields the entries that differ from the base's. The caller holds a.mu.
+func (a *Area) changed(yield func(path string, e entry) bool) {
+	for path := range a.history.versions {
+		if e, known := a.overlay[path]; known && e.changed(path) && !yield(path, e) {
+			return
+		}
+	}
 }
 
 // Changed reports whether the file at path differs from the base's.
@@ -129,9 +146,9 @@ func (a *Area) ListChanged(dir string) []string {
 	a.mu.RLock()
 	defer a.mu.RUnlock()
 	names := map[string]bool{}
-	for name, e := range a.overlay {
+	for name, e := range a.changed {
 		below, inside := strings.CutPrefix(name, dir+"/")
-		if (inside || dir == ".") && e.exists() && e.changed(name) {
+		if (inside || dir == ".") && e.exists() {
 			first, _, _ := strings.Cut(below, "/")
 			names[first] = true
 		}
@@ -139,56 +156,15 @@ func (a *Area) ListChanged(dir string) []string {
 	return slices.Sorted(maps.Keys(names))
 }
 
-// Version changes whenever a name or the bytes of a file do.
-func (a *Area) Version() uint64 {
-	a.mu.RLock()
-	defer a.mu.RUnlock()
-	return a.version
-}
-
-// Changes returns the files that differ from the base's, in order of their paths.
-// Their data stays readable through later changes for as long as a [Area.Hold] lasts.
-func (a *Area) Changes() (changes []listing.Change, version uint64) {
-	a.mu.RLock()
-	defer a.mu.RUnlock()
-	for path, e := range a.overlay {
-		if !e.changed(path) {
-			continue
-		}
-		if f := e.file; f != nil {
-			snapshot := f.content.detach(0, f.content.size)
-			changes = append(changes, listing.Change{Path: path, Data: &snapshot, Origin: f.origin, Intact: f.origin != "" && !f.edited})
-		} else if data, _ := a.base.Find(path); data != nil {
-			changes = append(changes, listing.Change{Path: path})
-		}
-	}
-	slices.SortFunc(changes, func(a, b listing.Change) int { return strings.Compare(a.Path, b.Path) })
-	return changes, a.version
-}
-
 // Inheriting returns the changed files that take some of their bytes from the base.
 func (a *Area) Inheriting() (paths []string) {
 	a.mu.RLock()
 	defer a.mu.RUnlock()
-	for path, e := range a.overlay {
-		if e.file != nil && e.changed(path) && e.file.content.inherits() {
+	for path, e := range a.changed {
+		if e.file != nil && e.file.content.inherits() {
 			paths = append(paths, path)
 		}
 	}
 	slices.Sort(paths)
 	return paths
-}
-
-// Hold keeps replaced data on disk until Release, so that a view can be copied over its own source.
-func (a *Area) Hold() {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.snapshots++
-}
-
-// Release undoes one Hold.
-func (a *Area) Release() {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.snapshots--
 }

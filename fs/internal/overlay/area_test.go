@@ -40,6 +40,7 @@ func TestContentFollowsAPlainBuffer(t *testing.T) {
 		a, path := newArea(t)
 		file, _ := a.Lookup("a")
 		want := mmapiotest.Buffer{Data: []byte(original)}
+		snapshots := map[mmapio.Source]string{}
 		offset := rapid.Int64Range(0, 60)
 		r.Repeat(map[string]func(*rapid.T){
 			"write": func(r *rapid.T) {
@@ -53,7 +54,18 @@ func TestContentFollowsAPlainBuffer(t *testing.T) {
 				_ = want.Truncate(size)
 				require.NoError(r, file.Truncate(size))
 			},
+			"snapshot": func(*rapid.T) {
+				if changes, _ := a.Changes(); len(changes) > 0 {
+					snapshots[changes[0].Data] = string(want.Data)
+				}
+			},
 			"": func(r *rapid.T) {
+				for snapshot, then := range snapshots {
+					if got, err := mmapio.ReadAll(snapshot); !errors.Is(err, errOverwritten) {
+						require.NoError(r, err)
+						require.Equal(r, then, string(got))
+					}
+				}
 				off := min(offset.Draw(r, "offset"), int64(len(want.Data)))
 				require.Equal(r, string(want.Data[off:]), string(modeltest.Bytes(t, mmapio.Slice(file, off, file.Size()-off))))
 			},
@@ -83,12 +95,15 @@ func TestReplacedDataStaysWhileItIsNeeded(t *testing.T) {
 	require.NoError(t, err)
 	write(file, "first")
 
-	a.Hold()
-	changes, _ := a.Changes()
+	changes, version := a.Changes()
+	a.Hold(version)
 	require.NoError(t, file.Truncate(0))
 	write(file, "second")
 	require.Equal(t, "first", string(modeltest.Bytes(t, changes[0].Data)))
-	a.Release()
+	require.NoError(t, file.Truncate(0))
+	write(file, "second")
+	requireDataFiles(2, "the snapshot holds only its own version")
+	a.Release(version)
 	require.NoError(t, a.Sync())
 	requireDataFiles(1, "the snapshot is closed")
 
@@ -98,10 +113,52 @@ func TestReplacedDataStaysWhileItIsNeeded(t *testing.T) {
 	require.NoError(t, a.Sync())
 	requireDataFiles(0, "the removed file is closed")
 
+	file, err = a.Create("b")
+	require.NoError(t, errors.Join(err, file.Open(true), a.Remove("b")))
+	write(file, "nameless")
+	file.Close()
+	require.NoError(t, a.Sync())
+	requireDataFiles(0, "a file that was written after its removal is closed")
+
 	file, _ = a.Lookup("a")
 	write(file, "third")
 	require.NoError(t, a.Remove("a"))
 	requireDataFiles(1, "a power cut would bring it back")
+}
+
+func TestSnapshotFailsOnlyWhereStagedBytesWereOverwritten(t *testing.T) {
+	a, _ := newArea(t)
+	file, _ := a.Lookup("a")
+	write := func(text string, off int64) {
+		_, err := file.WriteAt([]byte(text), off)
+		require.NoError(t, err)
+	}
+	write("THE QUICK", 0)
+	changes, _ := a.Changes()
+	write("one", 0)
+	a.Changes()
+	write("green", 10)
+	require.Equal(t, " QUICK brown", string(modeltest.Bytes(t, mmapio.Slice(changes[0].Data, 3, 12))))
+	require.ErrorIs(t, mmapio.ReadFull(changes[0].Data, make([]byte, 2), 2), mmapio.ErrChanged)
+}
+
+func TestFullDiskIsClearedOfReplacedFiles(t *testing.T) {
+	const room = 3 // data files
+	full := disk.Disk{Intercept: func(call, path string) error {
+		if files, _ := os.ReadDir(filepath.Dir(path)); call == "write" && filepath.Base(filepath.Dir(path)) == "data" && len(files) > room {
+			return syscall.ENOSPC
+		}
+		return nil
+	}}
+	file := filepath.Join(t.TempDir(), "model")
+	a := NewArea(baseFiles(), time.Time{}, func() (*staging.Folder, error) { return staging.Claim(full, file, "", staging.Manifest{}) })
+	for i := range 3 * room {
+		file, err := a.Create("b")
+		require.NoError(t, err)
+		_, err = file.WriteAt([]byte{byte(i)}, 0)
+		require.NoError(t, err)
+	}
+	require.NoError(t, a.Close())
 }
 
 // On NFS, only the close of a data file may say that its writes have failed, and by then another file is being written.

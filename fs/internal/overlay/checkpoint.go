@@ -3,6 +3,7 @@ package overlay
 import (
 	"errors"
 	"slices"
+	"syscall"
 	"time"
 
 	"ztfs/fs/internal/staging"
@@ -14,14 +15,47 @@ const checkpointDelay = 5 * time.Second
 // abandoned is a data file that no name needs. It can go once that is durable and nothing reads it.
 type abandoned struct {
 	data uint64
-	file *File // the file that may still be open, if any
+	// file is set instead if the data is that of a removed file, which may still be open and written to.
+	file *File
+	// The snapshots of the versions in [since, until) read it.
+	since, until uint64
 }
 
 // abandon does nothing during a replay, after which Resume looks for unused data files.
-func (a *Area) abandon(data uint64, file *File) {
-	if a.store != nil && data != 0 {
-		a.abandoned = append(a.abandoned, abandoned{data, file})
+func (a *Area) abandon(x abandoned) {
+	if x.until = a.version; a.store != nil {
+		a.abandoned = append(a.abandoned, x)
 	}
+}
+
+func (a *Area) inUse(x abandoned) bool {
+	for version := range a.holds {
+		if x.since <= version && version < x.until {
+			return true
+		}
+	}
+	return x.file != nil && x.file.opens > 0
+}
+
+// Reclaim frees the space of replaced and removed files now, instead of at the next checkpoint.
+func (a *Area) Reclaim() {
+	a.mu.RLock()
+	unused := slices.ContainsFunc(a.abandoned, func(x abandoned) bool { return !a.inUse(x) })
+	a.mu.RUnlock()
+	if unused {
+		_ = a.Sync() // A failure sticks, for the next caller.
+	}
+}
+
+// withRoom makes a change, and tries it again if the disk was full of what can be freed.
+func (a *Area) withRoom(change func() error) error {
+	err := change()
+	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
+		if a.Sync() == nil { // It waits for a checkpoint that is freeing space already.
+			return change()
+		}
+	}
+	return err
 }
 
 // scheduleCheckpoint is called with a.mu held.
@@ -62,11 +96,16 @@ func (a *Area) collect(n int) (err error) {
 	var unread []uint64
 	a.mu.Lock()
 	kept := slices.DeleteFunc(a.abandoned[:n:n], func(x abandoned) bool {
-		inUse := a.snapshots > 0 || x.file != nil && x.file.opens > 0
-		if !inUse {
+		if a.inUse(x) {
+			return false
+		}
+		if x.file != nil {
+			x.data = x.file.data
+		}
+		if x.data != 0 {
 			unread = append(unread, x.data)
 		}
-		return !inUse
+		return true
 	})
 	if a.abandoned = slices.Concat(kept, a.abandoned[n:]); len(kept) > 0 {
 		a.scheduleCheckpoint()

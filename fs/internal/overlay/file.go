@@ -21,14 +21,17 @@ type File struct {
 	origin string // the base's file that it began as, if any
 
 	// The rest is guarded by area.mu.
-	content  content
-	data     uint64 // the number of its data file; 0 if it has none
-	edited   bool
-	declared bool // the journal knows it
-	opens    int
-	version  uint64
-	mode     fs.FileMode // shown, but neither stored nor packed
-	modTime  time.Time   // likewise
+	path      string // empty once it has lost its name
+	content   content
+	data      uint64 // the number of its data file; 0 if it has none
+	dataSince uint64 // the version at which it got that file
+	epoch     *epoch // nil unless a snapshot may read that file
+	edited    bool
+	declared  bool // the journal knows it
+	opens     int
+	version   uint64
+	mode      fs.FileMode // shown, but neither stored nor packed
+	modTime   time.Time   // likewise
 }
 
 // Info describes a [File].
@@ -74,9 +77,14 @@ func (f *File) Close() {
 // ReadAt reads the present content.
 func (f *File) ReadAt(p []byte, off int64) (int, error) {
 	f.area.mu.RLock()
-	c := f.content.detach(off, off+int64(len(p)))
+	c := f.content
+	p, end := mmapio.Clip(p, off, c.size)
+	staged := c.written.within(off, off+int64(len(p)))
 	f.area.mu.RUnlock()
-	return c.ReadAt(p, off)
+	if err := c.fill(p, off, staged); err != nil {
+		return 0, err
+	}
+	return len(p), end
 }
 
 // Locate finds the ranges that still come from the container.
@@ -94,34 +102,51 @@ func (f *File) WriteAt(p []byte, off int64) (int, error) {
 	if len(p) == 0 {
 		return 0, nil
 	}
-	a := f.area
-	data, err := f.dataFile()
-	if err == nil {
-		err = a.store.WriteData(data, p, off)
-	}
-	if err != nil {
+	if err := f.area.withRoom(func() error { return f.write(p, off) }); err != nil {
 		return 0, err
 	}
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if f.data != data {
-		return len(p), nil // A truncation has overtaken the write.
-	}
-	return len(p), a.commit(f, staging.Record{Op: staging.OpWrite, File: f.id, Data: data, Offset: off, Size: int64(len(p))})
+	return len(p), nil
 }
 
-func (f *File) dataFile() (uint64, error) {
+func (f *File) write(p []byte, off int64) error {
+	a := f.area
+	a.writing.RLock()
+	defer a.writing.RUnlock()
+	data, err := f.announce(off, off+int64(len(p)))
+	if err != nil {
+		return err
+	}
+	err = a.store.WriteData(data, p, off)
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if err == nil && f.data == data { // Otherwise a truncation has overtaken the write.
+		err = a.commit(f, staging.Record{Op: staging.OpWrite, File: f.id, Data: data, Offset: off, Size: int64(len(p))})
+	}
+	if err != nil {
+		a.advance(f.path) // Some of the bytes may have arrived.
+	}
+	return err
+}
+
+// announce prepares for a write to [start, end), and returns the data file that takes it.
+func (f *File) announce(start, end int64) (data uint64, err error) {
 	a := f.area
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if err := a.claim(); err != nil {
 		return 0, err
 	}
+	if err := a.store.Reserve(); err != nil {
+		return 0, err
+	}
 	if f.data == 0 {
 		// At random, so that it is no other writer's if the folder is removed and made again.
-		f.data = 1 + rand.Uint64N(1<<52)
+		f.data, f.dataSince, f.epoch = 1+rand.Uint64N(1<<52), a.version, nil
 	}
-	return f.data, a.store.Reserve()
+	if f.epoch != nil {
+		f.epoch.written.add(start, end)
+	}
+	return f.data, nil
 }
 
 // Truncate sets the size.

@@ -38,7 +38,7 @@ func (a *Area) Resume(folder *staging.Folder) (dropped bool, err error) {
 	}
 	for _, data := range stored {
 		if !needed[data] {
-			a.abandon(data, nil)
+			a.abandon(abandoned{data: data, since: a.version})
 		}
 	}
 	a.scheduleCheckpoint()
