@@ -31,6 +31,9 @@ type Step struct {
 	Help       string
 	// Choices lists the arguments, if they are few.
 	Choices func() []string
+	// TensorWise, if set, reports whether the step makes each tensor of a model with this metadata
+	// from the tensor of the same name alone, and so cheaply that the result need not be kept.
+	TensorWise func(model.Metadata) bool
 
 	// Absolute, if set, rewrites an argument that names a model so that it means the same in any
 	// working directory. It is given the function that does so for a SOURCE.

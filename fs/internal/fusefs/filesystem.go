@@ -15,6 +15,7 @@ import (
 
 	"ztfs/fs/internal/staging"
 	"ztfs/fs/internal/tree"
+	"ztfs/mmapio"
 )
 
 const (
@@ -59,6 +60,12 @@ func (f *filesystem) status(operation, name string, err error) fuse.Status {
 		return fuse.ENOENT
 	case errors.Is(err, staging.ErrBusy), errors.Is(err, staging.ErrPending), errors.Is(err, staging.ErrForeign):
 		return fuse.EBUSY
+	case errors.Is(err, mmapio.ErrTemporary):
+		return fuse.EAGAIN
+	case errors.Is(err, errors.ErrUnsupported):
+		return fuse.ENOTSUP
+	case errors.Is(err, mmapio.ErrCorrupt), errors.Is(err, mmapio.ErrChanged):
+		return fuse.EIO
 	}
 	for _, errno := range []syscall.Errno{syscall.ENOSPC, syscall.EDQUOT, syscall.EFBIG, syscall.EROFS, syscall.EACCES} {
 		if errors.Is(err, errno) {
@@ -122,6 +129,7 @@ func (f *filesystem) GetAttr(_ <-chan struct{}, in *fuse.GetAttrIn, out *fuse.At
 }
 
 func (f *filesystem) StatFs(_ <-chan struct{}, _ *fuse.InHeader, out *fuse.StatfsOut) fuse.Status {
+	f.tree.Area.Reclaim()
 	var disk syscall.Statfs_t
 	if syscall.Statfs(f.tree.SpaceDir, &disk) == nil {
 		out.FromStatfsT(&disk)

@@ -2,6 +2,7 @@ package fusefs
 
 import (
 	"io/fs"
+	"path"
 	"syscall"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -87,9 +88,12 @@ func (f *filesystem) Rename(_ <-chan struct{}, in *fuse.RenameIn, from, to strin
 	if in.Flags&^renameNoReplace != 0 {
 		return fuse.EINVAL
 	}
-	to = f.child(in.Newdir, to)
-	status := f.change(&in.InHeader, "rename", f.child(in.NodeId, from), func(from string) error { return f.tree.Rename(from, to) })
-	if status.Ok() {
+	from, to = f.child(in.NodeId, from), f.child(in.Newdir, to)
+	status := f.change(&in.InHeader, "rename", from, func(from string) error { return f.tree.Rename(from, to) })
+	if mirror, _ := f.tree.Mirror(to); status.Ok() && mirror == from {
+		// Nothing has moved, but the kernel thinks so. It holds both folders' locks until it has the reply.
+		go f.server.EntryNotify(in.Newdir, path.Base(to))
+	} else if status.Ok() {
 		f.refreshMirror(to)
 	}
 	return status

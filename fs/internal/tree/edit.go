@@ -58,6 +58,12 @@ func (t *Tree) Rename(from, to string) error {
 	switch {
 	case err != nil:
 		return err
+	case fromStaging != toStaging && source == dest:
+		// These are two names of one file. On an error, mv would copy it onto itself and then remove it.
+		if file, _ := t.Area.Lookup(source); file == nil {
+			return syscall.EINVAL
+		}
+		return nil
 	case fromStaging != toStaging:
 		return syscall.EXDEV
 	case fromStaging:

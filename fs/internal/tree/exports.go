@@ -1,13 +1,13 @@
 package tree
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
 	"path"
 	"slices"
-	"sync"
 
 	"ztfs/formats"
 	"ztfs/formats/model"
@@ -37,7 +37,7 @@ func newExports(s *stage) listing.Dir {
 	e := &exports{files: listing.NewFiles(".", files), models: map[string]*export{}}
 	for _, format := range formats.All() {
 		if format.Exported {
-			lay := sync.OnceValues(func() (mmapio.Source, error) { return layOut(s.chain, format) })
+			lay := mmapio.Once(func() (mmapio.Source, error) { return layOut(s.chain, format) })
 			e.models["model"+format.Extensions[0]] = &export{format, lay}
 		}
 	}
@@ -90,9 +90,12 @@ func (e *exports) explain(t *Tree, fullPath, name string) error {
 		return fs.ErrNotExist
 	}
 	_, cause := x.lay()
+	if !mmapio.Lasting(cause) {
+		return cmp.Or(cause, mmapio.ErrTemporary) // It has passed since the file was looked for.
+	}
 	for _, views := range []string{".dense", ".as/float32", ".dense/.as/float32"} {
 		other := path.Join(fullPath, "../..", views, exportDir, name)
-		if dir, _, _, err := t.resolveView(other); err == nil {
+		if dir, _, err := t.resolveView(other); err == nil {
 			if _, exists := dir.Find(name); exists {
 				return &AbsentError{fullPath, fmt.Errorf("%w (%s would do)", cause, other)}
 			}

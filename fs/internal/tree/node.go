@@ -20,6 +20,7 @@ type Node struct {
 
 	tree     *Tree
 	file     *overlay.File // nil for folders and in views
+	view     *viewFile     // nil for folders and outside views
 	writable bool
 }
 
@@ -57,8 +58,8 @@ func (n *Node) Attr() Attr {
 	}
 	// The high bit keeps these numbers apart from the counted ones.
 	attr := Attr{Number: maphash.Comparable(numberSeed, n.Key)>>2 | 1<<62, Mode: fs.ModeDir | 0o755, ModTime: n.tree.ModTime}
-	if n.Data != nil {
-		attr.Size, attr.Mode = n.Data.Size(), 0o644
+	if n.view != nil {
+		attr.Size, attr.Mode, attr.ModTime = n.Data.Size(), 0o644, n.view.modTime
 	}
 	return attr
 }
@@ -76,7 +77,8 @@ func (n *Node) Open(forWriting bool) error {
 	}
 	err := mmapio.Err(n.Data)
 	if err == nil {
-		n.tree.Area.Hold()
+		n.tree.Area.Hold(n.view.version)
+		n.tree.noteOpened(n.view)
 	}
 	return err
 }
@@ -86,7 +88,7 @@ func (n *Node) Close() {
 	if n.file != nil {
 		n.file.Close()
 	} else {
-		n.tree.Area.Release()
+		n.tree.Area.Release(n.view.version)
 	}
 }
 

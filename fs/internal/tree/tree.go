@@ -48,11 +48,13 @@ type Config struct {
 // Tree is safe for concurrent use.
 type Tree struct {
 	Config
-	views viewCache
+	views views
 }
 
 // New returns a tree.
-func New(config Config) *Tree { return &Tree{Config: config} }
+func New(config Config) *Tree {
+	return &Tree{Config: config, views: views{opened: map[string]*viewFile{}, copied: map[string]bool{}, halves: map[string]*half{}}}
+}
 
 // AbsentError says why a path that looks right does not exist.
 type AbsentError struct {
@@ -64,6 +66,14 @@ func (e *AbsentError) Error() string { return fmt.Sprintf("%s: %v", e.Path, e.Ca
 
 // Is makes the error an [fs.ErrNotExist].
 func (e *AbsentError) Is(target error) bool { return target == fs.ErrNotExist }
+
+// absent explains a missing path, unless the cause may pass: then nobody knows whether the path exists.
+func absent(path string, cause error) error {
+	if !mmapio.Lasting(cause) {
+		return fmt.Errorf("%s: %w", path, cause)
+	}
+	return &AbsentError{path, cause}
+}
 
 // Mirror returns the path in the root that a path in .staging/ stands for.
 func (t *Tree) Mirror(name string) (string, bool) {
@@ -102,7 +112,7 @@ func (t *Tree) File(name string) (mmapio.Source, error) {
 	name = path.Clean(strings.TrimLeft(name, "/"))
 	node, err := t.Lookup(name)
 	switch {
-	case errors.As(err, new(*AbsentError)):
+	case errors.As(err, new(*AbsentError)), err != nil && !errors.Is(err, fs.ErrNotExist):
 		return nil, err
 	case err == nil && node.Data == nil:
 		return nil, fmt.Errorf("%q is a folder; name a file in it", name)
@@ -119,7 +129,7 @@ func (t *Tree) File(name string) (mmapio.Source, error) {
 // .staging/ are left out, so that recursive tools never wander into them.
 func (t *Tree) List(name string) ([]string, error) {
 	if isView(name) {
-		dir, rest, _, err := t.resolveView(name)
+		dir, rest, err := t.resolveView(name)
 		if err != nil {
 			return nil, err
 		}

@@ -48,11 +48,11 @@ func TestExportedGGUFKeepsVectorsWide(t *testing.T) {
 func TestOnlyRecentViewsAreKept(t *testing.T) {
 	tree := sampleTree(t)
 	for i := range 1000 {
-		data, err := tree.File(fmt.Sprintf(".slice/:%d/norm.bin", i))
+		data, err := tree.File(fmt.Sprintf(".slice/:%d/.dense/norm.bin", i))
 		require.NoError(t, err)
 		require.EqualValues(t, 4*min(i, 64), data.Size())
 	}
-	require.Len(t, tree.stages().recent, keptStages)
+	require.Len(t, tree.views.current.recent, maxStages)
 }
 
 // Whatever a folder lists must exist, and whatever exists must read to its size.

@@ -8,16 +8,20 @@ import (
 	"strings"
 	"sync"
 
+	"ztfs/formats/model"
 	"ztfs/formats/step"
 	"ztfs/fs/internal/listing"
 	"ztfs/mmapio"
 )
 
-const exportDir = ".export"
+const (
+	arraysDir = ".npy"
+	exportDir = ".export"
+)
 
 // fileViews show a model as other files than NAME.bin and NAME.json. No step can follow one.
 var fileViews = map[string]func(*stage) listing.Dir{
-	".npy":    newArrays,
+	arraysDir: newArrays,
 	exportDir: newExports,
 }
 
@@ -32,6 +36,46 @@ func FileViews() (paths []string) {
 func isView(path string) bool {
 	first, _, _ := strings.Cut(path, "/")
 	return strings.HasPrefix(first, ".") && (fileViews[first] != nil || step.ByView(first) != nil)
+}
+
+// viewPath is a path in a view, taken apart.
+type viewPath struct {
+	steps    []viewStep
+	fileView string
+	// choosing is set if the path ends between a view and its argument.
+	choosing *step.Step
+	// folder is the part of the path that names views, and name is the rest.
+	folder, name string
+}
+
+type viewStep struct {
+	*step.Step
+	arguments []string
+	folder    string // that shows the result
+}
+
+func parseView(path string) (p viewPath) {
+	rest := path
+	for isView(rest) && p.fileView == "" {
+		var name string
+		name, rest, _ = strings.Cut(rest, "/")
+		next := viewStep{Step: step.ByView(name)}
+		switch {
+		case next.Step == nil:
+			p.fileView = name
+		case next.Argument != "" && rest == "":
+			p.choosing = next.Step
+		case next.Argument != "":
+			next.arguments = make([]string, 1)
+			next.arguments[0], rest, _ = strings.Cut(rest, "/")
+		}
+		p.folder = strings.TrimSuffix(path[:len(path)-len(rest)], "/")
+		if next.folder = p.folder; next.Step != nil && p.choosing == nil {
+			p.steps = append(p.steps, next)
+		}
+	}
+	p.name = cmp.Or(rest, ".")
+	return p
 }
 
 // stage is the container as seen after some views, and the folders that show it.
@@ -49,12 +93,33 @@ func newStage(chain step.Chain, files *listing.Listing) *stage {
 	return s
 }
 
-func (s *stage) then(next *step.Step, arguments []string) (*stage, error) {
-	chain, err := s.chain.Then(next, arguments...)
+func (s *stage) then(next viewStep) (*stage, error) {
+	chain, err := s.chain.Then(next.Step, next.arguments...)
 	if err != nil {
-		return nil, err
+		return nil, absent(next.folder, err)
 	}
 	return newStage(chain, listing.New(chain.Container)), nil
+}
+
+// narrow returns the stage with no tensor but the one that file is named after.
+func (s *stage) narrow(file string) *stage {
+	var tensors []*model.Tensor
+	if t := s.files.Owner(file); t != nil {
+		tensors = append(tensors, t)
+	}
+	c := s.chain.Container.WithTensors(tensors)
+	return newStage(s.chain.Restart(c), listing.New(c))
+}
+
+// folder returns the files that the last view of p shows of the stage.
+func (s *stage) folder(p viewPath) listing.Dir {
+	switch {
+	case p.choosing != nil:
+		return choices{p.choosing}
+	case p.fileView != "":
+		return s.fileViews[p.fileView]()
+	}
+	return s.files
 }
 
 // choices is the folder between a view and its argument.
@@ -69,48 +134,43 @@ func (c choices) List(string) []string {
 	return c.Choices()
 }
 
-// resolveView applies the views that path starts with, left to right. It returns
-// the folder that they lead to, and the rest of the path.
-func (t *Tree) resolveView(path string) (dir listing.Dir, rest string, version uint64, err error) {
-	stages := t.stages()
-	s := stages.root
-	for rest = path; isView(rest); {
-		var name string
-		name, rest, _ = strings.Cut(rest, "/")
-		if view := s.fileViews[name]; view != nil {
-			return view(), cmp.Or(rest, "."), stages.version, nil
-		}
-		next := step.ByView(name)
-		var arguments []string
-		if next.Argument != "" {
-			if rest == "" {
-				return choices{next}, ".", stages.version, nil
-			}
-			arguments = make([]string, 1)
-			arguments[0], rest, _ = strings.Cut(rest, "/")
-		}
-		prefix := strings.TrimSuffix(path[:len(path)-len(rest)], "/")
-		if s, err = stages.get(prefix, func() (*stage, error) { return s.then(next, arguments) }); err != nil {
-			return nil, "", 0, &AbsentError{prefix, err}
-		}
+// resolveView returns the whole folder that the views in path lead to, and the rest of the path.
+func (t *Tree) resolveView(path string) (dir listing.Dir, rest string, err error) {
+	p := parseView(path)
+	s, err := t.snapshotFor(p).whole(p.steps)
+	if err != nil {
+		return nil, "", err
 	}
-	return s.files, cmp.Or(rest, "."), stages.version, nil
+	return s.folder(p), p.name, nil
 }
 
 func (t *Tree) lookupView(path string) (Node, error) {
-	dir, rest, version, err := t.resolveView(path)
+	p := parseView(path)
+	snapshot := t.snapshotFor(p)
+	if file := t.halfCopied(p); file != nil {
+		return t.viewNode(path, file), nil
+	}
+	s, err := snapshot.enoughFor(p)
 	if err != nil {
 		return Node{}, err
 	}
-	data, exists := dir.Find(rest)
-	if e, isExports := dir.(*exports); !exists && isExports {
-		return Node{}, e.explain(t, path, rest)
-	} else if !exists {
+	dir := s.folder(p)
+	data, exists := dir.Find(p.name)
+	switch e, isExports := dir.(*exports); {
+	case !exists && isExports:
+		return Node{}, e.explain(t, path, p.name)
+	case !exists:
 		return Node{}, fs.ErrNotExist
+	case data == nil:
+		return Node{tree: t, Key: Key{path: path}, Volatile: t.Access != ReadOnly && p.name != "."}, nil
 	}
-	node := Node{tree: t, Key: Key{path: path}, Data: data, Volatile: t.Access != ReadOnly && rest != "."}
-	if data != nil {
-		node.Key.version = version + 1
+	file := &viewFile{edition: snapshot.edition, folder: p.folder, name: p.name, data: data, exported: p.fileView == exportDir}
+	if tensor := s.files.Owner(p.name); p.fileView == "" && t.Access != ReadOnly && redescribes(snapshot.root.files.Owner(p.name), tensor) {
+		file.redescribed = tensor
 	}
-	return node, nil
+	return t.viewNode(path, file), nil
+}
+
+func (t *Tree) viewNode(path string, file *viewFile) Node {
+	return Node{tree: t, Key: Key{path: path, version: file.serial}, Data: file.data, Volatile: t.Access != ReadOnly, view: file}
 }
