@@ -12,6 +12,7 @@ var table = []*Step{
 	includeStep,
 	excludeStep,
 	renameStep,
+	forStep,
 	asStep,
 	denseStep,
 	sliceStep,
