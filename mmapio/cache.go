@@ -25,20 +25,21 @@ var errCacheClosed = errors.New("the container is closed")
 // and then go to the spill if they are dear to decode. A source that turns out to
 // be revisited has no spent blocks from then on.
 //
-// No decoder runs under the lock, or waits for memory or for a turn that another
-// decoder holds. That is why a decoder may read another source of the same cache.
+// No decoder runs under the lock, and only a zstd stream waits for what another
+// decoder holds: room for its window. That is why a decoder may read another source of the same cache.
 type Cache struct {
 	size    int64
 	workers sync.WaitGroup // started only under mu, and before closed is set
 
 	mu          sync.Mutex // guards what follows, and the state of all blocks and sources
-	changed     sync.Cond  // a block is ready, or a write to the spill has ended
+	changed     sync.Cond  // a block is ready, a write to the spill has ended, or a window can be had
 	closed      bool
 	blocks      map[blockKey]*block
 	kept, spent shelf
 	queue       []blockKey // frames to decode ahead of their reader
 	prefetchers int
 	parked      list.List // of *stream with an idle decoder, the latest first
+	windows     int64     // bytes, of the zstd streams that are open
 	spill       spill
 }
 

@@ -2,6 +2,7 @@ package mmapio
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"io"
 	"math/rand/v2"
@@ -279,7 +280,9 @@ func TestBadStreamsFailByTheirLastBlock(t *testing.T) {
 }
 
 func TestOnlyDamageIsRemembered(t *testing.T) {
-	for cause, again := range map[error]bool{syscall.EIO: true, errors.New("damaged"): false} {
+	for cause, again := range map[error]bool{
+		syscall.EIO: true, ErrTemporary: true, context.Canceled: true, ErrCorrupt: false, errors.New("damaged"): false,
+	} {
 		opens := 0
 		src := smallCache(t, t.TempDir()).Stream(2*slotSize, func() (io.ReadCloser, error) {
 			if opens++; opens == 1 {
@@ -288,7 +291,21 @@ func TestOnlyDamageIsRemembered(t *testing.T) {
 			return io.NopCloser(NewReader(Zeros(2 * slotSize))), nil
 		})
 		require.ErrorIs(t, ReadFull(src, make([]byte, 1), 0), cause)
-		require.Equal(t, again, ReadFull(src, make([]byte, 1), 0) == nil)
+		require.Equal(t, again, ReadFull(src, make([]byte, 1), 0) == nil, cause)
+
+		calls := 0
+		load := Once(func() (int, error) {
+			if calls++; calls == 1 {
+				return 0, cause
+			}
+			return calls, nil
+		})
+		_, err := load()
+		require.ErrorIs(t, err, cause)
+		for range 2 {
+			value, err := load()
+			require.Equal(t, again, err == nil && value == 2, cause)
+		}
 	}
 }
 

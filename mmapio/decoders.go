@@ -7,9 +7,9 @@ import (
 )
 
 // Stream returns a source that decodes only forwards. open starts it from the
-// beginning. If the reader does not end cleanly at size, reading the last block fails.
+// beginning; a reader of [OpenZstd] then shares the cache's room for windows. If the reader does not end cleanly at size, reading the last block fails.
 func (c *Cache) Stream(size int64, open func() (io.ReadCloser, error)) Source {
-	return c.newStream(size, slotSize, &readerDecoder{size: size, open: open})
+	return c.newStream(size, slotSize, &readerDecoder{cache: c, size: size, open: open})
 }
 
 // Resumable returns a stream that can be re-entered at any block already passed. decode
@@ -21,6 +21,7 @@ func (c *Cache) Resumable(size int64, blockSize int, decode func(position int64,
 }
 
 type readerDecoder struct {
+	cache  *Cache
 	size   int64
 	open   func() (io.ReadCloser, error)
 	reader io.ReadCloser
@@ -34,6 +35,9 @@ func (d *readerDecoder) decode(i int, dst []byte) error {
 		reader, err := d.open()
 		if err != nil {
 			return err
+		}
+		if z, ok := reader.(*zstdReader); ok {
+			z.cache = d.cache
 		}
 		d.reader = reader
 	}

@@ -5,12 +5,8 @@ import (
 	"slices"
 )
 
-const (
-	// maxParked bounds the decoders that wait for their reader to go on.
-	maxParked = 64
-	// minWindowBudget is the memory allowed to zstd windows, however small the cache.
-	minWindowBudget = 32 << 20
-)
+// maxParked bounds the decoders that wait for their reader to go on.
+const maxParked = 64
 
 // decoder makes the blocks of a stream in order. One goroutine at a time uses it.
 type decoder interface {
@@ -178,8 +174,9 @@ func (s *stream) park() {
 	s.failFrom(0, errCacheClosed) // Only closing the cache leaves readers waiting.
 	if s.open {
 		s.parking = c.parked.PushFront(s)
+		c.changed.Broadcast() // Another stream may be waiting for its window.
 	}
-	for c.parked.Len() > maxParked || c.parked.Len() > 1 && zstdWindows.Load() > max(c.size/2, minWindowBudget) {
+	for c.parked.Len() > maxParked || c.parked.Len() > 1 && c.windows > max(c.size/2, minIdleWindows) {
 		c.closeOldestDecoder()
 	}
 }

@@ -7,7 +7,6 @@ import (
 	"io"
 	"io/fs"
 	"sync"
-	"sync/atomic"
 
 	"github.com/klauspost/compress/zstd"
 )
@@ -19,10 +18,6 @@ const (
 	zstdInput = 16 << 10
 )
 
-// zstdWindows is the memory in the windows of all open zstd readers. It is counted
-// here because a cache cannot see through the readers that formats wrap them in.
-var zstdWindows atomic.Int64
-
 // zstdDecoders holds idle decoders by the size class of their window, which they
 // keep, so that a small stream does not pin a large one.
 var zstdDecoders [28]sync.Pool
@@ -33,14 +28,14 @@ type zstdDecoder struct {
 	class int
 }
 
-func takeZstdDecoder(window uint64) (*zstdDecoder, error) {
-	class := sizeClass(int(min(max(window, 1), maxZstdWindow)))
+func takeZstdDecoder(window int) *zstdDecoder {
+	class := sizeClass(window)
 	if d, ok := zstdDecoders[class].Get().(*zstdDecoder); ok {
-		return d, nil
+		return d
 	}
-	decoder, err := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderLowmem(false),
+	decoder, _ := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderLowmem(false), // The options are valid.
 		zstd.WithDecoderMaxWindow(maxZstdWindow), zstd.WithDecodeAllCapLimit(true))
-	return &zstdDecoder{decoder, bufio.NewReaderSize(nil, zstdInput), class}, err
+	return &zstdDecoder{decoder, bufio.NewReaderSize(nil, zstdInput), class}
 }
 
 // OpenZstd starts decoding the zstd frames in stored, with windows of up to 128 MiB.
@@ -58,45 +53,78 @@ func OpenZstdAmong(stored Source, streams int) (io.ReadCloser, error) {
 	if header.SingleSegment {
 		header.WindowSize = header.FrameContentSize
 	}
-	d, err := takeZstdDecoder(header.WindowSize)
-	if err != nil {
-		return nil, err
-	}
-	d.input.Reset(NewReader(stored))
-	window := min(2*maxZstdWindow/streams, maxZstdWindow)
-	if err := d.ResetWithOptions(d.input, zstd.WithDecoderMaxWindow(uint64(window))); err != nil {
-		return nil, err
-	}
-	zstdWindows.Add(1 << d.class)
-	return &zstdReader{d, window}, nil
+	maxWindow := min(minWindows/streams, maxZstdWindow)
+	window := 1 << sizeClass(int(min(max(header.WindowSize, zstd.MinWindowSize), maxZstdWindow)))
+	return &zstdReader{stored: stored, window: min(window, maxWindow), maxWindow: maxWindow}, nil
 }
 
+// zstdReader takes its decoder at the first read, once there is room for the window.
 type zstdReader struct {
-	decoder   *zstdDecoder
-	maxWindow int
+	stored Source
+	cache  *Cache // that counts the window, if any
+	// window is what the first frame needs, until a later one needs more.
+	window, maxWindow int
+
+	decoder *zstdDecoder
+	decoded int64
+	closed  bool
 }
 
-func (r *zstdReader) Read(p []byte) (int, error) {
-	if r.decoder == nil {
+func (r *zstdReader) Read(p []byte) (n int, err error) {
+	if r.closed {
 		return 0, fs.ErrClosed
 	}
-	n, err := r.decoder.Read(p)
-	if err != nil && !errors.Is(err, io.EOF) {
-		err = zstdError(err, r.maxWindow)
+	if r.decoder == nil {
+		if err := r.start(); err != nil {
+			return 0, zstdError(err, r.maxWindow)
+		}
 	}
-	return n, err
+	n, err = r.decoder.Read(p)
+	r.decoded += int64(n)
+	switch {
+	case err == nil || errors.Is(err, io.EOF):
+		return n, err
+	case r.window < r.maxWindow && (errors.Is(err, zstd.ErrWindowSizeExceeded) || errors.Is(err, zstd.ErrDecoderSizeExceeded)):
+		err = r.stop()
+		r.window = r.maxWindow
+		return n, err
+	}
+	return n, zstdError(err, r.maxWindow)
 }
 
-func (r *zstdReader) Close() error {
+// start takes a decoder, and brings it to where the reader is.
+func (r *zstdReader) start() (err error) {
+	if r.cache != nil {
+		if err := r.cache.takeWindow(int64(r.window)); err != nil {
+			return err
+		}
+	}
+	r.decoder = takeZstdDecoder(r.window)
+	r.decoder.input.Reset(NewReader(r.stored))
+	if err := r.decoder.ResetWithOptions(r.decoder.input, zstd.WithDecoderMaxWindow(uint64(r.window))); err != nil {
+		return err
+	}
+	_, err = io.CopyN(io.Discard, r.decoder, r.decoded)
+	return err
+}
+
+func (r *zstdReader) stop() error {
 	d := r.decoder
 	if r.decoder = nil; d == nil {
 		return nil
 	}
-	zstdWindows.Add(-1 << d.class)
 	d.input.Reset(nil)
 	err := d.ResetWithOptions(nil, zstd.WithDecoderMaxWindow(maxZstdWindow))
 	zstdDecoders[d.class].Put(d)
+	if r.cache != nil {
+		r.cache.returnWindow(int64(r.window))
+	}
 	return err
+}
+
+func (r *zstdReader) Close() error {
+	r.closed = true
+	return r.stop()
 }
 
 // DecodeZstd fills dst with all that the zstd frames in stored hold. It needs no
@@ -116,10 +144,7 @@ func DecodeZstd(dst []byte, stored Source) error {
 	if err := ReadFull(stored, input.bytes, 0); err != nil {
 		return err
 	}
-	d, err := takeZstdDecoder(0)
-	if err != nil {
-		return err
-	}
+	d := takeZstdDecoder(1)
 	decoded, err := d.DecodeAll(input.bytes, dst[:0:size])
 	zstdDecoders[d.class].Put(d)
 	switch {

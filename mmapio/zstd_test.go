@@ -15,7 +15,9 @@ import (
 	"time"
 
 	"github.com/klauspost/compress/zstd"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
 )
 
 func zstdFrame(t testing.TB, data []byte) []byte {
@@ -45,6 +47,7 @@ func TestZstdDecodesToTheDeclaredSizeOnly(t *testing.T) {
 		"whole":          {frame, text, ""},
 		"two frames":     {slices.Concat(frame, frame), slices.Concat(text, text), ""},
 		"largest window": {windowedFrame(27), []byte("abc"), ""},
+		"growing window": {slices.Concat(frame, windowedFrame(20), frame), slices.Concat(text, []byte("abc"), text), ""},
 		"larger window":  {windowedFrame(28), []byte("abc"), "window"},
 		"short":          {frame, append(slices.Clone(text), 0), "ends after 7000"},
 		"long":           {frame, text[:6999], "inflates past"},
@@ -53,10 +56,11 @@ func TestZstdDecodesToTheDeclaredSizeOnly(t *testing.T) {
 		"nothing":        {nil, text, "ends after 0"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			streamed, streamErr := ReadAll(streamZstd(smallCache(t, t.TempDir()), int64(len(test.want)), Bytes(test.stored)))
+			c := smallCache(t, t.TempDir())
+			streamed, streamErr := ReadAll(streamZstd(c, int64(len(test.want)), Bytes(test.stored)))
 			direct := make([]byte, len(test.want))
 			directErr := DecodeZstd(direct, Bytes(test.stored))
-			require.Zero(t, zstdWindows.Load())
+			require.Zero(t, c.windows)
 			if test.problem != "" {
 				require.ErrorContains(t, streamErr, test.problem)
 				require.ErrorContains(t, directErr, test.problem)
@@ -83,8 +87,26 @@ func TestParkedWindowsAreBounded(t *testing.T) {
 		require.NoError(t, ReadFull(streamZstd(c, 2*slotSize, Bytes(stored.Bytes())), make([]byte, 1), 0))
 	}
 	c.workers.Wait()
-	require.Positive(t, zstdWindows.Load())
-	require.LessOrEqual(t, zstdWindows.Load(), int64(minWindowBudget))
+	require.Positive(t, c.windows)
+	require.LessOrEqual(t, c.windows, int64(minIdleWindows))
+}
+
+func TestStreamsWaitForRoomForTheirWindows(t *testing.T) {
+	c := smallCache(t, t.TempDir())
+	require.NoError(t, c.takeWindow(minWindows-1<<20))
+	var group errgroup.Group
+	for range 8 {
+		frame := Bytes(windowedFrame(20))
+		src := streamZstd(c, 3, Func(frame.Size(), func(p []byte, off int64) error {
+			c.mu.Lock()
+			assert.LessOrEqual(t, c.windows, int64(minWindows))
+			c.mu.Unlock()
+			time.Sleep(time.Millisecond) // Let the others try.
+			return ReadFull(frame, p, off)
+		}))
+		group.Go(func() error { return ReadFull(src, make([]byte, 3), 0) })
+	}
+	require.NoError(t, group.Wait())
 }
 
 func FuzzZstd(f *testing.F) {
