@@ -36,8 +36,6 @@ func (e failedDownload) Error() string { return string(e) }
 const (
 	legacyGGML = "it is a legacy %s file, which predates GGUF; convert it with llama.cpp's convert_llama_ggml_to_gguf.py"
 	archive    = "it is a %s archive, not a model; unpack it first"
-	hdf5Magic  = "\x89HDF\r\n\x1a\n"
-	hdf5       = "it is an %s file, which ztfs does not read; export its arrays as safetensors or .npz"
 )
 
 var foreignMagics = []struct {
@@ -47,11 +45,6 @@ var foreignMagics = []struct {
 	{0, "lmgg", "GGML", legacyGGML},
 	{0, "fmgg", "GGMF", legacyGGML},
 	{0, "tjgg", "GGJT", legacyGGML},
-	{0, hdf5Magic, "HDF5", hdf5},
-	// A user block, such as MATLAB's, may come first.
-	{512, hdf5Magic, "HDF5", hdf5},
-	{1024, hdf5Magic, "HDF5", hdf5},
-	{2048, hdf5Magic, "HDF5", hdf5},
 	{0, "\x1f\x8b", "gzip", archive},
 	{0, "\x28\xb5\x2f\xfd", "zstd", archive},
 	{0, "\xfd7zXZ\x00", "xz", archive},

@@ -161,22 +161,20 @@ func TestForeignFilesAreNamed(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, w.Close())
 	for content, cause := range map[string]string{
-		"":                                   "empty",
-		lfsPointer:                           "Git LFS",
-		"\n<!DOCTYPE html><html>":            "web page",
-		`{"error":{"message": "no token"}}`:  "server's error",
-		"Entry not found":                    "server's error",
-		`{"model_type": "llama"}`:            "no index",
-		"tjgg\x03\x00\x00\x00":               "GGJT",
-		hdf5Magic:                            "HDF5",
-		strings.Repeat(" ", 512) + hdf5Magic: "HDF5",
-		"\x1f\x8b\x08\x00":                   "gzip",
-		"\x28\xb5\x2f\xfd":                   "zstd",
-		strings.Repeat("a", 257) + "ustar":   "tar archive",
-		"\x80\x04}.":                         "pickle",
-		strings.Repeat("\x00", 5000):         "zeros",
-		archive.String():                     "zip archive",
-		archive.String()[:60]:                "cut off",
+		"":                                  "empty",
+		lfsPointer:                          "Git LFS",
+		"\n<!DOCTYPE html><html>":           "web page",
+		`{"error":{"message": "no token"}}`: "server's error",
+		"Entry not found":                   "server's error",
+		`{"model_type": "llama"}`:           "no index",
+		"tjgg\x03\x00\x00\x00":              "GGJT",
+		"\x1f\x8b\x08\x00":                  "gzip",
+		"\x28\xb5\x2f\xfd":                  "zstd",
+		strings.Repeat("a", 257) + "ustar":  "tar archive",
+		"\x80\x04}.":                        "pickle",
+		strings.Repeat("\x00", 5000):        "zeros",
+		archive.String():                    "zip archive",
+		archive.String()[:60]:               "cut off",
 	} {
 		dir := files{"model.gguf": content}.create(t)
 		_, err := open(t, dir)

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"ztfs/formats/internal/gguf"
+	"ztfs/formats/internal/hdf5"
 	"ztfs/formats/internal/hpt"
 	"ztfs/formats/internal/mtx"
 	"ztfs/formats/internal/numpy"
@@ -33,6 +34,7 @@ var table = []*model.Format{
 	numpy.Format,
 	mtx.Format,
 	onnx.Format,
+	hdf5.Format,
 }
 
 // preferred is the order of choice when a folder holds one model in several
