@@ -114,7 +114,7 @@ func filesIn(t *testing.T, dir string) map[string]string {
 // commit does what `ztfs commit` does.
 func commit(t *testing.T, source string) {
 	file := FileOf(source)
-	pending, err := Recover(file, quiet)
+	pending, err := Recover(t.Context(), file, quiet)
 	require.NoError(t, err)
 	if pending != nil {
 		v, err := Open(t.Context(), Options{Source: file, Access: tree.ReadWrite, Leftovers: Resume, Log: quiet})

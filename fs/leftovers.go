@@ -32,17 +32,31 @@ func FileOf(source string) string {
 	return file
 }
 
+// StagedFileOf is [FileOf], except that it prefers the one file in a folder that has
+// changes staged: the model that is chosen today need not be the one that was edited.
+func StagedFileOf(source string) string {
+	file := FileOf(source)
+	dir, _ := paths.Absolute(source)
+	if staged := staging.FilesIn(dir); len(staged) == 1 && !staging.HasFolder(file) {
+		return staged[0]
+	}
+	return file
+}
+
 // Recover waits for a running pack of file and finishes an interrupted one. It returns the changes that are pending then, or nil.
-func Recover(file string, log *log.Logger) (*Pending, error) {
-	return recoverOn(disk.Disk{}, file, log)
+func Recover(ctx context.Context, file string, log *log.Logger) (*Pending, error) {
+	return staging.Recovery{Log: log}.Recover(ctx, file)
+}
+
+// ForcePack finishes an interrupted pack of file, even if the model's files have changed since. It reports whether there was one.
+func ForcePack(ctx context.Context, file string, log *log.Logger) (finished bool, err error) {
+	interrupted := staging.Replacing(file)
+	pending, err := staging.Recovery{Log: log, Force: true}.Recover(ctx, file)
+	return interrupted && pending == nil && err == nil, err
 }
 
 func (v *Volume) recover(file string) (*Pending, error) {
-	return recoverOn(v.options.disk, file, v.options.Log)
-}
-
-func recoverOn(d disk.Disk, file string, log *log.Logger) (*Pending, error) {
-	return staging.Recover(d, file, func() { log.Printf("waiting for the pack of %s to end", file) })
+	return staging.Recovery{Disk: v.options.disk, Log: v.options.Log}.Recover(v.ctx, file)
 }
 
 // HasStagingFolder reports whether anything lies in the place of the staging folder of file.
@@ -78,6 +92,9 @@ func (v *Volume) takeLeftovers() error {
 		return nil
 	}
 	file := FileOf(o.Source)
+	if o.Leftovers == Resume {
+		file = StagedFileOf(o.Source)
+	}
 	pending, err := v.recover(file)
 	switch {
 	case errors.Is(err, staging.ErrForeign), err != nil && o.Leftovers == Mention && !staging.Replacing(file):
@@ -111,6 +128,9 @@ func (v *Volume) adopt(file string) (err error) {
 	source := string(recorded.Source)
 	if recorded.InPlace {
 		source = filepath.Join(filepath.Dir(v.folder.Path), source)
+		if !paths.Same(FileOf(source), file) {
+			source = file // The folder stands for another model by now.
+		}
 	}
 	if file == v.Dest && (source == "" != (o.Source == "") || !paths.Same(FileOf(source), FileOf(o.Source))) {
 		return fmt.Errorf("the changes to %s were made to another source; name only %[1]s, to `ztfs mount --resume`, `commit` or `discard`", file)
@@ -132,9 +152,25 @@ func (v *Volume) resume() error {
 		return err
 	}
 	if dropped {
-		v.options.Log.Printf("warning: the machine went down before the last changes in %s were synced, so those are left out", v.folder.Path)
+		v.options.Log.Print(v.folder.DroppedWarning())
 	}
 	v.outdated = !slices.Equal(v.folder.Manifest.Files, v.fingerprints())
+	return nil
+}
+
+// beginPack makes other commands wait, and makes the changes durable. A pack to
+// another file goes on without either, since that is the way off a failing disk.
+func (v *Volume) beginPack(request Request) error {
+	if v.folder == nil {
+		return nil
+	}
+	err := cmp.Or(v.folder.BeginPack(), v.tree.Area.Sync())
+	if err != nil && paths.Real(cmp.Or(request.Output, v.File())) != v.folder.File() {
+		err = cmp.Or(v.folder.Check(), v.folder.CheckWrites())
+	}
+	if err != nil {
+		return fmt.Errorf("saving the changes: %w", err)
+	}
 	return nil
 }
 

@@ -123,13 +123,8 @@ func (v *Volume) Pack(request Request, progress pack.Progress) (*pack.Report, er
 }
 
 func (v *Volume) pack(request Request, progress pack.Progress) (*pack.Report, error) {
-	if v.folder != nil {
-		if err := v.folder.BeginPack(); err != nil {
-			return nil, err
-		}
-	}
-	if err := v.tree.Area.Sync(); err != nil {
-		return nil, fmt.Errorf("saving the changes: %w", err)
+	if err := v.beginPack(request); err != nil {
+		return nil, err
 	}
 	plan, err := v.prepare(request)
 	if err == nil && len(plan.Report.Written) > 0 {
@@ -150,13 +145,13 @@ func (v *Volume) write(plan *pack.Plan, progress pack.Progress) error {
 		if err != nil {
 			return err
 		}
-		return plan.Write(disk, folder, progress)
+		return plan.Write(disk.Until(v.ctx), folder, progress)
 	}
 	folder, err := staging.Claim(disk, file, "", staging.Manifest{})
 	if err != nil {
 		return fmt.Errorf("%s: %w", file, err)
 	}
-	return errors.Join(plan.Write(disk, folder, progress), folder.Close())
+	return errors.Join(plan.Write(disk.Until(v.ctx), folder, progress), folder.Close())
 }
 
 // Sync makes the changes so far durable.

@@ -14,11 +14,17 @@ const (
 	diskBlock = 4 << 10
 )
 
-// Target is where a [Writer] puts its bytes. If it has a method OS() *os.File,
-// the writer also has the kernel copy into that file, allocate it and write it back.
+// Target is where a [Writer] puts its bytes.
 type Target interface {
 	io.WriterAt
 	Truncate(size int64) error
+}
+
+// fileTarget is a [Target] that the kernel can copy into, allocate and write back.
+type fileTarget interface {
+	OS() *os.File
+	// Copy runs one copy by the kernel, or says why not.
+	Copy(run func() error) error
 }
 
 // Writer appends to an empty file through a buffer. The first error sticks, so
@@ -41,7 +47,7 @@ type Writer struct {
 // NewWriter returns a writer that starts at offset 0 of target.
 func NewWriter(target Target) *Writer {
 	w := &Writer{target: target, buffer: make([]byte, 0, writeBuffer)}
-	if plain, ok := target.(interface{ OS() *os.File }); ok {
+	if plain, ok := target.(fileTarget); ok {
 		w.file = plain.OS()
 		w.byKernel = !onlyCopies(w.file)
 	}
@@ -142,8 +148,11 @@ func (w *Writer) copyInKernel(src Source, off int64) (n int64) {
 	}
 	// Only a range that starts on a block is shared, and few tensors do. So the odd bytes go first.
 	extent.Length = min(extent.Length, cmp.Or(-w.flushed&(diskBlock-1), copyStep))
-	n = copyRange(w.file, w.flushed, extent)
-	w.byKernel, w.err = n > 0, extent.File.Check()
+	w.err = w.target.(fileTarget).Copy(func() error {
+		n = copyRange(w.file, w.flushed, extent)
+		return extent.File.Check()
+	})
+	w.byKernel = n > 0
 	w.advance(n)
 	return n
 }

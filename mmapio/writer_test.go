@@ -19,7 +19,8 @@ import (
 // plainFile lets a writer use the kernel on a file.
 type plainFile struct{ *os.File }
 
-func (f plainFile) OS() *os.File { return f.File }
+func (f plainFile) OS() *os.File              { return f.File }
+func (plainFile) Copy(run func() error) error { return run() }
 
 func create(t *testing.T) (plainFile, string) {
 	t.Helper()

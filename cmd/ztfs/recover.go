@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"os"
 
@@ -56,8 +57,16 @@ func discardCommand() *cobra.Command {
 
 // findLeftovers returns no changes if there is nothing to do, or an error.
 func findLeftovers(o *fs.Options, source string) (file string, pending *fs.Pending, err error) {
-	file = fs.FileOf(source)
-	switch pending, err = fs.Recover(file, messages); {
+	file = fs.StagedFileOf(source)
+	if o.Settings.Force && o.Output == "" {
+		if finished, err := fs.ForcePack(context.Background(), file, messages); err != nil {
+			return file, nil, err
+		} else if finished {
+			_, err = fmt.Fprintf(results(), "%s: finished the interrupted pack\n", file)
+			return file, nil, err
+		}
+	}
+	switch pending, err = fs.Recover(context.Background(), file, messages); {
 	case err != nil:
 		return file, nil, err
 	case pending != nil && pending.Active:

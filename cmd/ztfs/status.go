@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"os"
 	"slices"
@@ -96,7 +97,7 @@ func selectStatuses(all []modelStatus, name string) ([]modelStatus, error) {
 	if i := slices.IndexFunc(all, func(s modelStatus) bool { return s.MountPoint == path }); i >= 0 || err != nil {
 		return all[max(i, 0) : i+1], err
 	}
-	file := fs.FileOf(name)
+	file := fs.StagedFileOf(name)
 	if info, err := os.Stat(file); err != nil || info.IsDir() {
 		file = cmp.Or(lastMountedOn(path), file)
 	}
@@ -136,7 +137,7 @@ func leftBehind(known []modelStatus) (statuses []modelStatus) {
 
 func (s *modelStatus) inspect() {
 	var err error
-	if s.Pending, err = fs.Recover(s.File, messages); err != nil {
+	if s.Pending, err = fs.Recover(context.Background(), s.File, messages); err != nil {
 		s.Error = err.Error()
 	}
 	file := paths.Real(s.File)

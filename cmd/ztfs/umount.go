@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 
@@ -63,7 +64,7 @@ func notMounted(name, path string) error {
 func unmountWithoutDaemon(mount *fs.MountEntry, request daemon.Unmount) error {
 	file := fs.FileOf(mount.Source)
 	stale := mount.Stale()
-	if pending, _ := fs.Recover(file, messages); !stale && (request.Output != "" || request.Discard && pending != nil) {
+	if pending, _ := fs.Recover(context.Background(), file, messages); !stale && (request.Output != "" || request.Discard && pending != nil) {
 		return fmt.Errorf("the daemon of %s cannot be reached, so it would pack its changes as usual; "+
 			"end it with SIGTERM, then run `ztfs discard` or `ztfs commit --output` on %s", mount.Dir, file)
 	}
@@ -77,7 +78,7 @@ func unmountWithoutDaemon(mount *fs.MountEntry, request daemon.Unmount) error {
 	if stale {
 		messages.Printf("the daemon of %s had died; the mount is cleared", mount.Dir)
 	}
-	switch pending, err := fs.Recover(file, messages); {
+	switch pending, err := fs.Recover(context.Background(), file, messages); {
 	case err != nil || pending == nil || pending.Active:
 		return err
 	case request.Discard:

@@ -2,10 +2,15 @@
 package disk
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
 )
 
 // Disk makes the calls that change what is on disk. The zero value is the real
@@ -14,6 +19,42 @@ import (
 type Disk struct {
 	// Intercept, if set, runs before each call and fails it by returning an error.
 	Intercept func(call, path string) error
+	// Simulated says that Intercept keeps track of what is durable, so that the real syncs can be left out.
+	Simulated bool
+	// Boot, if set, stands for the system's boot ID.
+	Boot string
+}
+
+// BootID tells one boot from another. It is empty where the system does not say.
+func (d Disk) BootID() string {
+	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	return cmp.Or(d.Boot, strings.TrimSpace(string(id)))
+}
+
+// Until returns a disk that takes no more data once ctx has ended. Files can still be closed and removed.
+func (d Disk) Until(ctx context.Context) Disk {
+	inner := d
+	d.Intercept = func(call, path string) error {
+		if (call == "write" || call == "copy") && ctx.Err() != nil {
+			return ctx.Err()
+		} else if inner.Intercept != nil {
+			return inner.Intercept(call, path)
+		}
+		return nil
+	}
+	return d
+}
+
+func (d Disk) sync(file *os.File) error {
+	if d.Simulated {
+		return nil
+	}
+	return file.Sync()
+}
+
+// Unwritable reports whether err says that the disk, or this part of it, takes no changes.
+func Unwritable(err error) bool {
+	return errors.Is(err, unix.EROFS) || errors.Is(err, fs.ErrPermission)
 }
 
 func (d Disk) do(call, path string, run func() error) error {
@@ -43,6 +84,16 @@ func (d Disk) RemoveAll(path string) error {
 	return d.do("remove", path, func() error { return os.RemoveAll(path) })
 }
 
+// Rmdir removes a folder if it is empty.
+func (d Disk) Rmdir(path string) error {
+	return d.do("remove", path, func() error { return unix.Rmdir(path) })
+}
+
+// Chmod sets the mode of a file or a folder.
+func (d Disk) Chmod(path string, mode fs.FileMode) error {
+	return d.do("chmod", path, func() error { return os.Chmod(path, mode) })
+}
+
 // SyncDir makes the names in a folder durable.
 func (d Disk) SyncDir(path string) error {
 	return d.do("syncdir", path, func() error {
@@ -50,22 +101,27 @@ func (d Disk) SyncDir(path string) error {
 		if err != nil {
 			return err
 		}
-		return errors.Join(dir.Sync(), dir.Close())
+		return errors.Join(d.sync(dir), dir.Close())
 	})
 }
 
 // Create makes a new file. It neither follows a link nor reuses a file that is there.
 func (d Disk) Create(path string, mode fs.FileMode) (*File, error) {
-	return d.open(path, os.O_EXCL, mode)
+	return d.open("create", path, os.O_RDWR|os.O_CREATE|os.O_EXCL, mode)
 }
 
 // Open opens a file in a folder of our own for writing, and makes it if it is missing.
-func (d Disk) Open(path string) (*File, error) { return d.open(path, 0, 0o600) }
+func (d Disk) Open(path string) (*File, error) {
+	return d.open("create", path, os.O_RDWR|os.O_CREATE, 0o600)
+}
 
-func (d Disk) open(path string, flags int, mode fs.FileMode) (*File, error) {
-	out := &File{disk: d}
-	return out, d.do("create", path, func() (err error) {
-		out.file, err = os.OpenFile(path, os.O_RDWR|os.O_CREATE|flags, mode)
+// Reopen opens a file that exists, for writing.
+func (d Disk) Reopen(path string) (*File, error) { return d.open("open", path, os.O_RDWR, 0) }
+
+func (d Disk) open(call, path string, flags int, mode fs.FileMode) (*File, error) {
+	f := &File{disk: d}
+	return f, d.do(call, path, func() (err error) {
+		f.file, err = os.OpenFile(path, flags, mode)
 		return err
 	})
 }
@@ -92,45 +148,3 @@ func (d Disk) ReplaceFile(path string, data []byte) error {
 	}
 	return d.SyncDir(filepath.Dir(path))
 }
-
-// File is a file that is being written through a [Disk].
-type File struct {
-	disk Disk
-	file *os.File
-}
-
-// WriteAt writes p at off.
-func (f *File) WriteAt(p []byte, off int64) (n int, err error) {
-	err = f.disk.do("write", f.file.Name(), func() error {
-		n, err = f.file.WriteAt(p, off)
-		return err
-	})
-	return n, err
-}
-
-// Truncate sets the size.
-func (f *File) Truncate(size int64) error {
-	return f.disk.do("truncate", f.file.Name(), func() error { return f.file.Truncate(size) })
-}
-
-// Chmod sets the mode.
-func (f *File) Chmod(mode fs.FileMode) error {
-	return f.disk.do("chmod", f.file.Name(), func() error { return f.file.Chmod(mode) })
-}
-
-// Chown sets the owner and the group; -1 leaves one alone.
-func (f *File) Chown(uid, gid int) error {
-	return f.disk.do("chown", f.file.Name(), func() error { return f.file.Chown(uid, gid) })
-}
-
-// Sync makes the content durable.
-func (f *File) Sync() error { return f.disk.do("sync", f.file.Name(), f.file.Sync) }
-
-// Close releases the descriptor, even when it reports an error.
-func (f *File) Close() error {
-	err := f.file.Close()
-	return f.disk.do("close", f.file.Name(), func() error { return err })
-}
-
-// OS returns the open file, for the copying and writeback that [mmapio.Writer] leaves to the kernel.
-func (f *File) OS() *os.File { return f.file }

@@ -25,7 +25,7 @@ func keepAccess(file *disk.File, move replace.Move, old fs.FileInfo) error {
 	if file.Chown(int(stat.Uid), int(stat.Gid)) != nil {
 		_ = file.Chown(-1, int(stat.Gid))
 	}
-	if err := copyAttributes(string(move.From), string(move.To)); err != nil {
+	if err := copyAttributes(file, string(move.To)); err != nil {
 		return err
 	}
 	err := file.Chmod(old.Mode())
@@ -35,14 +35,14 @@ func keepAccess(file *disk.File, move replace.Move, old fs.FileInfo) error {
 	return err
 }
 
-func copyAttributes(dst, src string) error {
-	_ = unix.Removexattr(dst, aclAttribute) // It may have inherited one that the old file lacks.
+func copyAttributes(dst *disk.File, src string) error {
+	_ = dst.RemoveAttribute(aclAttribute) // It may have inherited one that the old file lacks.
 	names, value := make([]byte, maxAttribute), make([]byte, maxAttribute)
 	n, _ := unix.Listxattr(src, names)
 	for name := range bytes.FieldsFuncSeq(names[:max(n, 0)], func(r rune) bool { return r == 0 }) {
 		size, err := unix.Getxattr(src, string(name), value)
 		if err == nil {
-			err = unix.Setxattr(dst, string(name), value[:size], 0)
+			err = dst.SetAttribute(string(name), value[:size])
 		}
 		// Without its ACL, the mode's group bits would admit the whole group.
 		if err != nil && string(name) == aclAttribute {

@@ -13,6 +13,7 @@ import (
 	"syscall"
 
 	"ztfs/fs/internal/disk"
+	"ztfs/mmapio"
 )
 
 // Plan is the place where a plan is stored.
@@ -30,18 +31,12 @@ func (p Plan) Exists() bool {
 	return !errors.Is(err, fs.ErrNotExist)
 }
 
-// Move is one step in replacing a model's files. Paths are absolute, with symlinks resolved.
-type Move struct {
-	// From is a new file that is whole and synced. If it is empty, To is removed.
-	From disk.Path `json:"from,omitempty"`
-	To   disk.Path `json:"to"`
-	// Old is what stood at To when the pack began. Anything else is not ours to replace.
-	Old disk.Fingerprint `json:"old"`
-}
-
 // ErrUnfinished marks a failure after the pack was decided. Its new files are
 // whole, and the next command that meets them puts them in place.
 var ErrUnfinished = errors.New("the pack is not finished; once the cause is gone, any ztfs command on the model finishes it")
+
+// ErrConflict marks an unfinished pack that is held up by a file with another size or time than the plan recorded.
+var ErrConflict = errors.New("the pack was interrupted, and the model is a mix of old and new files")
 
 // TemporaryFor returns where to write the file that is to be renamed to dest:
 // in the folder, which keeps it private and cleans up after a crash, unless that
@@ -66,9 +61,10 @@ func sameDevice(a, b string) bool {
 // every file is as it was.
 func (p Plan) Run(moves []Move) error {
 	var temporaries []string
-	for _, move := range moves {
+	for i, move := range moves {
 		if move.From != "" {
 			temporaries = append(temporaries, string(move.From))
+			moves[i].New = disk.FingerprintAt(string(move.From))
 		}
 	}
 	err := p.syncParents(temporaries)
@@ -76,25 +72,51 @@ func (p Plan) Run(moves []Move) error {
 		err = p.Disk.WriteJSON(p.path(), p.rebase(moves, filepath.Rel))
 	}
 	if err == nil {
-		err = p.carryOut(moves)
+		err = p.carryOut(moves, false)
 	}
 	return p.withdrawIfUntouched(moves, err)
 }
 
-// Resume carries out a plan that was left behind, and reports whether there was one and it held.
-func (p Plan) Resume() (packed bool, err error) {
-	var moves []Move
-	if err := disk.ReadJSON(p.path(), &moves); errors.Is(err, fs.ErrNotExist) {
-		return false, nil
-	} else if err != nil {
+// Resume carries out the stored plan, and reports whether it held: one that has changed
+// nothing yet is withdrawn if it fails. With force, a begun plan also replaces files that
+// have changed since, as all have in a copy that did not keep their times.
+func (p Plan) Resume(force bool) (replaced bool, err error) {
+	moves, err := p.read()
+	if err != nil {
 		return false, err
 	}
-	moves = p.rebase(moves, func(base, path string) (string, error) { return filepath.Join(base, path), nil })
-	err = p.withdrawIfUntouched(moves, p.carryOut(moves))
+	err = p.withdrawIfUntouched(moves, p.carryOut(moves, force && slices.ContainsFunc(moves, Move.begun)))
 	if errors.Is(err, ErrUnfinished) {
 		return false, err
 	}
 	return err == nil, nil
+}
+
+func (p Plan) read() (moves []Move, err error) {
+	err = disk.ReadJSON(p.path(), &moves)
+	return p.rebase(moves, func(base, path string) (string, error) { return filepath.Join(base, path), nil }), err
+}
+
+// Progress is how far a stored plan has got.
+type Progress int
+
+// The degrees of progress.
+const (
+	Partial Progress = iota // or unknown
+	Untouched
+	Complete
+)
+
+// Progress looks at the plan's files, and changes nothing.
+func (p Plan) Progress() Progress {
+	switch moves, err := p.read(); {
+	case err != nil:
+	case !slices.ContainsFunc(moves, Move.begun):
+		return Untouched
+	case !slices.ContainsFunc(moves, func(m Move) bool { return !m.begun() || m.check(false) != nil }):
+		return Complete
+	}
+	return Partial
 }
 
 // rebase maps paths to and from the plan's, which are relative so that a model can be moved with its folder.
@@ -111,23 +133,18 @@ func (p Plan) rebase(moves []Move, convert func(base, path string) (string, erro
 	return moves
 }
 
-func (m Move) done() bool {
-	_, err := os.Lstat(string(m.From))
-	return errors.Is(err, fs.ErrNotExist) && disk.FingerprintAt(string(m.To)) != m.Old
-}
-
-func (p Plan) carryOut(moves []Move) error {
+func (p Plan) carryOut(moves []Move, force bool) error {
 	var targets []string
 	for _, move := range moves {
 		targets = append(targets, string(move.To))
-		if !move.done() && disk.FingerprintAt(string(move.To)) != move.Old {
-			return fmt.Errorf("%s was changed by another program during the pack", move.To)
+		if err := move.check(force); err != nil {
+			return err
 		}
 	}
 	for _, move := range moves {
 		var err error
 		switch {
-		case move.done():
+		case move.begun():
 		case move.From == "":
 			err = p.Disk.RemoveAll(string(move.To))
 		default:
@@ -146,7 +163,13 @@ func (p Plan) withdrawIfUntouched(moves []Move, cause error) error {
 	if cause == nil {
 		return nil
 	}
-	if slices.ContainsFunc(moves, Move.done) || p.Disk.RemoveAll(p.path()) != nil || p.Disk.SyncDir(p.Dir) != nil {
+	if slices.ContainsFunc(moves, Move.begun) || p.Disk.RemoveAll(p.path()) != nil || p.Disk.SyncDir(p.Dir) != nil {
+		if errors.As(cause, new(conflict)) {
+			return mmapio.Mark(ErrUnfinished, fmt.Errorf("%w: %w", ErrConflict, cause))
+		} else if errors.As(cause, new(missing)) {
+			return mmapio.Mark(ErrUnfinished, fmt.Errorf("an interrupted pack cannot be finished: %w; put that back, "+
+				"or remove %s to keep the mix of old and new files", cause, p.Dir))
+		}
 		return fmt.Errorf("%w: %w", cause, ErrUnfinished)
 	}
 	for _, move := range moves {

@@ -8,13 +8,15 @@ import (
 	"ztfs/fs/internal/disk"
 )
 
-// dataFiles writes the data files of a folder. A model may have more of them than a
+// dataFiles opens the data files of a folder. A model may have more of them than a
 // process has descriptors, so only the latest stays open: cp makes thousands of writes to it.
 type dataFiles struct {
 	folder *Folder
 
 	mu   sync.Mutex
 	idle openData
+	// made holds the files that must exist. To make one of them again would turn its bytes into zeros.
+	made map[uint64]bool
 	// lost sticks. A close can report that writes which had returned have failed after all, as on NFS.
 	lost error
 }
@@ -24,7 +26,8 @@ type openData struct {
 	file *disk.File
 }
 
-func (d *dataFiles) write(data uint64, p []byte, off int64) (err error) {
+// use runs body on a data file, which it makes if the number is new.
+func (d *dataFiles) use(data uint64, body func(*disk.File) error) (err error) {
 	if err := d.folder.Check(); err != nil {
 		return err
 	}
@@ -32,13 +35,31 @@ func (d *dataFiles) write(data uint64, p []byte, off int64) (err error) {
 	if open.data != data {
 		d.close(open)
 		open.data = data
-		if open.file, err = d.folder.disk.Open(d.folder.DataPath(data)); err != nil {
+		if open.file, err = d.open(data); err != nil {
 			return err
 		}
 	}
-	_, err = open.file.WriteAt(p, off)
+	err = body(open.file)
 	d.close(d.swapIdle(open))
 	return err
+}
+
+func (d *dataFiles) open(data uint64) (*disk.File, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.made[data] {
+		return d.folder.disk.Reopen(d.folder.DataPath(data))
+	}
+	file, err := d.folder.disk.Open(d.folder.DataPath(data))
+	d.made[data] = err == nil
+	return file, err
+}
+
+func (d *dataFiles) remove(data uint64) error {
+	d.mu.Lock()
+	delete(d.made, data)
+	d.mu.Unlock()
+	return d.folder.disk.RemoveAll(d.folder.DataPath(data))
 }
 
 func (d *dataFiles) swapIdle(next openData) (previous openData) {
@@ -66,7 +87,7 @@ func (d *dataFiles) release() error {
 }
 
 func (d *dataFiles) sync(data uint64) error {
-	file, err := d.folder.disk.Open(d.folder.DataPath(data))
+	file, err := d.folder.disk.Reopen(d.folder.DataPath(data))
 	if err != nil {
 		return err
 	}

@@ -12,11 +12,11 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 
 	"ztfs/fs/internal/disk"
 	"ztfs/fs/internal/replace"
 	"ztfs/internal/paths"
+	"ztfs/internal/printable"
 )
 
 // What a folder holds. The lock is the first to be made and the last to go, so
@@ -34,7 +34,7 @@ const MaxFileName = 255 - len(paths.StagingSuffix)
 
 // Why a folder cannot be had.
 var (
-	ErrBusy    = errors.New("another ztfs is writing to it")
+	ErrBusy    = disk.ErrLocked
 	ErrPending = errors.New("changes to it were left behind")
 	ErrForeign = errors.New("is not a staging folder of yours")
 )
@@ -44,9 +44,12 @@ type Folder struct {
 	Path     string
 	Manifest Manifest
 
-	disk    disk.Disk
-	owner   *os.File
-	packing *os.File
+	disk       disk.Disk
+	owner      *disk.File
+	packing    *disk.File
+	unwritable error // why the folder takes no changes, if that is known
+	dropped    bool  // load found that the last changes were lost
+	store      *Store
 }
 
 // folderOf goes by the real path, so that a file has one folder by whatever link it is named.
@@ -70,7 +73,7 @@ func Claim(disk disk.Disk, file, mountPoint string, manifest Manifest) (*Folder,
 	if err := f.lock(mountPoint, true); err != nil {
 		return nil, err
 	}
-	if pending, err := f.load(); pending || err != nil {
+	if pending, err := f.load(false); pending || err != nil {
 		f.release()
 		return nil, cmp.Or(err, ErrPending)
 	}
@@ -84,6 +87,9 @@ func Claim(disk disk.Disk, file, mountPoint string, manifest Manifest) (*Folder,
 
 func (f *Folder) prepare() error {
 	if err := f.clear(); err != nil {
+		return err
+	}
+	if err := f.disk.SyncDir(f.Path); err != nil { // The lock must be on disk first.
 		return err
 	}
 	if err := f.disk.Mkdir(f.join(dataDir), 0o700); err != nil {
@@ -106,17 +112,18 @@ func Adopt(disk disk.Disk, file, mountPoint string) (*Folder, error) {
 	return f, nil
 }
 
-// load finishes any interrupted pack, and reports whether the folder holds changes.
-func (f *Folder) load() (pending bool, err error) {
+// load finishes any interrupted pack, and reports whether the folder holds changes. force is that of [replace.Plan.Resume].
+func (f *Folder) load(force bool) (pending bool, err error) {
 	if err := f.readManifest(); errors.Is(err, fs.ErrNotExist) {
 		return false, nil
 	} else if err != nil {
 		return false, err
 	}
-	if packed, err := f.resumePlan(); packed || err != nil {
+	if packed, err := f.resumePlan(force); packed || err != nil {
 		return false, err
 	}
 	summary, err := f.summarize()
+	f.dropped = summary.dropped
 	// A journal that cannot be read is still the user's to look into or discard.
 	return err != nil || !summary.Empty(), nil
 }
@@ -125,14 +132,26 @@ func (f *Folder) load() (pending bool, err error) {
 func (f *Folder) Plan() replace.Plan { return replace.Plan{Disk: f.disk, Dir: f.Path} }
 
 // resumePlan finishes an interrupted pack, and reports whether there was one and it held.
-func (f *Folder) resumePlan() (packed bool, err error) {
+func (f *Folder) resumePlan(force bool) (packed bool, err error) {
 	if !f.Plan().Exists() {
 		return false, nil
+	}
+	if f.unwritable != nil {
+		progress := f.Plan().Progress()
+		if progress == replace.Partial {
+			return false, fmt.Errorf("%s is a mix of old and new files, since its pack was interrupted (%w); make the disk writable, "+
+				"or copy the model and %s to another with `cp -a`; then any ztfs command finishes the pack", f.File(), f.unwritable, f.Path)
+		}
+		return progress == replace.Complete, nil
 	}
 	if err := f.BeginPack(); err != nil {
 		return false, err
 	}
-	return f.Plan().Resume()
+	packed, err = f.Plan().Resume(force)
+	if errors.Is(err, replace.ErrConflict) {
+		err = fmt.Errorf("%w; if it was only copied or touched, `ztfs commit --force %s` finishes the pack", err, printable.Argument(f.File()))
+	}
+	return packed, err
 }
 
 // clear removes all but the locks. The manifest goes first, and with it the changes, in one step.
@@ -156,11 +175,14 @@ func (f *Folder) clear() error {
 
 // Close releases the folder, and removes it if it holds neither changes nor an unfinished pack.
 func (f *Folder) Close() error {
-	if summary, err := f.summarize(); !f.Plan().Exists() && err == nil && summary.Empty() {
-		return f.Remove()
+	defer f.release()
+	if f.Check() != nil || f.unwritable != nil {
+		return nil
 	}
-	f.release()
-	return nil
+	if pending, err := f.load(false); pending || err != nil {
+		return nil // The next command meets the error again.
+	}
+	return f.Remove()
 }
 
 // Remove drops the changes and the folder, and releases it.
@@ -169,14 +191,19 @@ func (f *Folder) Remove() error {
 	if f.Check() != nil {
 		return nil // Whatever is at its path now is not ours.
 	}
-	if err := f.clear(); err != nil {
+	err := f.clear()
+	if err == nil {
+		err = f.disk.RemoveAll(f.join(packLock))
+	}
+	if err == nil {
+		err = f.disk.SyncDir(f.Path) // The lock must be the last to go on disk too.
+	}
+	if err == nil {
+		err = f.disk.RemoveAll(f.join(ownerLock))
+	}
+	if err != nil {
 		return fmt.Errorf("removing %s: %w", f.Path, err)
 	}
-	for _, name := range []string{packLock, ownerLock} {
-		if err := f.disk.RemoveAll(f.join(name)); err != nil {
-			return err
-		}
-	}
-	_ = syscall.Rmdir(f.Path) // It fails if the next writer has moved in already.
+	_ = f.disk.Rmdir(f.Path) // It fails if the next writer has moved in already.
 	return nil
 }

@@ -13,7 +13,7 @@ import (
 func TestSomeoneElsesFolderIsLeftAlone(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "model")
 	require.NoError(t, os.MkdirAll(filepath.Join(file+".staging", dataDir), 0o700))
-	_, err := Recover(disk.Disk{}, file, nil)
+	_, err := Recovery{}.Recover(t.Context(), file)
 	require.ErrorIs(t, err, ErrForeign)
 	_, err = Claim(disk.Disk{}, file, "", Manifest{})
 	require.ErrorIs(t, err, ErrForeign)

@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"time"
 
+	"ztfs/fs/internal/disk"
 	"ztfs/internal/paths"
 
 	"golang.org/x/sys/unix"
@@ -27,7 +28,7 @@ func (f *Folder) lock(mountPoint string, create bool) error {
 		if err == nil {
 			// Only for messages and a shorter wait, so a full disk need not stop us.
 			_ = f.owner.Truncate(0)
-			_, _ = f.owner.WriteString(mountPoint)
+			_, _ = f.owner.WriteAt([]byte(mountPoint), 0)
 			return nil
 		}
 		raced := errors.Is(err, ErrBusy) || create && errors.Is(err, fs.ErrNotExist)
@@ -48,23 +49,21 @@ func (f *Folder) tryLock(create bool) error {
 	if err != nil {
 		return err
 	}
-	f.owner, err = flock(f.join(ownerLock), os.O_RDWR|os.O_CREATE, unix.LOCK_EX|unix.LOCK_NB)
+	f.owner, err = f.disk.Lock(f.join(ownerLock), os.O_RDWR|os.O_CREATE, unix.LOCK_EX|unix.LOCK_NB)
+	if disk.Unwritable(err) && !create { // Its changes can still be packed to another disk.
+		f.unwritable = err
+		f.owner, err = f.disk.Lock(f.join(ownerLock), os.O_RDONLY, unix.LOCK_EX|unix.LOCK_NB)
+	}
 	return err
 }
 
 // Check fails if the folder is no longer at its path. Another writer may have
 // made a new one there, which is not ours to touch.
 func (f *Folder) Check() error {
-	if !isAt(f.owner, f.join(ownerLock)) {
+	if !f.owner.InPlace() {
 		return fmt.Errorf("%s has been moved or removed; if it was moved, unmount with a plain `umount` and run `ztfs commit` at the new place", f.Path)
 	}
 	return nil
-}
-
-func isAt(file *os.File, path string) bool {
-	opened, _ := file.Stat()
-	named, _ := os.Lstat(path)
-	return os.SameFile(opened, named)
 }
 
 // checkTrust guards against a folder that someone else put in a shared directory:
@@ -88,7 +87,7 @@ func (f *Folder) checkTrust() error {
 	}
 	// A chmod -R of the model's folder lets others in. Shut them out, then see what they left.
 	if info.Mode().Perm() != 0o700 {
-		_ = os.Chmod(f.Path, 0o700) // Some filesystems have no modes.
+		_ = f.disk.Chmod(f.Path, 0o700) // Some filesystems have no modes.
 		entries, err = os.ReadDir(f.Path)
 	}
 	for _, entry := range entries {
@@ -99,41 +98,19 @@ func (f *Folder) checkTrust() error {
 	return err
 }
 
-// flock opens and locks a file. It fails with [ErrBusy] if another process has
-// the lock, or removed the file while we reached for it.
-func flock(path string, flags, how int) (*os.File, error) {
-	file, err := os.OpenFile(path, flags|unix.O_NOFOLLOW, 0o600)
-	if err != nil {
-		return nil, err
-	}
-	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
-		err = unix.Flock(int(file.Fd()), how)
-	}
-	switch {
-	case errors.Is(err, unix.EWOULDBLOCK), err == nil && !isAt(file, path):
-		err = ErrBusy
-	case err != nil:
-		err = &fs.PathError{Op: "lock", Path: path, Err: err}
-	default:
-		return file, nil
-	}
-	file.Close()
-	return nil, err
-}
-
 // BeginPack makes other commands wait until the folder is released.
 func (f *Folder) BeginPack() (err error) {
 	if err = f.Check(); err == nil && f.packing == nil {
-		f.packing, err = flock(f.join(packLock), os.O_RDWR|os.O_CREATE, unix.LOCK_EX)
+		f.packing, err = f.disk.Lock(f.join(packLock), os.O_RDWR|os.O_CREATE, unix.LOCK_EX)
 	}
 	return err
 }
 
 // release leaves the folder, with its changes, to others.
 func (f *Folder) release() {
-	for _, lock := range []*os.File{f.owner, f.packing} {
+	for _, lock := range []*disk.File{f.owner, f.packing} {
 		if lock != nil {
-			lock.Close()
+			_ = lock.Close()
 		}
 	}
 	f.owner, f.packing = nil, nil

@@ -2,8 +2,8 @@ package staging
 
 import "ztfs/fs/internal/disk"
 
-// The operations of the journal. Released folders hold them for ever: a new
-// one, or a new meaning for an old one, needs a new layoutVersion.
+// The operations of the journal. Released folders hold them for ever: a new meaning for
+// one needs a new layoutVersion. Every ztfs refuses a line that starts with an unknown operation.
 const (
 	OpDeclare  = "declare"  // File begins as the Size bytes of the base's file Path, or empty
 	OpLink     = "link"     // Path holds File
@@ -14,6 +14,8 @@ const (
 	OpTruncate = "truncate" // File has Size bytes; at 0 it gives up its data file
 	opBoot     = "boot"     // what follows was written during the boot Boot
 	opSynced   = "synced"   // the journal up to Offset, and all data that it names, is on disk
+	// opSums follows a repeat of the last opSynced in its line, where a ztfs that lacks it does not look.
+	opSums = "sums" // the blocks that Size bytes at Offset of Data touch are about to have Sums
 )
 
 // Record is one change. A line of the journal holds the records that happen together.
@@ -25,4 +27,7 @@ type Record struct {
 	Offset int64     `json:"offset,omitempty"`
 	Size   int64     `json:"size,omitempty"`
 	Boot   string    `json:"boot,omitempty"`
+	Sums   []byte    `json:"sums,omitempty"`
+	// SumsVersion is set in a boot record.
+	SumsVersion int `json:"sums_version,omitempty"`
 }

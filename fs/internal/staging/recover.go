@@ -1,13 +1,20 @@
 package staging
 
 import (
+	"context"
 	"errors"
+	"fmt"
 	"io/fs"
+	"log"
 	"os"
-	"syscall"
+	"path/filepath"
+	"strings"
+	"sync"
 	"time"
 
 	"ztfs/fs/internal/disk"
+	"ztfs/fs/internal/replace"
+	"ztfs/internal/paths"
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
@@ -27,23 +34,32 @@ type Pending struct {
 	Damage string `json:"damage,omitempty"`
 }
 
-// Recover brings file to rest: it waits for a pack in progress, finishes one that
-// was interrupted, and removes a folder with nothing in it. It returns the
-// changes that are pending then, or nil, and calls waiting before a long wait.
-func Recover(disk disk.Disk, file string, waiting func()) (*Pending, error) {
-	f := folderOf(disk, file)
+// Recovery says how to recover.
+type Recovery struct {
+	Disk disk.Disk
+	// Force finishes an interrupted pack even if its files have changed since.
+	Force bool
+	// Log is told of long waits, and of changes that were lost.
+	Log *log.Logger
+}
+
+// Recover waits for a running pack of file, finishes an interrupted one, and removes
+// a folder with nothing in it. It returns the changes that are pending then, or nil.
+func (r Recovery) Recover(ctx context.Context, file string) (*Pending, error) {
+	f := folderOf(r.Disk, file)
+	sayWaiting := sync.OnceFunc(func() { r.Log.Printf("waiting for the pack of %s to end", file) })
 	for deadline := time.Now().Add(unmountGrace); ; time.Sleep(lockPoll) {
 		switch err := f.tryLock(false); {
 		case err == nil:
-			return f.recoverOwned()
+			return r.recoverOwned(f)
 		case errors.Is(err, fs.ErrNotExist):
 			return nil, nil
-		case errors.Is(err, syscall.EROFS) && !Replacing(file):
-			return f.describe(false, ""), nil
 		case !errors.Is(err, ErrBusy):
 			return nil, err
-		}
-		if f.awaitPack(waiting) {
+		case ctx.Err() != nil:
+			return nil, ctx.Err()
+		case f.beingPacked():
+			sayWaiting()
 			deadline = time.Now().Add(unmountGrace)
 			continue
 		}
@@ -55,15 +71,25 @@ func Recover(disk disk.Disk, file string, waiting func()) (*Pending, error) {
 	}
 }
 
-func (f *Folder) recoverOwned() (*Pending, error) {
+func (r Recovery) recoverOwned(f *Folder) (*Pending, error) {
 	defer f.release()
-	switch pending, err := f.load(); {
+	switch pending, err := f.load(r.Force); {
 	case err != nil:
 		return nil, err
 	case pending:
 		return f.describe(false, ""), nil
+	case f.dropped:
+		r.Log.Print(f.DroppedWarning())
+	}
+	if f.unwritable != nil {
+		return nil, nil
 	}
 	return nil, f.Remove()
+}
+
+// DroppedWarning tells the user what [History.Dropped] means.
+func (f *Folder) DroppedWarning() string {
+	return fmt.Sprintf("warning: the machine went down, or the disk dropped out, before the last changes in %s were synced, so those are left out", f.Path)
 }
 
 func (f *Folder) describe(active bool, mountPoint string) *Pending {
@@ -75,18 +101,12 @@ func (f *Folder) describe(active bool, mountPoint string) *Pending {
 	return pending
 }
 
-// awaitPack reports whether there was a pack to wait for.
-func (f *Folder) awaitPack(waiting func()) bool {
-	lock, err := flock(f.join(packLock), os.O_RDONLY, unix.LOCK_SH|unix.LOCK_NB)
-	packing := errors.Is(err, ErrBusy)
-	if packing {
-		waiting()
-		lock, err = flock(f.join(packLock), os.O_RDONLY, unix.LOCK_SH)
-	}
+func (f *Folder) beingPacked() bool {
+	lock, err := f.disk.Lock(f.join(packLock), os.O_RDONLY, unix.LOCK_SH|unix.LOCK_NB)
 	if err == nil {
-		lock.Close()
+		_ = lock.Close()
 	}
-	return packing
+	return errors.Is(err, ErrBusy)
 }
 
 func isMounted(mountPoint string) bool {
@@ -100,8 +120,26 @@ func HasFolder(file string) bool {
 	return err == nil
 }
 
+// FilesIn returns the files in dir that have a staging folder.
+func FilesIn(dir string) (files []string) {
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		folder := filepath.Join(dir, entry.Name())
+		if file, staged := strings.CutSuffix(folder, paths.StagingSuffix); staged {
+			if _, err := os.Lstat(filepath.Join(folder, manifestFile)); err == nil {
+				files = append(files, file)
+			}
+		}
+	}
+	return files
+}
+
 // Replacing reports whether the files of a model may be a mix of old and new just now.
 func Replacing(file string) bool {
 	f := folderOf(disk.Disk{}, file)
-	return f.Plan().Exists() && f.checkTrust() == nil
+	if !f.Plan().Exists() || f.checkTrust() != nil {
+		return false
+	}
+	// Where nothing can be written, the plan is at rest.
+	return unix.Access(f.join(ownerLock), unix.W_OK) == nil || f.Plan().Progress() == replace.Partial
 }

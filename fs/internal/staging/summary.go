@@ -12,6 +12,8 @@ import (
 type Summary struct {
 	Changed []string `json:"changed"`
 	Removed []string `json:"removed"`
+
+	dropped bool // as in [History]
 }
 
 // Empty reports whether nothing is pending.
@@ -22,8 +24,13 @@ func (f *Folder) summarize() (Summary, error) {
 	latest := map[disk.Path]Record{} // what last gave each path its content
 	intact := map[uint64]disk.Path{} // the origin of each file that has not been edited
 	summary := Summary{Changed: []string{}, Removed: []string{}}
-	_, err := f.Replay(func(records []Record) error {
-		for _, r := range records {
+	h, err := f.readJournal()
+	if err != nil {
+		return summary, f.explain(err)
+	}
+	summary.dropped = h.Dropped
+	for _, line := range h.lines {
+		for _, r := range line.records {
 			switch r.Op {
 			case OpDeclare:
 				intact[r.File] = r.Path
@@ -32,13 +39,9 @@ func (f *Folder) summarize() (Summary, error) {
 			case OpLink, OpRemove, OpRestore, OpMkdir:
 				latest[r.Path] = r
 			default:
-				return fmt.Errorf("a %q record makes no sense", r.Op)
+				return summary, f.explain(fmt.Errorf("a %q record makes no sense", r.Op))
 			}
 		}
-		return nil
-	})
-	if err != nil {
-		return summary, err
 	}
 	for _, path := range slices.Sorted(maps.Keys(latest)) {
 		if r := latest[path]; r.Op == OpRemove {

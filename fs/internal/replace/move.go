@@ -1,0 +1,66 @@
+package replace
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+
+	"ztfs/fs/internal/disk"
+)
+
+// Move is one step in replacing a model's files. Paths are absolute, with symlinks resolved.
+type Move struct {
+	// From is a new file that is whole and synced. If it is empty, To is removed.
+	From disk.Path `json:"from,omitempty"`
+	To   disk.Path `json:"to"`
+	// Old is what stood at To when the pack began. Anything else is not ours to replace.
+	Old disk.Fingerprint `json:"old"`
+	// New is the fingerprint of From, which [Plan.Run] fills in. The plans of the first release lack it.
+	New disk.Fingerprint `json:"new,omitzero"`
+}
+
+func absent(path disk.Path) bool {
+	_, err := os.Lstat(string(path))
+	return errors.Is(err, fs.ErrNotExist)
+}
+
+// begun reports whether the move seems to have been made.
+func (m Move) begun() bool {
+	// Where times are coarse, the new file can have the old one's fingerprint.
+	same := m.From != "" && m.New == m.Old && m.New != disk.Fingerprint{}
+	return absent(cmp.Or(m.From, m.To)) && (same || disk.FingerprintAt(string(m.To)) != m.Old)
+}
+
+// check says why the move can neither be made nor be taken for made.
+func (m Move) check(force bool) error {
+	now, want := disk.FingerprintAt(string(m.To)), m.Old
+	switch {
+	case m.From == "" && absent(m.To):
+		return nil
+	case m.From == "" || !absent(m.From):
+	case !m.begun() || absent(m.To) || now.Size != cmp.Or(m.New, now).Size && now.Size == m.Old.Size:
+		return missing(m)
+	default:
+		want = cmp.Or(m.New, now)
+	}
+	if now != want && !force {
+		return conflict(m)
+	}
+	return nil
+}
+
+// The ways in which a move is held up.
+type (
+	conflict Move
+	missing  Move
+)
+
+func (c conflict) Error() string {
+	return fmt.Sprintf("%s was changed by another program after the pack began", c.To)
+}
+
+func (m missing) Error() string {
+	return fmt.Sprintf("%s, the new content of %s, is missing", m.From, m.To)
+}
