@@ -65,7 +65,7 @@ func describeForeign(head []byte, src mmapio.Source) error {
 			return fmt.Errorf(f.message, f.name)
 		}
 	}
-	text := bytes.TrimSpace(bytes.TrimPrefix(head, []byte("\xef\xbb\xbf")))
+	text := bytes.TrimSpace(model.ToUTF8(head))
 	switch {
 	case bytes.HasPrefix(head, []byte("PK\x03\x04")), bytes.HasPrefix(head, []byte("PK\x05\x06")):
 		return describeZip(src)

@@ -15,28 +15,13 @@ import (
 // refuses a repeated key, and loses neither large integers nor bytes that are not
 // UTF-8. It takes the NaN and Infinity that Python writes, and a byte order mark.
 func ParseJSON(text []byte) (any, error) {
-	p := jsonParser{text: ToUTF8(text)}
+	// A newline that a shell appended to UTF-16 is half a character.
+	p := jsonParser{text: bytes.TrimSuffix(ToUTF8(text), []byte(string(utf8.RuneError)))}
 	value, err := p.value(0)
 	if p.skipSpace(); err == nil && p.at < len(p.text) {
 		err = p.unexpected("the end of the text")
 	}
 	return value, err
-}
-
-// ToUTF8 drops a byte order mark, and converts the UTF-16 that PowerShell saves.
-func ToUTF8(text []byte) []byte {
-	little, big := bytes.HasPrefix(text, []byte{0xff, 0xfe}), bytes.HasPrefix(text, []byte{0xfe, 0xff})
-	if !little && !big {
-		return bytes.TrimPrefix(text, []byte("\xef\xbb\xbf"))
-	}
-	text = text[2:]
-	units := make([]uint16, len(text)/2)
-	for i := range units {
-		if units[i] = uint16(text[2*i]) | uint16(text[2*i+1])<<8; big {
-			units[i] = units[i]<<8 | units[i]>>8
-		}
-	}
-	return []byte(string(utf16.Decode(units)))
 }
 
 // jsonNesting leaves room for the documents that wrap a value of the greatest depth.

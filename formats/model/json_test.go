@@ -40,6 +40,7 @@ func TestJSONBothWays(t *testing.T) {
 func TestParseJSONTakesWhatOtherProgramsWrite(t *testing.T) {
 	for text, want := range map[string]string{
 		"\ufeff[\r\n1 ]\r\n":       `[1]`,
+		"\xff\xfe[\x00]\x00\n":     `[]`,
 		"\xff\xfe[\x001\x00]\x00":  `[1]`,
 		"\xfe\xff\x00[\x001\x00]":  `[1]`,
 		`[NaN, -Infinity]`:         `[{"$float": "nan"}, {"$float": "-inf"}]`,

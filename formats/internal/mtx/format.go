@@ -18,6 +18,7 @@ import (
 const (
 	formatName = "mtx"
 	gzipCodec  = "gzip"
+	bzip2Magic = "BZh"
 )
 
 // Format is the row of this format in the table.

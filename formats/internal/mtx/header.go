@@ -19,7 +19,7 @@ func detect(head []byte, src mmapio.Source) bool {
 	if err != nil {
 		return false
 	}
-	if t.gzipped || t.utf16 {
+	if !t.verbatim {
 		head, _ = io.ReadAll(io.LimitReader(t, model.HeadSize)) // Read reports a damaged stream.
 	}
 	return bannerStart.Match(bytes.TrimLeftFunc(head, isBlank))

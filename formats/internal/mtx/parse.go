@@ -60,9 +60,6 @@ func (h *header) parseEntry(words [][]byte) (e entry, err error) {
 	if e.col, err = parseIndex(words[1], h.cols); err != nil {
 		return e, fmt.Errorf("the column %w", err)
 	}
-	if e.row == e.col && !h.symmetry.allowsOnDiagonal(e.value) {
-		return e, fmt.Errorf("a %s matrix cannot have this value on its diagonal", h.symmetry)
-	}
 	if e.row < e.col && h.symmetry != general {
 		e = h.mirrored(e)
 	}

@@ -41,7 +41,7 @@ func read(in model.Input) (*model.Container, error) {
 		return nil, err
 	}
 	f := s.file
-	if t.gzipped || t.utf16 {
+	if !t.verbatim {
 		f.text = in.Cache.Stream(s.offset, func() (io.ReadCloser, error) {
 			t, err := openText(in.Source)
 			return io.NopCloser(t), err
@@ -61,7 +61,7 @@ func read(in model.Input) (*model.Container, error) {
 	}
 	matrix.Parts[0].Stored = &model.Stored{File: in.Name, Size: in.Source.Size(), Encoding: t.encoding()}
 	c := &model.Container{Tensors: []*model.Tensor{matrix}, Metadata: f.metadata(), Origin: model.Origin{Format: formatName}}
-	if t.gzipped {
+	if t.codec == gzipCodec {
 		c.Origin.Compression.Codec = gzipCodec
 	}
 	return c, nil
@@ -75,6 +75,7 @@ type scan struct {
 	previous              entry
 	notByRow, notByColumn bool
 	column                int64 // of the array form's next entry on the diagonal
+	oddDiagonal           int64 // entries there that the symmetry forbids
 }
 
 func (s *scan) run(text io.Reader) error {
@@ -128,7 +129,7 @@ func streamError(err error, line int64) error {
 	case errors.Is(err, bufio.ErrTooLong):
 		return &lineError{line, fmt.Errorf("its length exceeds the limit of %d bytes", blockSize)}
 	case errors.Is(err, io.ErrUnexpectedEOF):
-		return errors.New("the file is cut off: its gzip stream does not end; download or copy it again")
+		return errors.New("the file is cut off: its compressed stream does not end; download or copy it again")
 	}
 	return fmt.Errorf("its text cannot be read: %w; download or copy it again", err)
 }
@@ -169,10 +170,12 @@ func (s *scan) addEntry(e entry) error {
 	if s.seen == s.entries {
 		return fmt.Errorf("there are more entries than the %d that the size line gives", s.entries)
 	}
+	onDiagonal := s.coordinate && e.row == e.col
 	if !s.coordinate && s.symmetry == hermitian && s.seen == s.columnStart(s.column) {
-		if s.column++; !hermitian.allowsOnDiagonal(e.value) {
-			return errors.New("a hermitian matrix cannot have this value on its diagonal")
-		}
+		s.column, onDiagonal = s.column+1, true
+	}
+	if onDiagonal && !s.symmetry.allowsOnDiagonal(e.value) {
+		s.oddDiagonal++
 	}
 	if last := s.previous; s.seen > 0 {
 		s.notByRow = s.notByRow || e.row < last.row || e.row == last.row && e.col <= last.col

@@ -128,6 +128,7 @@ func TestFilesAsPeopleSaveThemReadLikeCleanOnes(t *testing.T) {
 		"end of line note": replace("1.5", "1.5% first"),
 		"UTF-16LE":         asUTF16(clean, binary.LittleEndian),
 		"UTF-16BE":         asUTF16(clean, binary.BigEndian),
+		"UTF-16 and echo":  asUTF16(clean, binary.LittleEndian) + "\n",
 		"gzip":             gzipped(clean),
 		"gzip in members":  gzipped(clean[:50]) + gzipped(clean[50:]),
 	} {
@@ -153,8 +154,6 @@ func TestMistakesAreRefusedWithTheirLine(t *testing.T) {
 		"array real general\n4000000000 4000000000\n":                         "line 2: shape",
 		"array real general\n100000 100000\n1\n":                              "line 3, after 1 of 10000000000 entries",
 		"array real general\n2 2\n1 2\n3 4\n":                                 "line 3: the count of numbers is 2",
-		"array complex hermitian\n2 2\n1 0\n1 1\n1 1\n":                       "line 5: a hermitian matrix cannot",
-		"coordinate real skew-symmetric\n2 2 1\n1 1 1\n":                      "line 3: a skew-symmetric matrix cannot",
 		"coordinate integer general\n2 2 1\n1 1 1.5\n":                        `line 3: "1.5" is not a whole number`,
 		"array integer general\n1 1\n9223372036854775808\n":                   "line 3: \"9223372036854775808\" is too large",
 		"coordinate integer general\n1 1 2\n1 1 9223372036854775807\n1 1 1\n": "line 4: the entries for this cell",

@@ -3,15 +3,16 @@ package mtx
 import (
 	"bufio"
 	"bytes"
-	"encoding/binary"
-	"errors"
+	"compress/bzip2"
 	"io"
 	"unicode"
-	"unicode/utf16"
 	"unicode/utf8"
 
 	"github.com/klauspost/compress/gzip"
 
+	"golang.org/x/text/transform"
+
+	"ztfs/formats/model"
 	"ztfs/mmapio"
 )
 
@@ -21,63 +22,38 @@ const blockSize = 256 << 10
 // text is the content of a file as UTF-8.
 type text struct {
 	io.Reader
-	gzipped, utf16 bool
+	// codec is empty if the file is not compressed.
+	codec string
+	// verbatim says that the text is the file's own bytes.
+	verbatim bool
 }
 
 func openText(src mmapio.Source) (*text, error) {
-	r := bufio.NewReaderSize(mmapio.NewReader(src), 32<<10)
-	t := &text{Reader: r}
-	if head, err := r.Peek(2); err != nil && !errors.Is(err, io.EOF) {
+	head, err := mmapio.Head(src, 4)
+	if err != nil {
 		return nil, err
-	} else if string(head) == "\x1f\x8b" {
-		inflated, err := gzip.NewReader(r)
-		if err != nil {
-			return nil, err
-		}
-		r = bufio.NewReader(inflated)
-		t.Reader, t.gzipped = r, true
 	}
-	// PowerShell saves redirected output as UTF-16.
-	switch head, _ := r.Peek(2); string(head) {
-	case "\xff\xfe":
-		t.Reader, t.utf16 = &utf16Reader{src: r, order: binary.LittleEndian}, true
-	case "\xfe\xff":
-		t.Reader, t.utf16 = &utf16Reader{src: r, order: binary.BigEndian}, true
+	t := &text{Reader: bufio.NewReaderSize(mmapio.NewReader(src), 32<<10)}
+	switch {
+	case bytes.HasPrefix(head, []byte("\x1f\x8b")):
+		t.codec = gzipCodec
+		t.Reader, err = gzip.NewReader(t.Reader)
+	case bytes.HasPrefix(head, []byte(bzip2Magic)):
+		t.codec, t.Reader = "bzip2", bzip2.NewReader(t.Reader)
+	case bytes.Equal(model.ToUTF8(head), head):
+		t.verbatim = true
+		return t, nil
 	}
-	return t, nil
+	t.Reader = transform.NewReader(t.Reader, model.TextDecoder())
+	return t, err
 }
 
 // encoding names what must be undone to get the numbers.
 func (t *text) encoding() string {
-	if t.gzipped {
-		return "text+gzip"
+	if t.codec != "" {
+		return "text+" + t.codec
 	}
 	return "text"
-}
-
-type utf16Reader struct {
-	src     *bufio.Reader
-	order   binary.ByteOrder
-	decoded bytes.Buffer
-}
-
-func (u *utf16Reader) Read(p []byte) (int, error) {
-	for u.decoded.Len() < len(p) {
-		units, err := u.src.Peek(4)
-		if len(units) < 2 || err != nil && err != io.EOF {
-			if err == io.EOF && u.decoded.Len() > 0 {
-				break
-			}
-			return 0, err
-		}
-		r, size := rune(u.order.Uint16(units)), 2
-		if utf16.IsSurrogate(r) && len(units) == 4 {
-			r, size = utf16.DecodeRune(r, rune(u.order.Uint16(units[2:]))), 4
-		}
-		u.decoded.WriteRune(r)
-		_, _ = u.src.Discard(size) // The bytes are in the buffer.
-	}
-	return u.decoded.Read(p)
 }
 
 // newBlockScanner splits text into blocks of whole lines.
@@ -137,11 +113,12 @@ func appendWords(words [][]byte, line []byte) [][]byte {
 }
 
 // blankLength returns the size of the first character if it shows as nothing, or 0.
+// A newline that a shell appended to UTF-16 is half a character, and decodes as U+FFFD.
 func blankLength(text []byte) int {
 	if text[0] == ' ' {
 		return 1
 	}
-	if r, size := utf8.DecodeRune(text); isBlank(r) {
+	if r, size := utf8.DecodeRune(text); isBlank(r) || r == utf8.RuneError && size > 1 {
 		return size
 	}
 	return 0

@@ -27,12 +27,12 @@ var firstMapping = regexp.MustCompile(`^\s*:\s*\{\s*(?:"(?:[^"\\]|\\.)*"\s*:\s*"
 
 // Detect reports whether src is an index, and gives the lower-case extension of its first shard.
 func Detect(head []byte, src mmapio.Source) (extension string, ok bool) {
-	if !bytes.HasPrefix(bytes.TrimLeft(head, "\ufeff \t\r\n"), []byte("{")) || bytes.IndexByte(head, 0) >= 0 {
+	if head = model.ToUTF8(head); !bytes.HasPrefix(bytes.TrimSpace(head), []byte("{")) || bytes.IndexByte(head, 0) >= 0 {
 		return "", false
 	}
 	// Other fields, such as a quantizer's settings, may come before the map.
 	text, err := mmapio.Head(src, 4<<20)
-	_, rest, found := bytes.Cut(text, []byte(`"`+weightMapKey+`"`))
+	_, rest, found := bytes.Cut(model.ToUTF8(text), []byte(`"`+weightMapKey+`"`))
 	if err != nil || !found {
 		return "", false
 	}

@@ -24,8 +24,8 @@ const (
 var Format = &model.Format{Name: formatName, Entries: []string{entryFile}, Detect: detect, Read: read, Shards: shards}
 
 func detect(head []byte, _ mmapio.Source) bool {
-	text := bytes.TrimLeft(head, "\ufeff \t\r\n")
-	return bytes.HasPrefix(text, []byte("{")) && !bytes.Contains(head, []byte{0}) &&
+	text := bytes.TrimSpace(model.ToUTF8(head))
+	return bytes.HasPrefix(text, []byte("{")) && !bytes.Contains(text, []byte{0}) &&
 		bytes.Contains(text, []byte(`"dsparse_tensor"`)) && !bytes.Contains(text, []byte(`"weight_map"`))
 }
 
@@ -39,11 +39,17 @@ func read(in model.Input) (*model.Container, error) {
 		return nil, errors.New(`a partitioned save needs "format": "dsparse_tensor" and a positive "num_partitions"; save the matrix again`)
 	}
 	c := &model.Container{Metadata: metadata, Origin: model.Origin{Format: formatName}}
-	for r := range count {
-		partition, err := readPartition(in, fileName(r))
-		if err != nil {
-			return nil, model.ShardError(fileName(r), err)
+	partitions := make([]*model.Container, count)
+	err = model.ReadShards(in, fileNames(count), func(r int, file model.Input) (_ int, err error) {
+		if partitions[r], err = safetensors.Format.Read(file); err != nil {
+			return 0, err
 		}
+		return len(partitions[r].Tensors), nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	for r, partition := range partitions {
 		for _, t := range partition.Tensors {
 			renamed := *t
 			renamed.Name = torchsla.Prefix(r) + t.Name
@@ -53,14 +59,16 @@ func read(in model.Input) (*model.Container, error) {
 	return c, nil
 }
 
-func fileName(r int) string { return torchsla.Prefix(r) + "safetensors" }
-
-func shards(in model.Input) (names []string) {
-	metadata, _ := readMetadata(in.Source) // Read reports what is wrong with it.
-	for r := range torchsla.Partitions(metadata) {
-		names = append(names, fileName(r))
+func fileNames(count int) (names []string) {
+	for r := range count {
+		names = append(names, torchsla.Prefix(r)+"safetensors")
 	}
 	return names
+}
+
+func shards(in model.Input) []string {
+	metadata, _ := readMetadata(in.Source) // Read reports what is wrong with it.
+	return fileNames(torchsla.Partitions(metadata))
 }
 
 func readMetadata(src mmapio.Source) (model.Metadata, error) {
@@ -74,12 +82,4 @@ func readMetadata(src mmapio.Source) (model.Metadata, error) {
 	value, err := model.ParseJSON(text)
 	metadata, _ := value.(model.Metadata)
 	return metadata, err
-}
-
-func readPartition(in model.Input, name string) (c *model.Container, err error) {
-	in.Name = name
-	if in.Source, err = in.Folder.Open(name); err != nil {
-		return nil, err
-	}
-	return safetensors.Format.Read(in)
 }
