@@ -19,6 +19,8 @@ func Slice(src Source, off, length int64) Source {
 		return Broken(length, src.cause)
 	case *slice:
 		return &slice{src.whole, src.start + off, length}
+	case fetched:
+		return src.remote().slice(off, length)
 	}
 	return &slice{src, off, length}
 }
@@ -57,6 +59,7 @@ func Join(pieces ...Source) Source {
 			j.size += piece.Size()
 		}
 	}
+	linkRemote(j.pieces)
 	return j
 }
 
