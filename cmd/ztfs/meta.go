@@ -97,7 +97,8 @@ func metaSetCommand() *cobra.Command {
 	command := newCommand("set SOURCE KEY [VALUE]", "Set a key",
 		`Set KEY to VALUE, or to the content of --file. The key keeps its type unless --type
 gives another. A value that is not a string is written as JSON. A new key is a
-number, a bool or an array if it reads as one, except in safetensors.`,
+number, a bool or an array if it reads as one, except in safetensors. In GGUF, a
+key that llama.cpp knows gets the type that llama.cpp demands.`,
 		func(args []string) error {
 			if (file == "") == (len(args) == 2) {
 				return usagef("give either VALUE or --file")
@@ -137,6 +138,10 @@ func readValueFile(name string) (text []byte, err error) {
 
 func newEntry(v *fs.Volume, key, text string, given model.Type) (model.Entry, error) {
 	old, exists := v.Model.Metadata.Find(key)
+	if keyType := v.Model.Format.KeyType; given == "" && keyType != nil {
+		value, _ := model.ParseJSON([]byte(text))
+		given = keyType(v.Model.Metadata, key, value)
+	}
 	entry := model.Entry{Key: key, Value: text, Type: cmp.Or(given, old.Type)}
 	_, wasString := old.Value.(string)
 	if entry.Type == "string" && old.Type == "" {

@@ -1,18 +1,20 @@
 package step
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
 
 	"ztfs/convert"
 	"ztfs/formats/internal/compute"
+	"ztfs/formats/internal/gguf"
 	"ztfs/formats/model"
 )
 
 var asStep = &Step{
 	Flag: "dtype", View: ".as", Argument: "T", Example: "float32", Choices: targetNames,
-	Help:            "convert float and quantized tensors to T",
+	Help:            "convert float and quantized tensors to T, a type or a mix such as q4_k_m",
 	dependsOnFormat: true,
 	parse: func(arguments []string) (function, error) {
 		to, err := ParseTarget(arguments[0])
@@ -20,17 +22,38 @@ var asStep = &Step{
 	},
 }
 
-// As shows every float and quantized tensor, and the values of every sparse one,
-// as type to, which is one of [convert.Targets]. A quantized type applies to tensors
-// of rank 2 or more whose rows fill whole blocks. Other tensors pass through.
+// As shows every float and quantized tensor, and the values of every sparse one, as type to,
+// which [ParseTarget] returned. A quantized type applies to tensors of rank 2 or more whose rows
+// fill whole blocks. Other tensors pass through, and what makes up a quantized weight is never narrowed.
 func As(c *model.Container, to convert.DType, env Env) *model.Container {
-	typeOf := func(_ *model.Tensor, wanted convert.DType) convert.DType { return wanted }
-	if env.format != nil {
-		typeOf = env.format.StoredType(c)
+	q := findQuantization(c)
+	var kept []string
+	as := func(t *model.Tensor, to convert.DType) *model.Tensor {
+		if q.helpers[t] {
+			kept = append(kept, t.Name)
+		}
+		if q.packed[t] || q.helpers[t] && !widens(t.DType(), to) {
+			return t
+		}
+		converted := tensorAs(t, to, env.Notices)
+		if converted != t && t.Plain() && isMinifloat(t.DType()) {
+			converted.UnappliedScale = cmp.Or(q.scales[t], t.UnappliedScale)
+		}
+		return converted
 	}
-	env.Notices.AddAbout("FP8 weights were converted without applying their scale tensors: %s; multiply by those before use",
-		unappliedScales(c, to)...)
-	return mapTensors(c, func(t *model.Tensor) *model.Tensor { return tensorAs(t, typeOf(t, to), env.Notices) })
+	format := env.format
+	if slices.Contains(gguf.Mixes(), to) {
+		format = gguf.Format
+	}
+	if format != nil && format.Retype != nil {
+		c = format.Retype(c, to, as, env.Notices)
+	} else {
+		c = mapTensors(c, func(t *model.Tensor) *model.Tensor { return as(t, to) })
+	}
+	ReportUnappliedScales(c, env.Notices)
+	env.Notices.AddAbout("scales and other parts of quantized weights are neither applied nor narrowed: %s; "+
+		"for the weights' values use .dequant/ or --dequant", kept...)
+	return c
 }
 
 func tensorAs(t *model.Tensor, to convert.DType, notices *model.Notices) *model.Tensor {
@@ -67,47 +90,20 @@ func tensorAs(t *model.Tensor, to convert.DType, notices *model.Notices) *model.
 	return &changed
 }
 
-// unappliedScales names the FP8 tensors that [As] converts to t and that have a
-// scale tensor beside them, which it does not multiply them by.
-func unappliedScales(c *model.Container, t convert.DType) []string {
-	present := make(map[string]bool, len(c.Tensors))
-	for _, tensor := range c.Tensors {
-		present[tensor.Name] = true
-	}
-	var names []string
-	for _, tensor := range c.Tensors {
-		if !tensor.Plain() || !strings.HasPrefix(string(tensor.DType()), "float8_") {
-			continue
-		}
-		scaled := slices.ContainsFunc(scaleNames(tensor.Name), func(name string) bool { return present[name] })
-		if scaled && tensorAs(tensor, t, nil) != tensor {
-			names = append(names, tensor.Name)
-		}
-	}
-	return names
-}
-
-// scaleNames returns the names that checkpoints give to the scale of a weight.
-func scaleNames(weight string) []string {
-	module := weight[:strings.LastIndexByte(weight, '.')+1]
-	names := []string{weight + "_scale", weight + "_scale_inv", weight + "_scales", weight + ".scale"}
-	if weight == module+"weight" {
-		names = append(names, module+"scale", module+"scales", module+"scale_weight")
-	}
-	return names
-}
-
-// ParseTarget reads the T of .as/T/ and of --dtype.
+// ParseTarget reads the T of .as/T/ and of --dtype: one of [convert.Targets], or the name of one of llama.cpp's mixes.
 func ParseTarget(spelling string) (convert.DType, error) {
 	dtype, err := convert.Parse(spelling)
-	if err != nil || !slices.Contains(convert.Targets(), dtype) {
+	if err != nil {
+		dtype = convert.DType(strings.ToLower(strings.TrimSpace(spelling)))
+	}
+	if !slices.Contains(targetNames(), string(dtype)) {
 		return "", fmt.Errorf("ztfs does not convert to %q; use one of %s", spelling, strings.Join(targetNames(), ", "))
 	}
 	return dtype, nil
 }
 
 func targetNames() (names []string) {
-	for _, dtype := range convert.Targets() {
+	for _, dtype := range slices.Concat(convert.Targets(), gguf.Mixes()) {
 		names = append(names, string(dtype))
 	}
 	return names

@@ -119,18 +119,6 @@ func TestReadsAllocateNothing(t *testing.T) {
 	requireNoAllocation(t, Dense(holding(randomMatrix(model.SparseCSR, 100, 1000)), newCache(t)).Tensors[0].Data())
 }
 
-func TestUnappliedScales(t *testing.T) {
-	c := holding()
-	for _, name := range []string{"a.weight", "b.weight", "c.weight", "lone.weight"} {
-		c.Tensors = append(c.Tensors, modeltest.Random(name, convert.Float8E4M3FN, 2))
-	}
-	for _, name := range []string{"a.weight_scale", "b.weight_scale_inv", "c.scale", "wide.weight", "wide.weight_scale"} {
-		c.Tensors = append(c.Tensors, modeltest.Random(name, convert.Float32))
-	}
-	require.Equal(t, []string{"a.weight", "b.weight", "c.weight"}, unappliedScales(c, convert.Float16))
-	require.Empty(t, unappliedScales(c, convert.Float8E4M3FN))
-}
-
 // onDisk moves the data of a tensor into a file.
 func onDisk(t testing.TB, tensor *model.Tensor) *model.Tensor {
 	for i, part := range tensor.Parts {

@@ -3,6 +3,7 @@ package step
 import (
 	"fmt"
 
+	"ztfs/formats/internal/gguf"
 	"ztfs/formats/model"
 )
 
@@ -45,12 +46,17 @@ func (chain Chain) Then(s *Step, arguments ...string) (Chain, error) {
 	return next, nil
 }
 
-// For returns the model as it is to be written in format, which may keep some tensors wide.
-func (chain Chain) For(format *model.Format) (*model.Container, error) {
-	if chain.forFormat == nil || format.StoredType == nil {
-		return chain.Container, nil
+// For returns the model as it is to be written in format, which may keep some tensors wide or in other shapes.
+func (chain Chain) For(format *model.Format) (c *model.Container, err error) {
+	if c = chain.Container; chain.forFormat != nil && format.Retype != nil {
+		if c, err = chain.forFormat(format); err != nil {
+			return nil, err
+		}
 	}
-	return chain.forFormat(format)
+	if format == gguf.Format {
+		return gguf.WithStoredShapes(c), nil
+	}
+	return gguf.WithTrueShapes(c), nil
 }
 
 // Flags holds the arguments of steps by their flags' names.

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"unicode"
 
+	"ztfs/formats/internal/gguf"
 	"ztfs/formats/model"
 )
 
@@ -51,6 +52,7 @@ func rename(c *model.Container, substitutions []*substitution, notices *model.No
 			changed.Name, renamed.Tensors[i] = name, &changed
 		}
 	}
+	renamed.Metadata = gguf.RenameShapes(c.Metadata, newName)
 	renamed.Dropped = nil
 	for _, name := range c.Dropped {
 		renamed.Dropped = append(renamed.Dropped, newName(name))

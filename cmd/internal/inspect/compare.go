@@ -6,6 +6,7 @@ import (
 	"os"
 
 	"ztfs/convert"
+	"ztfs/formats"
 	"ztfs/formats/model"
 	"ztfs/mmapio"
 )
@@ -69,6 +70,7 @@ const cacheBytes = 32 << 20
 func Compare(a, b *model.Container, progress func(bytes int64)) (Differences, error) {
 	c := &comparer{progress: progress, cache: mmapio.NewCache(cacheBytes, os.TempDir())}
 	defer c.cache.Close()
+	a, b = formats.Comparable(a), formats.Comparable(b)
 	result := Differences{Changed: []Change{}}
 	tensors, err := match(a.Tensors, b.Tensors, tensorName, func(a, b *model.Tensor) (bool, error) {
 		change, err := c.tensors(a, b)
@@ -100,16 +102,10 @@ func tensorName(t *model.Tensor) string { return t.Name }
 func fileName(f model.File) string      { return f.Name }
 
 func keys(a, b model.Metadata) Names {
-	names, _ := match(a, b, func(e model.Entry) string { return e.Key }, func(a, b model.Entry) (bool, error) { return typed(a).Equal(typed(b)), nil })
+	names, _ := match(a, b, func(e model.Entry) string { return e.Key }, func(ofA, ofB model.Entry) (bool, error) {
+		return formats.SameEntry(a, b, ofA, ofB), nil
+	})
 	return names
-}
-
-// typed gives a value without a type the one that GGUF would, so that a conversion changes no key.
-func typed(entry model.Entry) model.Entry {
-	if entry.Type == "" {
-		entry.Type, _ = model.InferType(entry.Value)
-	}
-	return entry
 }
 
 // match pairs the items of two lists by name.

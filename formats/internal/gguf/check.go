@@ -20,7 +20,8 @@ func check(c *model.Container, _ model.Options, findings *model.Findings) {
 			findings.Problemf("tensor %q: %v", t.Name, err)
 		}
 	}
-	checkMetadata(model.EncodeMetadata(c.Metadata, capacity), findings)
+	stored := encodeMetadata(c.Metadata)
+	checkMetadata(stored, findings)
 
 	warn := func(applies func(*model.Tensor) bool, warning string) {
 		if i := slices.IndexFunc(c.Tensors, applies); i >= 0 {
@@ -31,10 +32,40 @@ func check(c *model.Container, _ model.Options, findings *model.Findings) {
 		"llama.cpp refuses names of 64 bytes or more; rename with mv")
 	warn(func(t *model.Tensor) bool { return len(t.Shape) > ggmlMaxRank },
 		"llama.cpp refuses a rank over 4, as it holds no more than 4 dimensions; give a shape with fewer")
-	if _, runnable := c.Metadata.Find("general.architecture"); runnable {
+	warn(func(t *model.Tensor) bool { return t.DType() == convert.Float64 },
+		"llama.cpp cannot compute with float64; give --dtype float32, or take them from .as/float32/")
+	warn(func(t *model.Tensor) bool { return slices.Contains(t.Shape, 0) },
+		"llama.cpp may crash on a tensor without elements; remove it, or drop it with --exclude")
+	if architectureOf(stored) != "" {
 		warn(func(t *model.Tensor) bool {
 			return len(t.Shape) < 2 && (t.DType() == convert.Float16 || t.DType() == convert.BFloat16)
 		}, "llama.cpp aborts on 16-bit norms and other tensors of rank below 2; take them from .as/float32/")
+		checkKeyTypes(stored, findings)
+		checkFileType(c, stored, findings)
+	}
+}
+
+func checkKeyTypes(stored model.Metadata, findings *model.Findings) {
+	architecture := architectureOf(stored)
+	for _, entry := range stored {
+		if demanded := demandedType(architecture, entry.Key, entry.Value); demanded != "" && demanded != entry.Type && entry.Key != alignmentKey {
+			findings.Warnf("metadata key %q is a %s, but llama.cpp demands a %s; set it again with `ztfs meta set`", entry.Key, entry.Type, demanded)
+		}
+	}
+}
+
+// checkFileType catches the key that stays behind when converted tensors are copied in.
+func checkFileType(c *model.Container, stored model.Metadata, findings *model.Findings) {
+	if !slices.ContainsFunc(c.Tensors, func(t *model.Tensor) bool { return len(t.Shape) >= 2 }) {
+		return
+	}
+	for dtype, fileType := range fileTypes {
+		has := func(t *model.Tensor) bool { return len(t.Shape) >= 2 && t.DType() == dtype }
+		// Small models may have no rows that fit a block of 256, and mixes have no block.
+		small := dtype.Block().Elements == 1 || dtype.Block().Elements == 32
+		if small && stored.Get(fileTypeKey) == any(fileType) && !slices.ContainsFunc(c.Tensors, has) {
+			findings.Warnf("%s says %s, but no matrix has that type; correct the key, or convert with --dtype, which sets it", fileTypeKey, dtype)
+		}
 	}
 }
 

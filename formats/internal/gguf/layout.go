@@ -16,7 +16,7 @@ func layOut(c *model.Container, name string, options model.Options) ([]model.Out
 			return updateParts(parts, options.Replaces, c)
 		}
 	}
-	p := &part{stored: model.EncodeMetadata(c.Metadata, capacity), tensors: c.Tensors}
+	p := &part{stored: encodeMetadata(c.Metadata), tensors: c.Tensors}
 	if groups := model.Split(c.Tensors, options.MaxShardSize); len(groups) > 1 {
 		return layOutParts(p, name, groups)
 	}
@@ -56,7 +56,7 @@ func updateParts(parts []*part, old, c *model.Container) (outputs []model.Output
 		p := &part{name: parts[i].name, stored: parts[i].stored, tensors: tensors}
 		changed := outdated || len(c.Tensors) != len(old.Tensors)
 		if i == 0 && !c.Metadata.Equal(old.Metadata) {
-			p.stored, changed = model.EncodeMetadata(c.Metadata, capacity), true
+			p.stored, changed = encodeMetadata(c.Metadata), true
 		}
 		if !changed && slices.EqualFunc(parts[i].tensors, tensors, model.Untouched) {
 			continue

@@ -39,6 +39,9 @@ func Describe(t *model.Tensor) model.Metadata {
 	if len(t.Attributes) > 0 {
 		fields = append(fields, model.Entry{Key: "attributes", Value: t.Attributes})
 	}
+	if t.UnappliedScale != "" {
+		fields = append(fields, model.Entry{Key: "unapplied_scale", Value: t.UnappliedScale})
+	}
 	return fields
 }
 
@@ -97,12 +100,13 @@ func (s *sidecar) addPart(role string, dtype convert.DType, nbytes any) {
 const sidecarExample = `{"dtype": "float32", "shape": [2, 3]}`
 
 func parseSidecar(src mmapio.Source) (*sidecar, error) {
-	fields, err := parseObject(src, sidecarExample, "name", "dtype", "shape", "nbytes", "block", "layout", "parts", "attributes")
+	fields, err := parseObject(src, sidecarExample, "name", "dtype", "shape", "nbytes", "block", "layout", "parts", "attributes", "unapplied_scale")
 	if err != nil {
 		return nil, err
 	}
 	s := &sidecar{sizes: map[string]int64{}}
 	s.Name, s.hasName = model.Text(fields.Get("name"))
+	s.UnappliedScale, _ = model.Text(fields.Get("unapplied_scale"))
 	if s.Shape, err = parseShape(fields.Get("shape")); err != nil {
 		return nil, err
 	}

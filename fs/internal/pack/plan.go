@@ -62,6 +62,7 @@ func Prepare(job Job) (*Plan, error) {
 		p.findings.Problemf("%v", err)
 	}
 	p.Report.compare(job.Base.Container, edited)
+	step.ReportUnappliedScales(edited, &p.notices)
 	if len(edited.Tensors) == 0 && len(p.Report.Removed) > 0 && !job.Force {
 		p.findings.Problemf("every tensor would be removed; if you mean that, add --force")
 	}
@@ -101,14 +102,13 @@ func (p *Plan) prepareNew(c *model.Container) {
 	}
 }
 
-// retype applies --dtype.
-func (p *Plan) retype(c *model.Container) (*model.Container, error) {
-	if p.job.DType == "" {
-		return c, nil
-	}
-	chain, err := step.Start(c, step.Env{Notices: &p.notices}).Then(step.ByFlag("dtype"), string(p.job.DType))
-	if err != nil {
-		return nil, err
+// retype applies --dtype, and gives the tensors the form that they have in the new format.
+func (p *Plan) retype(c *model.Container) (_ *model.Container, err error) {
+	chain := step.Start(c, step.Env{Notices: &p.notices})
+	if p.job.DType != "" {
+		if chain, err = chain.Then(step.ByFlag("dtype"), string(p.job.DType)); err != nil {
+			return nil, err
+		}
 	}
 	return chain.For(p.format)
 }
