@@ -174,6 +174,15 @@ func (v *Volume) beginPack(request Request) error {
 	return nil
 }
 
+// checkComplete guards against packing a file that lacks what its writer believes is there.
+func (v *Volume) checkComplete(request Request) error {
+	if files := v.tree.Area.Incomplete(); len(files) > 0 && !request.Force {
+		return fmt.Errorf("writes through a mapping failed, as on a full disk, and the writer may not know, so these files are incomplete: %s; "+
+			"make room and write them again, or pack them as they are with --force", printable.Some(files))
+	}
+	return nil
+}
+
 // checkOutdated guards against applying changes to a source that they were not made to.
 func (v *Volume) checkOutdated(job pack.Job) error {
 	switch mixed := v.tree.Area.Inheriting(); {

@@ -12,9 +12,17 @@ import (
 // Source returns the absolute path of what is shown, or "" for a new container.
 func (v *Volume) Source() string { return v.options.Source }
 
+// MountOptions say how to mount a volume.
+type MountOptions struct {
+	// AllowOther lets other users read.
+	AllowOther bool
+	// NoExec and Sync are the options of mount(8).
+	NoExec, Sync bool
+}
+
 // Mount serves the volume's tree on dir, a result of [MountPoint]. It refuses to hide
 // the volume's files or the needed paths, since opening one would call back into the mount.
-func (v *Volume) Mount(dir string, allowOther bool, needed ...string) (*Server, error) {
+func (v *Volume) Mount(dir string, options MountOptions, needed ...string) (*Server, error) {
 	needed = append(needed, v.File(), v.options.CacheDir)
 	if v.Model != nil {
 		for _, file := range v.Model.Opened {
@@ -27,5 +35,5 @@ func (v *Volume) Mount(dir string, allowOther bool, needed ...string) (*Server, 
 		}
 	}
 	// The table of mounts names what a pack writes, so that changes can be found after a crash.
-	return fusefs.Mount(v.tree, dir, fusefs.Options{Source: cmp.Or(v.Dest, v.Source()), AllowOther: allowOther})
+	return fusefs.Mount(v.tree, dir, fusefs.Options{Source: cmp.Or(v.Dest, v.Source()), AllowOther: options.AllowOther, NoExec: options.NoExec, Sync: options.Sync})
 }

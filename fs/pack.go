@@ -54,7 +54,7 @@ func (v *Volume) prepare(request Request) (*pack.Plan, error) {
 		job.Settings = redirect(job.Settings, v.File(), job.Dest)
 	}
 	job.Force, job.Confirmed = job.Force || request.Force, request.Force
-	if err := cmp.Or(v.checkFolder(), v.checkReadable(), v.checkOutdated(job)); err != nil {
+	if err := cmp.Or(v.checkFolder(), v.checkComplete(request), v.checkReadable(), v.checkOutdated(job)); err != nil {
 		return nil, err
 	}
 	plan, err := pack.Prepare(job)
@@ -106,7 +106,7 @@ func (v *Volume) Check(request Request) error {
 // they are still there. No change may be made meanwhile, or afterwards.
 func (v *Volume) Pack(request Request, progress pack.Progress) (*pack.Report, error) {
 	report, err := v.pack(request, progress)
-	if err != nil && v.tree.Area.Version() > 0 && !errors.Is(err, replace.ErrUnfinished) {
+	if err != nil && v.folder != nil && v.tree.Area.Version() > 0 && !errors.Is(err, replace.ErrUnfinished) {
 		err = fmt.Errorf("%w\nthe changes are still staged: pack them with `ztfs commit %s` (with --output for another disk), "+
 			"mend them with `ztfs mount --resume`, or drop them with `ztfs discard`", err, printable.Argument(v.folder.File()))
 	}
@@ -169,6 +169,9 @@ func (v *Volume) Discard() error {
 
 // Dirty reports whether unmounting has anything to pack or drop.
 func (v *Volume) Dirty() bool {
+	if len(v.tree.Area.Incomplete()) > 0 {
+		return true
+	}
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	return v.folder != nil

@@ -22,7 +22,7 @@ import (
 // Config describes a mount.
 type Config struct {
 	fs.Options
-	AllowOther bool
+	fs.MountOptions
 	// LogFile is an absolute path, or empty for the default.
 	LogFile string
 	// Ready is called once the mount serves, while standard error is still the caller's.
@@ -79,7 +79,7 @@ func (d *daemon) serve() error {
 	}
 	signal.Ignore(syscall.SIGPIPE)
 
-	if d.server, err = v.Mount(d.MountPoint, d.AllowOther, listener.Addr().String(), d.LogFile); err != nil {
+	if d.server, err = v.Mount(d.MountPoint, d.MountOptions, listener.Addr().String(), d.LogFile); err != nil {
 		return err
 	}
 	logFile, err := d.openLog()
@@ -197,7 +197,7 @@ func (d *daemon) finish() (*fs.Report, error) {
 		return nil, v.Discard()
 	case !v.Dirty() && request.Output == "":
 		return nil, nil
-	case d.caller == nil && (d.keep || d.server.Aborted()):
+	case d.caller == nil && (d.keep || d.server.Aborted() != nil):
 		d.Log.Printf("stopped without packing; `ztfs commit %s` packs any changes", printable.Argument(v.File()))
 		return nil, nil
 	}

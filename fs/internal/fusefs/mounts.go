@@ -25,8 +25,8 @@ type Entry struct {
 	Source string
 	// Owner is the user whose daemon serves it.
 	Owner int
-
-	device string
+	// Device tells the mount from any other that exists now. Its bind mounts share it.
+	Device string
 }
 
 // Mounts returns the ztfs mounts, the latest last.
@@ -34,7 +34,7 @@ func Mounts() ([]Entry, error) {
 	infos, err := mountinfo.GetMounts(mountinfo.FSTypeFilter(mountType))
 	entries := make([]Entry, len(infos))
 	for i, info := range infos {
-		entries[i] = Entry{Dir: info.Mountpoint, Source: info.Source, Owner: os.Geteuid(), device: fmt.Sprintf("%d:%d", info.Major, info.Minor)}
+		entries[i] = Entry{Dir: info.Mountpoint, Source: info.Source, Owner: os.Geteuid(), Device: fmt.Sprintf("%d:%d", info.Major, info.Minor)}
 		for option := range strings.SplitSeq(info.VFSOptions, ",") {
 			if uid, ok := strings.CutPrefix(option, "user_id="); ok {
 				entries[i].Owner, _ = strconv.Atoi(uid)
@@ -63,6 +63,9 @@ func (e *Entry) Stale() bool {
 
 // Unmount takes the mount off dir, without waiting for its daemon.
 func Unmount(dir string) error {
+	if err := checkUncovered(dir); err != nil {
+		return err
+	}
 	err := unmount(dir, false)
 	// A file that has just been closed can hold the mount for a moment longer.
 	for delay := 5 * time.Millisecond; errors.Is(err, syscall.EBUSY) && delay < 200*time.Millisecond; delay *= 2 {
@@ -78,7 +81,21 @@ func Unmount(dir string) error {
 }
 
 // Detach takes the mount off dir even if it is in use.
-func Detach(dir string) error { return unmount(dir, true) }
+func Detach(dir string) error {
+	if err := checkUncovered(dir); err != nil {
+		return err
+	}
+	return unmount(dir, true)
+}
+
+// checkUncovered guards against unmounting another filesystem, since the system takes the topmost mount off a folder.
+func checkUncovered(dir string) error {
+	stack, _ := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) { return m.Mountpoint != dir, false })
+	if n := len(stack); n > 0 && stack[n-1].FSType != mountType {
+		return fmt.Errorf("%s has a %s mount over the ztfs one; unmount that first", dir, stack[n-1].FSType)
+	}
+	return nil
+}
 
 // CheckFree fails if dir has a ztfs mount already.
 func CheckFree(dir string) error {

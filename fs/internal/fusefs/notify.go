@@ -13,7 +13,8 @@ import (
 
 // notifyPatience is how long a request waits for its notification. That needs a
 // folder's lock, which someone who is waiting for this very request may hold.
-const notifyPatience = 2 * time.Second
+// Then the notification goes through just after the reply.
+const notifyPatience = 100 * time.Millisecond
 
 // refreshMirror makes the kernel look again at the entry in the root that a change in .staging/ has altered.
 func (f *filesystem) refreshMirror(name string) {
@@ -22,11 +23,13 @@ func (f *filesystem) refreshMirror(name string) {
 	if !ok || parent == nil {
 		return
 	}
-	done := make(chan struct{})
+	started, done := make(chan struct{}), make(chan struct{})
 	go func() {
 		defer close(done)
+		close(started)
 		f.server.EntryNotify(parent.id, path.Base(mirror))
 	}()
+	<-started // On a busy machine, the wait for a processor must not use up the patience.
 	select {
 	case <-done:
 	case <-time.After(notifyPatience):

@@ -27,12 +27,17 @@ type Options struct {
 	// Source is shown by mount and df.
 	Source     string
 	AllowOther bool
+	// NoExec and Sync are the options of mount(8).
+	NoExec, Sync bool
 }
 
 // Server is a mounted tree.
 type Server struct {
-	device string
-	served chan struct{}
+	device  string
+	served  chan struct{}
+	writers *writers
+	// connection is the kernel's own entry for the mount, which lasts while anyone holds the mount.
+	connection kernelEntry
 }
 
 // Mount serves t at dir, an absolute path without symlinks, and returns when it is ready.
@@ -65,16 +70,23 @@ func Mount(t *tree.Tree, dir string, options Options) (*Server, error) {
 	if t.Access == tree.ReadOnly {
 		mountOptions.Options = append(mountOptions.Options, "ro")
 	}
-	server, err := fuse.NewServer(&filesystem{
+	if options.NoExec {
+		mountOptions.Options = append(mountOptions.Options, "noexec")
+	}
+	if options.Sync {
+		mountOptions.Options = append(mountOptions.Options, "sync")
+	}
+	files := &writers{open: map[uint64]*writtenFile{}, filesystem: &filesystem{
 		RawFileSystem: fuse.NewDefaultRawFileSystem(),
 		tree:          t,
 		owner:         *fuse.CurrentOwner(),
 		inodes:        newInodes(root),
-	}, dir, mountOptions)
+	}}
+	server, err := fuse.NewServer(files, dir, mountOptions)
 	if err != nil {
 		return nil, explainMountError(dir, options, err)
 	}
-	s := &Server{served: make(chan struct{})}
+	s := &Server{served: make(chan struct{}), writers: files}
 	go func() {
 		defer close(s.served)
 		server.Serve()
@@ -83,11 +95,15 @@ func Mount(t *tree.Tree, dir string, options Options) (*Server, error) {
 		return nil, errors.Join(fmt.Errorf("mounting on %s: %w", dir, err), unmount(dir, true))
 	}
 	if mount, _ := Find(dir); mount != nil {
-		s.device = mount.device
+		s.device = mount.Device
 	}
+	s.connection = findConnection(s.device)
 	tune(s.device)
 	return s, nil
 }
+
+// Device returns the [Entry.Device] of the mount.
+func (s *Server) Device() string { return s.device }
 
 // Done is closed when serving has ended and every request has been answered.
 func (s *Server) Done() <-chan struct{} { return s.served }
@@ -95,7 +111,7 @@ func (s *Server) Done() <-chan struct{} { return s.served }
 // entry finds our mount, which follows its folder through a rename. It is nil once that has been unmounted.
 func (s *Server) entry() *Entry {
 	entries, _ := Mounts()
-	if i := slices.IndexFunc(entries, func(e Entry) bool { return e.device == s.device }); i >= 0 {
+	if i := slices.IndexFunc(entries, func(e Entry) bool { return e.Device == s.device }); i >= 0 {
 		return &entries[i]
 	}
 	return nil
@@ -112,14 +128,7 @@ func (s *Server) Unmount() error {
 // Detach unmounts even if the mount is in use. Serving goes on until the last user leaves.
 func (s *Server) Detach() error {
 	if mount := s.entry(); mount != nil {
-		return unmount(mount.Dir, true)
+		return Detach(mount.Dir)
 	}
 	return nil
-}
-
-// Aborted reports, after Done, whether the connection was cut rather than
-// unmounted, as by umount -f. Then a writer may have been stopped half way.
-func (s *Server) Aborted() bool {
-	mount := s.entry()
-	return mount != nil && mount.Stale()
 }

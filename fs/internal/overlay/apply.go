@@ -32,7 +32,11 @@ func (a *Area) commit(f *File, records ...staging.Record) error {
 		a.files[f.id], f.declared = f, true
 	}
 	a.scheduleCheckpoint()
-	return a.apply(records, a.store.Folder)
+	err := a.apply(records, a.store.Folder)
+	if f != nil && records[0].Op != staging.OpLost {
+		a.journalLoss(f)
+	}
+	return err
 }
 
 func (a *Area) apply(records []staging.Record, folder *staging.Folder) error {
@@ -41,7 +45,7 @@ func (a *Area) apply(records []staging.Record, folder *staging.Folder) error {
 		a.lastID = max(a.lastID, r.File)
 		path, f := string(r.Path), a.files[r.File]
 		switch r.Op {
-		case staging.OpDeclare:
+		case staging.OpDeclare, staging.OpLost:
 		case staging.OpWrite, staging.OpTruncate:
 			if f != nil {
 				a.advance(f.path)
@@ -68,6 +72,8 @@ func (a *Area) apply(records []staging.Record, folder *staging.Folder) error {
 			f.applyWrite(r, folder)
 		case r.Op == staging.OpTruncate && f != nil:
 			f.applyTruncate(r.Size)
+		case r.Op == staging.OpLost && f != nil:
+			f.applyLoss(r.Lost)
 		default:
 			return fmt.Errorf("a %q record makes no sense", r.Op)
 		}
@@ -94,6 +100,7 @@ func (a *Area) originData(path string, size int64) mmapio.Source {
 func (f *File) applyWrite(r staging.Record, folder *staging.Folder) {
 	f.data, f.content.dataPath = r.Data, folder.DataPath(r.Data)
 	f.content.written.add(r.Offset, r.Offset+r.Size)
+	f.lost.remove(r.Offset, r.Offset+r.Size)
 	f.content.size = max(f.content.size, r.Offset+r.Size)
 	f.touch()
 }
@@ -103,6 +110,7 @@ func (f *File) applyWrite(r staging.Record, folder *staging.Folder) {
 func (f *File) applyTruncate(size int64) {
 	f.content.size, f.content.inherited = size, min(f.content.inherited, size)
 	f.content.written.clip(size)
+	f.lost.clip(size)
 	if size == 0 && f.data != 0 {
 		f.area.abandon(abandoned{data: f.data, since: f.dataSince})
 		f.data = 0

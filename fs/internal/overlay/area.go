@@ -30,6 +30,7 @@ type Area struct {
 	mu        sync.RWMutex
 	overlay   map[string]entry // the paths that were changed or looked up
 	files     map[uint64]*File // the files that the journal has declared
+	lossy     map[*File]bool   // the files that have ever lost a write
 	lastID    uint64
 	version   uint64
 	history   history
@@ -59,7 +60,8 @@ func (e entry) changed(path string) bool {
 func NewArea(base listing.Dir, modTime time.Time, acquire func() (*staging.Folder, error)) *Area {
 	return &Area{
 		base: base, modTime: modTime, acquire: acquire,
-		overlay: map[string]entry{}, files: map[uint64]*File{}, history: history{versions: map[string]uint64{}}, holds: map[uint64]int{},
+		overlay: map[string]entry{}, files: map[uint64]*File{}, lossy: map[*File]bool{},
+		history: history{versions: map[string]uint64{}}, holds: map[uint64]int{},
 	}
 }
 

@@ -21,17 +21,19 @@ type File struct {
 	origin string // the base's file that it began as, if any
 
 	// The rest is guarded by area.mu.
-	path      string // empty once it has lost its name
-	content   content
-	data      uint64 // the number of its data file; 0 if it has none
-	dataSince uint64 // the version at which it got that file
-	epoch     *epoch // nil unless a snapshot may read that file
-	edited    bool
-	declared  bool // the journal knows it
-	opens     int
-	version   uint64
-	mode      fs.FileMode // shown, but neither stored nor packed
-	modTime   time.Time   // likewise
+	path          string // empty once it has lost its name
+	content       content
+	data          uint64 // the number of its data file; 0 if it has none
+	dataSince     uint64 // the version at which it got that file
+	epoch         *epoch // nil unless a snapshot may read that file
+	edited        bool
+	declared      bool  // the journal knows it
+	lost          spans // the bytes whose write failed unnoticed
+	lossJournaled bool  // the journal says that there are some
+	opens         int
+	version       uint64
+	mode          fs.FileMode // shown, but neither stored nor packed
+	modTime       time.Time   // likewise
 }
 
 // Info describes a [File].

@@ -1,6 +1,10 @@
 package overlay
 
-import "github.com/tidwall/btree"
+import (
+	"math"
+
+	"github.com/tidwall/btree"
+)
 
 // span is the range of bytes from start up to end.
 type span struct{ start, end int64 }
@@ -56,15 +60,22 @@ func (s *spans) add(start, end int64) {
 	s.startByEnd.Set(end, start)
 }
 
-// clip removes the bytes from size on.
-func (s *spans) clip(size int64) {
-	for cut, ok := s.next(size); ok; cut, ok = s.next(size) {
+func (s spans) empty() bool { return s.startByEnd == nil || s.startByEnd.Len() == 0 }
+
+func (s *spans) remove(start, end int64) {
+	for cut, ok := s.next(start); ok && cut.start < end; cut, ok = s.next(start) {
 		s.startByEnd.Delete(cut.end)
-		if cut.start < size {
-			s.startByEnd.Set(size, cut.start)
+		if cut.start < start {
+			s.startByEnd.Set(start, cut.start)
+		}
+		if cut.end > end {
+			s.startByEnd.Set(cut.end, end)
 		}
 	}
 }
+
+// clip removes the bytes from size on.
+func (s *spans) clip(size int64) { s.remove(size, math.MaxInt64) }
 
 // clone takes constant time. It counts as a write to s.
 func (s spans) clone() spans {

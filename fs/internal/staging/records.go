@@ -12,6 +12,7 @@ const (
 	OpMkdir    = "mkdir"    // Path is a folder
 	OpWrite    = "write"    // Size bytes of File at Offset are in the data file Data
 	OpTruncate = "truncate" // File has Size bytes; at 0 it gives up its data file
+	OpLost     = "lost"     // File lacks a write that failed unnoticed or, without Lost, no longer does
 	opBoot     = "boot"     // what follows was written during the boot Boot
 	opSynced   = "synced"   // the journal up to Offset, and all data that it names, is on disk
 	// opSums follows a repeat of the last opSynced in its line, where a ztfs that lacks it does not look.
@@ -26,6 +27,7 @@ type Record struct {
 	Data   uint64    `json:"data,omitempty"`
 	Offset int64     `json:"offset,omitempty"`
 	Size   int64     `json:"size,omitempty"`
+	Lost   bool      `json:"lost,omitempty"`
 	Boot   string    `json:"boot,omitempty"`
 	Sums   []byte    `json:"sums,omitempty"`
 	// SumsVersion is set in a boot record.

@@ -12,17 +12,20 @@ import (
 type Summary struct {
 	Changed []string `json:"changed"`
 	Removed []string `json:"removed"`
+	// Incomplete names the files that lack a write through a mapping.
+	Incomplete []string `json:"incomplete,omitempty"`
 
 	dropped bool // as in [History]
 }
 
 // Empty reports whether nothing is pending.
-func (s Summary) Empty() bool { return len(s.Changed)+len(s.Removed) == 0 }
+func (s Summary) Empty() bool { return len(s.Changed)+len(s.Removed)+len(s.Incomplete) == 0 }
 
 // summarize needs no container, and no lock: the journal only grows.
 func (f *Folder) summarize() (Summary, error) {
 	latest := map[disk.Path]Record{} // what last gave each path its content
 	intact := map[uint64]disk.Path{} // the origin of each file that has not been edited
+	lost := map[uint64]bool{}
 	summary := Summary{Changed: []string{}, Removed: []string{}}
 	h, err := f.readJournal()
 	if err != nil {
@@ -36,6 +39,8 @@ func (f *Folder) summarize() (Summary, error) {
 				intact[r.File] = r.Path
 			case OpWrite, OpTruncate:
 				delete(intact, r.File)
+			case OpLost:
+				lost[r.File] = r.Lost
 			case OpLink, OpRemove, OpRestore, OpMkdir:
 				latest[r.Path] = r
 			default:
@@ -44,7 +49,11 @@ func (f *Folder) summarize() (Summary, error) {
 		}
 	}
 	for _, path := range slices.Sorted(maps.Keys(latest)) {
-		if r := latest[path]; r.Op == OpRemove {
+		r := latest[path]
+		if lost[r.File] {
+			summary.Incomplete = append(summary.Incomplete, string(path))
+		}
+		if r.Op == OpRemove {
 			summary.Removed = append(summary.Removed, string(path))
 		} else if r.Op == OpLink && intact[r.File] != path {
 			summary.Changed = append(summary.Changed, string(path))
