@@ -103,6 +103,11 @@ func bombs() map[string]hostile {
 		"array.gguf": small(ggufHead(0, 1)+sized("k")+u32(9)+u32(8)+u64(100_000_000), "cut off"),
 		"shape.gguf": small(ggufHead(1, 0)+sized("t")+u32(2)+u64(huge)+u64(huge)+u32(0)+u64(0), `"t"`),
 
+		"zeros.gguf":   {forged{head: ggufHead(model.MaxTensors, 0), hole: gib}, "twice"},
+		"strings.gguf": {forged{head: ggufHead(0, 1) + sized("k") + u32(9) + u32(8) + u64(33_000_000), hole: gib}, "limit"},
+		"arrays.gguf":  {forged{head: ggufHead(0, 1) + sized("k") + u32(9) + u32(9) + u64(33_000_000), hole: gib}, "limit"},
+		"string.gguf":  {forged{head: ggufHead(0, 1) + sized("k") + u32(8) + u64(1000*mib), hole: gib}, "limit"},
+
 		"header.safetensors": small(u64(99_000_000)+`{"`, "cut off"),
 		"shape.safetensors":  small(sized(fmt.Sprintf(`{"t":{"dtype":"U8","shape":[%d],"data_offsets":[0,%[1]d]}}`, huge)), "cut off"),
 
@@ -191,6 +196,21 @@ func TestHugeTensorsOfSmallFilesAreReadInLittleMemory(t *testing.T) {
 	s.Fails(1, limits+"ztfs cat planes.tsar t.bin >/dev/null", "window")
 	s.Write("short.zt", []byte(zt1File(frame, fields{"t": zt1Zstd(frame, 1<<50)})))
 	s.Fails(1, limits+"ztfs cat short.zt t.bin >/dev/null", "short.zt")
+}
+
+func TestOneLongNameDoesNotPadEveryRow(t *testing.T) {
+	s, c := harness.New(t), harness.Sample()
+	c.Tensors[1].Name = strings.Repeat("x", 10_000)
+	s.WriteModel("m.safetensors", c)
+	assert.Less(t, len(s.Run("ztfs ls m.safetensors").Stdout), 11_000)
+}
+
+func TestHugeSidecarIsRefusedUnread(t *testing.T) {
+	s := withSample(t, "m.safetensors")
+	s.Run(capped(t) + "ztfs mount --rw m.safetensors mnt")
+	s.Daemon("mnt")
+	s.Run("truncate -s 1000M mnt/embed.json mnt/__metadata__.json; ls mnt/.export")
+	s.Fails(1, "ztfs umount mnt", "embed.json", "__metadata__.json", "limit")
 }
 
 // manyNameMaps has files that tsar's reader would parse, each of which inflates a thousand times.

@@ -24,6 +24,9 @@ type simulation struct {
 	daemon    *os.Process
 
 	packed, files map[string]string
+	// origins has, for each file whose bytes are as they were packed, the name that it was packed under.
+	origins   map[string]string
+	sightings map[string]sighting
 }
 
 func TestRandomOperationsMatchAPlainMap(t *testing.T) {
@@ -31,19 +34,23 @@ func TestRandomOperationsMatchAPlainMap(t *testing.T) {
 		t.Run(container, func(t *testing.T) {
 			t.Parallel()
 			s := &simulation{Shell: harness.NewWithFUSE(t), random: rand.New(rand.NewPCG(uint64(seed), 0)), container: strings.Fields(container)[0]}
+			s.origins, s.sightings = map[string]string{}, map[string]sighting{}
 			s.daemon = s.Mount("--create --force "+container, "mnt")
 			s.files = s.Tree("mnt")
 			s.packAndRemount()
 			operations := []func(){
 				s.create, s.create, s.create, s.write, s.write, s.write, s.truncate, s.rename, s.rename, s.remove, s.stage, s.takeBack,
+				s.writeMapped, s.moveIntoStaging, s.look, s.look, s.look, s.copyViewBack,
 			}
-			for step := range 400 {
-				if step%20 == 19 {
+			for step := range 600 {
+				if step%40 == 39 {
+					s.finishLooks()
 					pick(s, []func(){s.packAndRemount, s.packAndRemount, s.crashAndResume, s.stopAndResume, s.discardAndRemount})()
 				} else {
 					pick(s, operations)()
 				}
 				require.Equal(t, s.files, s.Tree("mnt"), "after step %d", step)
+				require.Equal(t, s.changed(), s.Tree("mnt/.staging"), "after step %d", step)
 			}
 		})
 	}
@@ -72,7 +79,31 @@ func (s *simulation) someBytes() []byte {
 
 func (s *simulation) put(dir, name string, data []byte) {
 	s.Write(dir+name, data)
-	s.files[name] = string(data)
+	if len(data) == 0 && s.files[name] == "" && dir == "mnt/" && s.origins[name] != "" {
+		return // Emptying an empty file changes nothing.
+	}
+	s.edited(name, string(data))
+}
+
+func (s *simulation) edited(name, content string) {
+	s.files[name] = content
+	delete(s.origins, name)
+}
+
+// changed returns what .staging/ must hold.
+func (s *simulation) changed() map[string]string {
+	files := maps.Clone(s.files)
+	maps.DeleteFunc(files, func(name, _ string) bool { return s.origins[name] == name })
+	return files
+}
+
+// remount starts again from what is packed.
+func (s *simulation) remount() {
+	s.files, s.origins = maps.Clone(s.packed), map[string]string{}
+	for name := range s.files {
+		s.origins[name] = name
+	}
+	s.daemon = s.Mount("--rw "+s.container, "mnt")
 }
 
 func (s *simulation) create() { s.put("mnt/", s.anyName(), s.someBytes()) }
@@ -87,7 +118,33 @@ func (s *simulation) write() {
 		require.NoError(s.T, errors.Join(err, file.Close()))
 		want := mmapiotest.Buffer{Data: []byte(s.files[name])}
 		_, _ = want.WriteAt(data, off)
-		s.files[name] = string(want.Data)
+		s.edited(name, string(want.Data))
+	})
+}
+
+func (s *simulation) writeMapped() {
+	s.onExisting(func(name string) {
+		want, data := []byte(s.files[name]), append(s.someBytes(), 1)
+		if len(want) == 0 {
+			return
+		}
+		off := s.random.IntN(len(want))
+		copy(want[off:], data)
+		file, err := os.OpenFile(s.Path("mnt/"+name), os.O_RDWR, 0)
+		require.NoError(s.T, err)
+		require.NoError(s.T, withMapping(file, len(want), syscall.PROT_READ|syscall.PROT_WRITE, func(mapping []byte) error {
+			copy(mapping[off:], data)
+			return file.Close()
+		}))
+		s.edited(name, string(want))
+	})
+}
+
+// moveIntoStaging changes nothing: both names are the same file's.
+func (s *simulation) moveIntoStaging() {
+	s.onExisting(func(name string) {
+		require.NoError(s.T, os.Rename(s.Path("mnt/"+name), s.Path("mnt/.staging/"+name)))
+		s.Await("the kernel has caught up", func() bool { return s.Exists("mnt/.staging/"+name) == (s.origins[name] != name) })
 	})
 }
 
@@ -95,16 +152,19 @@ func (s *simulation) truncate() {
 	s.onExisting(func(name string) {
 		size := s.random.IntN(12_000)
 		require.NoError(s.T, os.Truncate(s.Path("mnt/"+name), int64(size)))
-		s.files[name] = (s.files[name] + string(make([]byte, size)))[:size]
+		if size != len(s.files[name]) {
+			s.edited(name, (s.files[name] + string(make([]byte, size)))[:size])
+		}
 	})
 }
 
 func (s *simulation) rename() {
 	s.onExisting(func(from string) {
-		to, content := s.anyName(), s.files[from]
+		to, content, origin := s.anyName(), s.files[from], s.origins[from]
 		require.NoError(s.T, os.Rename(s.Path("mnt/"+from), s.Path("mnt/"+to)))
 		delete(s.files, from)
-		s.files[to] = content
+		delete(s.origins, from)
+		s.files[to], s.origins[to] = content, origin
 	})
 }
 
@@ -112,6 +172,7 @@ func (s *simulation) remove() {
 	s.onExisting(func(name string) {
 		require.NoError(s.T, os.Remove(s.Path("mnt/"+name)))
 		delete(s.files, name)
+		delete(s.origins, name)
 	})
 }
 
@@ -122,8 +183,9 @@ func (s *simulation) takeBack() {
 	require.NoError(s.T, os.Rename(s.Path("mnt/.staging/.new"), s.Path("mnt/.staging/"+name)))
 	require.NoError(s.T, os.Remove(s.Path("mnt/.staging/"+name)))
 	delete(s.files, name)
+	delete(s.origins, name)
 	if content, wasPacked := s.packed[name]; wasPacked {
-		s.files[name] = content
+		s.files[name], s.origins[name] = content, name
 	}
 }
 
@@ -133,8 +195,7 @@ func (s *simulation) packAndRemount() {
 		stem, suffix, _ := strings.Cut(name, ".")
 		switch _, hasData := s.files[stem+".bin"]; {
 		case suffix == "bin":
-			text := strings.Replace(sidecar(strings.ReplaceAll(stem, "%2F", "/"), len(s.files[name])), "uint8", "int8", 1)
-			if s.files[stem+".json"] != text {
+			if text := s.trueSidecar(stem); s.files[stem+".json"] != text {
 				s.put("mnt/", stem+".json", []byte(text))
 			}
 		case suffix != "json":
@@ -145,14 +206,13 @@ func (s *simulation) packAndRemount() {
 		}
 	}
 	s.Run("ztfs umount --force mnt")
-	s.packed = maps.Clone(s.files)
-	s.daemon = s.Mount("--rw "+s.container, "mnt")
+	s.packed = s.files
+	s.remount()
 }
 
 func (s *simulation) discardAndRemount() {
 	s.Run("ztfs umount --discard mnt")
-	s.files = maps.Clone(s.packed)
-	s.daemon = s.Mount("--rw "+s.container, "mnt")
+	s.remount()
 }
 
 func (s *simulation) crashAndResume() {
