@@ -1,6 +1,10 @@
 package fs
 
 import (
+	"maps"
+	"slices"
+	"time"
+
 	"ztfs/formats"
 	"ztfs/formats/model"
 	"ztfs/formats/step"
@@ -35,4 +39,16 @@ func (v *Volume) openOther(source string) (*model.Container, error) {
 	}
 	v.others[source] = other
 	return other.Container, nil
+}
+
+// newestTime returns the latest time of the local files that the root is made from, so that it moves whenever a shard or an adapter does.
+func (v *Volume) newestTime() (newest time.Time) {
+	for _, m := range append(slices.Collect(maps.Values(v.others)), v.Model) {
+		for _, file := range m.Opened {
+			if modTime := file.Info().ModTime(); modTime.After(newest) {
+				newest = modTime
+			}
+		}
+	}
+	return newest
 }

@@ -158,7 +158,7 @@ func (v *Volume) buildTree() error {
 	}
 	modTime := time.Now()
 	if v.Model != nil {
-		modTime = v.Model.Opened[0].Info().ModTime()
+		modTime = v.newestTime()
 	}
 	base := listing.New(chain.Container)
 	v.tree = tree.New(tree.Config{
