@@ -53,7 +53,7 @@ func index(shard string) string { return fmt.Sprintf(`{"weight_map": {"w": %q}}`
 func open(t *testing.T, source ...string) (*Model, error) {
 	cache := mmapio.NewCache(1<<20, t.TempDir())
 	t.Cleanup(func() { require.NoError(t, cache.Close()) })
-	store, name, err := mmapio.FindStore(t.Context(), filepath.Join(source...))
+	store, name, err := mmapio.FindLocal(filepath.Join(source...))
 	require.NoError(t, err)
 	m, err := Open(t.Context(), store, name, cache)
 	if err == nil {
@@ -63,7 +63,7 @@ func open(t *testing.T, source ...string) (*Model, error) {
 }
 
 func resolve(t *testing.T, source string) (string, error) {
-	store, name, err := mmapio.FindStore(t.Context(), source)
+	store, name, err := mmapio.FindLocal(source)
 	require.NoError(t, err)
 	name, err = Resolve(t.Context(), store, name)
 	return store.Address(name), err

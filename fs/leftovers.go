@@ -20,7 +20,11 @@ import (
 )
 
 // FileOf returns the absolute path of the file that stands for a model, which need not exist yet.
+// A remote source has no such file, and stands for itself.
 func FileOf(source string) string {
+	if mmapio.IsRemote(source) {
+		return mmapio.Redact(source)
+	}
 	file, err := paths.Absolute(source)
 	if err != nil {
 		return source
@@ -88,7 +92,7 @@ func (v *Volume) takeLeftovers() error {
 			return v.adopt(v.Dest)
 		}
 	}
-	if o.Source == "" {
+	if o.Source == "" || mmapio.IsRemote(o.Source) {
 		return nil
 	}
 	file := FileOf(o.Source)
@@ -132,7 +136,7 @@ func (v *Volume) adopt(file string) (err error) {
 			source = file // The folder stands for another model by now.
 		}
 	}
-	if file == v.Dest && (source == "" != (o.Source == "") || !paths.Same(FileOf(source), FileOf(o.Source))) {
+	if file == v.Dest && (source == "" != (o.Source == "") || source != o.Source && !paths.Same(FileOf(source), FileOf(o.Source))) {
 		return fmt.Errorf("the changes to %s were made to another source; name only %[1]s, to `ztfs mount --resume`, `commit` or `discard`", file)
 	}
 	o.Source = source
@@ -197,9 +201,14 @@ func (v *Volume) checkOutdated(job pack.Job) error {
 }
 
 func (v *Volume) fingerprints() (prints []disk.Fingerprint) {
-	if v.Model != nil {
-		for _, file := range v.Model.Opened {
+	if v.Model == nil {
+		return nil
+	}
+	for _, object := range v.Model.Objects {
+		if file, isLocal := object.(*mmapio.File); isLocal {
 			prints = append(prints, disk.FingerprintOf(file.Info()))
+		} else {
+			prints = append(prints, disk.Fingerprint{Size: object.Size(), Version: object.Version()})
 		}
 	}
 	return prints

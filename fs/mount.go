@@ -7,9 +7,10 @@ import (
 
 	"ztfs/fs/internal/fusefs"
 	"ztfs/internal/paths"
+	"ztfs/mmapio"
 )
 
-// Source returns the absolute path of what is shown, or "" for a new container.
+// Source returns the absolute path or the address of what is shown, or "" for a new container.
 func (v *Volume) Source() string { return v.options.Source }
 
 // MountOptions say how to mount a volume.
@@ -24,16 +25,22 @@ type MountOptions struct {
 // the volume's files or the needed paths, since opening one would call back into the mount.
 func (v *Volume) Mount(dir string, options MountOptions, needed ...string) (*Server, error) {
 	needed = append(needed, v.File(), v.options.CacheDir)
+	if cache, err := mmapio.DiskCache(v.options.CacheDir).Dir(); err == nil && v.network != nil {
+		needed = append(needed, cache)
+	}
 	if v.Model != nil {
 		for _, file := range v.Model.Opened {
 			needed = append(needed, file.Path(), filepath.Dir(file.Path()))
 		}
 	}
 	for _, path := range needed {
-		if path != "" && paths.Within(dir, paths.Real(path)) {
+		if filepath.IsAbs(path) && paths.Within(dir, paths.Real(path)) {
 			return nil, fmt.Errorf("mounting on %s would hide %s, which ztfs needs; mount on another folder", dir, path)
 		}
 	}
 	// The table of mounts names what a pack writes, so that changes can be found after a crash.
-	return fusefs.Mount(v.tree, dir, fusefs.Options{Source: cmp.Or(v.Dest, v.Source()), AllowOther: options.AllowOther, NoExec: options.NoExec, Sync: options.Sync})
+	return fusefs.Mount(v.tree, dir, fusefs.Options{
+		Source: cmp.Or(v.Dest, v.Source()), MayStall: v.network != nil,
+		AllowOther: options.AllowOther, NoExec: options.NoExec, Sync: options.Sync,
+	})
 }

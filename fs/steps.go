@@ -30,7 +30,11 @@ func (v *Volume) openOther(source string) (*model.Container, error) {
 	if other := v.others[source]; other != nil {
 		return other.Container, nil
 	}
-	other, err := v.openRecovered(source)
+	found, err := v.locate(source)
+	if err != nil {
+		return nil, err
+	}
+	other, err := v.openRecovered(found)
 	if err != nil {
 		return nil, err
 	}

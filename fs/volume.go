@@ -3,7 +3,6 @@
 package fs
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -47,6 +46,8 @@ type Options struct {
 
 	CacheSize int64 // 512 MiB if 0
 	CacheDir  string
+	// DiskCacheSize bounds what is kept of remote sources. It is 20 GiB if 0, and a negative one keeps nothing.
+	DiskCacheSize int64
 	// Log takes notices and the causes of failed reads.
 	Log *log.Logger
 	// Record, if set, is told how a pack ended before any command that waits for it goes on.
@@ -79,6 +80,8 @@ type Volume struct {
 	options Options
 	tree    *tree.Tree
 	cache   *mmapio.Cache
+	origin  location
+	network *mmapio.Network // nil unless some source is remote
 	notices *model.Notices
 	// others are the models that steps have opened, by the names that the user gave.
 	others map[string]*formats.Model
@@ -93,7 +96,8 @@ type Volume struct {
 // interrupted. Whatever can wait gives up when ctx ends, or the volume is closed.
 func Open(ctx context.Context, options Options) (*Volume, error) {
 	ctx, cancel := context.WithCancel(ctx)
-	v := &Volume{ctx: ctx, cancel: cancel, options: options, cache: mmapio.NewCache(cmp.Or(options.CacheSize, defaultCacheSize), options.CacheDir)}
+	memory, _ := options.splitMemory()
+	v := &Volume{ctx: ctx, cancel: cancel, options: options, cache: mmapio.NewCache(memory, options.CacheDir)}
 	if err := v.open(); err != nil {
 		return nil, errors.Join(err, v.Close())
 	}
@@ -102,11 +106,13 @@ func Open(ctx context.Context, options Options) (*Volume, error) {
 
 func (v *Volume) open() (err error) {
 	o := &v.options
-	store, name, err := mmapio.FindStore(v.ctx, o.Source)
-	if err != nil {
+	if err := o.checkDest(); err != nil {
 		return err
 	}
-	o.Source = store.Address(name)
+	if v.origin, err = v.locate(o.Source); err != nil {
+		return err
+	}
+	o.Source = v.origin.address()
 	if o.Create {
 		v.Dest, o.Source = o.Source, ""
 	} else if o.Output != "" {
@@ -118,9 +124,7 @@ func (v *Volume) open() (err error) {
 		return err
 	}
 	if o.Source != "" {
-		if v.Model, err = v.openRecovered(o.Source); err != nil && v.folder != nil {
-			return fmt.Errorf("%w; the changes in %s were made to it, so put it back, or drop them with `ztfs discard`", err, v.folder.Path)
-		} else if err != nil {
+		if v.Model, err = v.openSource(); err != nil {
 			return err
 		}
 	}
@@ -128,6 +132,8 @@ func (v *Volume) open() (err error) {
 		if _, err := pack.CheckDest(v.Dest, o.Settings, v.Model); err != nil && v.folder == nil {
 			return err
 		}
+	} else if mmapio.IsRemote(o.Source) {
+		v.refuseWrites(errRemote)
 	} else if len(o.Steps) > 0 {
 		v.refuseWrites(errors.New("it shows the result of steps; to edit that, write another file with --output"))
 	} else if err := pack.CheckInPlace(v.Model); err != nil && o.Access != tree.ReadOnly && v.folder == nil {
@@ -157,7 +163,7 @@ func (v *Volume) buildTree() error {
 		return fmt.Errorf("%s: %w", v.Source(), err)
 	}
 	modTime := time.Now()
-	if v.Model != nil {
+	if v.Model != nil && len(v.Model.Opened) > 0 {
 		modTime = v.newestTime()
 	}
 	base := listing.New(chain.Container)
@@ -183,14 +189,14 @@ func (v *Volume) File() string {
 }
 
 // openRecovered opens a model whose shards are all of one age.
-func (v *Volume) openRecovered(source string) (*formats.Model, error) {
-	store, name, err := mmapio.FindStore(v.ctx, source)
-	if err != nil {
-		return nil, err
+func (v *Volume) openRecovered(l location) (*formats.Model, error) {
+	source := l.address()
+	if mmapio.IsRemote(source) {
+		return formats.Open(v.ctx, l.store, l.name, v.cache)
 	}
 	file := FileOf(source)
 	for range 5 {
-		m, err := formats.Open(v.ctx, store, name, v.cache)
+		m, err := formats.Open(v.ctx, l.store, l.name, v.cache)
 		if !staging.Replacing(file) && (err != nil || pack.CheckUnchanged(m) == nil) {
 			return m, err
 		}
@@ -213,6 +219,9 @@ func (v *Volume) Close() (err error) {
 	if v.folder != nil {
 		err = errors.Join(err, v.folder.Close())
 		v.folder = nil
+	}
+	if v.network != nil {
+		v.network.Close()
 	}
 	err = errors.Join(err, v.cache.Close())
 	if v.Model != nil {

@@ -17,8 +17,12 @@ import (
 // Local is the [Store] of the folder at an absolute path. It follows symlinks, and its objects are of type [*File].
 type Local string
 
-// findLocal roots the store at /, since a file's model may begin with one of its siblings.
-func findLocal(source string) (Store, string, error) {
+// FindLocal returns the store of a path, and its name there. The store's root is /,
+// since a file's model may begin with one of its siblings.
+func FindLocal(source string) (store Store, name string, err error) {
+	if source == "" {
+		return nil, "", errors.New("the name of the model is empty")
+	}
 	path, err := paths.Absolute(source)
 	return Local("/"), cmp.Or(strings.TrimPrefix(path, "/"), "."), err
 }

@@ -6,22 +6,8 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"regexp"
 	"sync"
 )
-
-var isURL = regexp.MustCompile(`^[a-z][a-z0-9+]*://`)
-
-// FindStore returns the store that holds source, as a user would type it, and its name there.
-func FindStore(_ context.Context, source string) (store Store, name string, err error) {
-	switch {
-	case source == "":
-		return nil, "", errors.New("the name of the model is empty")
-	case isURL.MatchString(source):
-		return nil, "", fmt.Errorf("%s is a URL, and ztfs opens only local files; download it first", source)
-	}
-	return findLocal(source)
-}
 
 // Store is a tree of files: a local folder, a repository, a bucket. Names are
 // relative to its root, with slashes, and "." is the root. The error for a missing
@@ -32,7 +18,8 @@ type Store interface {
 	// List returns what a folder holds, sorted by name. A store that cannot
 	// list, as a web server cannot, returns [errors.ErrUnsupported].
 	List(ctx context.Context, dir string) ([]Entry, error)
-	// Open returns the present version of a file. Reads that would wait fail once ctx has ended.
+	// Open returns the present version of a local file, and of a remote one the version
+	// that the store saw first. Reads that would wait fail once ctx has ended.
 	Open(ctx context.Context, name string) (Object, error)
 	// Address returns what a user would type for name. It holds no secret.
 	Address(name string) string

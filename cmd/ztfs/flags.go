@@ -15,6 +15,7 @@ import (
 	"ztfs/formats/step"
 	"ztfs/fs"
 	"ztfs/internal/paths"
+	"ztfs/mmapio"
 )
 
 // parsed is a flag whose text a function takes apart.
@@ -44,6 +45,9 @@ func addPathFlag(command *cobra.Command, path *string, name, placeholder, usage 
 		if text == "" {
 			return errors.New("it is empty")
 		}
+		if mmapio.IsRemote(text) {
+			return errors.New("it must be a local path")
+		}
 		*path, err = paths.Absolute(text)
 		return err
 	}}, name, usage)
@@ -53,14 +57,22 @@ func addCacheFlags(command *cobra.Command, o *fs.Options) {
 	command.Flags().Var(parsed{"SIZE", func(text string) (err error) {
 		o.CacheSize, err = parseSize(text)
 		return err
-	}}, "cache-size", "memory for decoded data, such as 512MiB or 2GB")
+	}}, "cache-size", "memory for decoded and fetched data, such as 512MiB or 2GB")
 	command.Flags().Var(parsed{"DIR", func(text string) (err error) {
 		if info, err := os.Stat(text); err != nil || !info.IsDir() {
 			return errors.New("it is not a folder; make it first")
 		}
 		o.CacheDir, err = paths.Absolute(text)
 		return err
-	}}, "cache-dir", "where decoded streams spill when memory is not enough")
+	}}, "cache-dir", "where fetched data is kept (default $XDG_CACHE_HOME/ztfs), and decoded streams spill")
+	command.Flags().Var(parsed{"SIZE", func(text string) (err error) {
+		if zeroSize.MatchString(text) {
+			o.DiskCacheSize = -1
+		} else {
+			o.DiskCacheSize, err = parseSize(text)
+		}
+		return err
+	}}, "disk-cache-size", "disk for what is fetched of remote sources (default 20GiB); 0 keeps none")
 }
 
 // addWriteFlags adds the flags of whatever writes a new container.
@@ -102,6 +114,8 @@ func checkWriteFlags(dest string, s fs.Settings) error {
 	}
 	return nil
 }
+
+var zeroSize = regexp.MustCompile(`(?i)^\s*0+\s*[kmgt]?i?b?\s*$`)
 
 var sizePattern = regexp.MustCompile(`^(\d+\.?\d*)\s*(?:([kmgt])(i?b?)|b?)$`)
 

@@ -35,7 +35,10 @@ type usageError struct{ error }
 
 func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
-func main() { os.Exit(run(os.Args[0], os.Args[1:])) }
+func main() {
+	hideSecretArguments()
+	os.Exit(run(os.Args[0], os.Args[1:]))
+}
 
 func run(program string, args []string) int {
 	root := newRoot()
@@ -83,7 +86,9 @@ Each tensor is a raw NAME.bin with a NAME.json beside it. Decompression and dtyp
 conversion happen as you read. Writes are staged, and packed on unmount.
 
 SOURCE is a container, any part of a split GGUF, a *.index.json, or a folder that
-holds one model. Only mount and umount need FUSE.`,
+holds one model. It may be remote, and is then fetched as it is read:
+hf://OWNER/NAME[@REV][/PATH], https://HOST/FILE or s3://BUCKET/KEY.
+Only mount and umount need FUSE.`,
 		Example: `  ztfs mount model.gguf model
   dd if=model/.as/float32/token_embd.weight.bin bs=1M count=1 | od -f | head
   ztfs umount model`,
@@ -100,7 +105,7 @@ holds one model. Only mount and umount need FUSE.`,
 	root.AddCommand(
 		mountCommand(), umountCommand(), statusCommand(), commitCommand(), discardCommand(),
 		lsCommand(), catCommand(), convertCommand(), extractCommand(), packCommand(),
-		metaCommand(), verifyCommand(), diffCommand(), manualCommand(root),
+		metaCommand(), verifyCommand(), diffCommand(), cacheCommand(), manualCommand(root),
 	)
 	return root
 }

@@ -102,7 +102,7 @@ func selectStatuses(all []modelStatus, name string) ([]modelStatus, error) {
 		file = cmp.Or(lastMountedOn(path), file)
 	}
 	matching := slices.DeleteFunc(all, func(s modelStatus) bool {
-		return !paths.Same(s.File, file) && (s.Source == "" || !paths.Same(fs.FileOf(s.Source), file))
+		return !paths.Same(s.File, file) && s.Source != file && (s.Source == "" || !paths.Same(fs.FileOf(s.Source), file))
 	})
 	if len(matching) == 0 {
 		matching = append(matching, modelStatus{State: "unmounted", Info: daemon.Info{File: file}})
@@ -162,6 +162,9 @@ func (s modelStatus) String() string {
 		line("%s on %s", s.File, s.MountPoint)
 	default:
 		line("%s on %s (%s, process %d, log %s)", s.File, s.MountPoint, s.Access, s.PID, cmp.Or(s.Log, "on its terminal"))
+	}
+	if s.Fetched > 0 {
+		line("  fetched %s", formatSize(s.Fetched))
 	}
 	switch p := s.Pending; {
 	case s.Error != "":

@@ -18,7 +18,7 @@ func verifyCommand() *cobra.Command {
 				bar := progress{label: "verifying"}
 				faults := inspect.Verify(v.Container(), bar.update)
 				bar.clear()
-				if err := printFaults(args[0], len(v.Container().Tensors), faults, asJSON); err != nil || len(faults) == 0 {
+				if err := printFaults(withoutSecrets(args[0]), len(v.Container().Tensors), faults, asJSON); err != nil || len(faults) == 0 {
 					return err
 				}
 				return fmt.Errorf("%s is damaged; download or copy it again", args[0])

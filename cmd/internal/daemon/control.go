@@ -29,6 +29,8 @@ type Info struct {
 	File   string `json:"file"`
 	Access string `json:"access"`
 	Log    string `json:"log,omitempty"`
+	// Fetched counts the bytes of remote files that have come over the network.
+	Fetched int64 `json:"fetched_bytes"`
 }
 
 // Unmount asks a daemon to check its changes, unmount and pack.
@@ -133,7 +135,7 @@ type caller struct {
 	conn net.Conn
 }
 
-func accept(listener net.Listener, info Info, callers chan<- *caller, done <-chan struct{}) {
+func accept(listener net.Listener, info func() Info, callers chan<- *caller, done <-chan struct{}) {
 	for {
 		conn, err := listener.Accept()
 		if err != nil {
@@ -141,7 +143,7 @@ func accept(listener net.Listener, info Info, callers chan<- *caller, done <-cha
 		}
 		go func() {
 			c := &caller{conn: conn}
-			if json.NewEncoder(conn).Encode(info) == nil && json.NewDecoder(conn).Decode(&c.Unmount) == nil {
+			if json.NewEncoder(conn).Encode(info()) == nil && json.NewDecoder(conn).Decode(&c.Unmount) == nil {
 				select {
 				case callers <- c:
 					return

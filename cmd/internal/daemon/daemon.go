@@ -96,7 +96,11 @@ func (d *daemon) serve() error {
 		d.logTo(logFile)
 	}
 	callers := make(chan *caller)
-	go accept(listener, info, callers, d.server.Done())
+	go accept(listener, func() Info {
+		now := info
+		now.Fetched = v.Fetched()
+		return now
+	}, callers, d.server.Done())
 	if IsChild() && leaveParent(logFile) != nil {
 		d.stopAndKeep()
 	}

@@ -28,6 +28,8 @@ func (e *Path) UnmarshalText(text []byte) error {
 type Fingerprint struct {
 	Size    int64 `json:"size"`
 	ModTime int64 `json:"mtime_ns"`
+	// Version takes the place of ModTime for a remote file.
+	Version string `json:"version,omitempty"`
 }
 
 // FingerprintOf returns the fingerprint of the file that info describes, or of none if it is nil.
@@ -35,7 +37,7 @@ func FingerprintOf(info fs.FileInfo) Fingerprint {
 	if info == nil {
 		return Fingerprint{}
 	}
-	return Fingerprint{info.Size(), info.ModTime().UnixNano()}
+	return Fingerprint{Size: info.Size(), ModTime: info.ModTime().UnixNano()}
 }
 
 // FingerprintAt returns the fingerprint of the file at path.

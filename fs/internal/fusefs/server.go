@@ -27,6 +27,8 @@ type Options struct {
 	// Source is shown by mount and df.
 	Source     string
 	AllowOther bool
+	// MayStall says that a read may wait for a network.
+	MayStall bool
 	// NoExec and Sync are the options of mount(8).
 	NoExec, Sync bool
 }
@@ -82,7 +84,11 @@ func Mount(t *tree.Tree, dir string, options Options) (*Server, error) {
 		owner:         *fuse.CurrentOwner(),
 		inodes:        newInodes(root),
 	}}
-	server, err := fuse.NewServer(files, dir, mountOptions)
+	var served fuse.RawFileSystem = files
+	if options.MayStall {
+		served = &interruptible{RawFileSystem: files}
+	}
+	server, err := fuse.NewServer(served, dir, mountOptions)
 	if err != nil {
 		return nil, explainMountError(dir, options, err)
 	}

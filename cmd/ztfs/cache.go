@@ -1,0 +1,74 @@
+package main
+
+import (
+	"fmt"
+	"text/tabwriter"
+
+	"github.com/spf13/cobra"
+
+	"ztfs/internal/printable"
+	"ztfs/mmapio"
+)
+
+// cacheReport is what the disk cache holds.
+type cacheReport struct {
+	Dir   string              `json:"dir"`
+	Bytes int64               `json:"bytes"`
+	Files []mmapio.CachedFile `json:"files"`
+}
+
+func cacheCommand() *cobra.Command {
+	var dir string
+	var asJSON bool
+	command := newCommand("cache", "Show what is kept of remote sources",
+		"Show what is kept on disk of each remote file. All your mounts and commands share it.",
+		func([]string) error {
+			report, err := readCache(mmapio.DiskCache(dir))
+			switch {
+			case err != nil:
+				return err
+			case asJSON:
+				return printJSON(report)
+			}
+			return report.print()
+		})
+	empty := newCommand("clear", "Empty the cache", "Empty the cache. Running mounts fetch again what they need.",
+		func([]string) error { return clearCache(mmapio.DiskCache(dir)) })
+	for _, c := range []*cobra.Command{command, empty} {
+		addPathFlag(c, &dir, "cache-dir", "DIR", "the cache's folder (default $XDG_CACHE_HOME/ztfs)")
+	}
+	addJSONFlag(command, &asJSON)
+	command.AddCommand(empty)
+	return command
+}
+
+func readCache(cache mmapio.DiskCache) (report cacheReport, err error) {
+	if report.Dir, err = cache.Dir(); err != nil {
+		return report, err
+	}
+	report.Files, err = cache.List()
+	for _, file := range report.Files {
+		report.Bytes += file.Bytes
+	}
+	return report, err
+}
+
+func (r cacheReport) print() error {
+	table := tabwriter.NewWriter(results(), 0, 0, 2, ' ', 0)
+	for _, file := range r.Files {
+		fmt.Fprintf(table, "%s\tof %s\t%s\n", formatSize(min(file.Bytes, file.Size)), formatSize(file.Size), printable.Name(file.Address))
+	}
+	fmt.Fprintf(table, "%s in %s\n", formatSize(r.Bytes), r.Dir)
+	return table.Flush()
+}
+
+func clearCache(cache mmapio.DiskCache) error {
+	report, err := readCache(cache)
+	if err == nil {
+		err = cache.Clear()
+	}
+	if err == nil {
+		_, err = fmt.Fprintf(results(), "removed %s from %s\n", formatSize(report.Bytes), report.Dir)
+	}
+	return err
+}

@@ -1,0 +1,39 @@
+package main
+
+import (
+	"io"
+	"os"
+	"strings"
+	"unsafe"
+
+	"ztfs/mmapio"
+)
+
+// withoutSecrets returns an argument as it may be shown. A typed address may hold spaces, which would end one in a text.
+func withoutSecrets(argument string) string {
+	escaped := strings.ReplaceAll(argument, " ", "%20")
+	if redacted := mmapio.Redact(escaped); redacted != escaped {
+		return redacted
+	}
+	return argument
+}
+
+// hideSecretArguments takes passwords and signed queries out of the process list, which any
+// user can read. That shows the memory in which os.Args lies, so os.Args gets copies.
+func hideSecretArguments() {
+	for i, argument := range os.Args {
+		if shown := withoutSecrets(argument); shown != argument {
+			os.Args[i] = strings.Clone(argument)
+			listed := unsafe.Slice(unsafe.StringData(argument), len(argument))
+			clear(listed[copy(listed, shown):])
+		}
+	}
+}
+
+// redacting guards messages that quote what the user typed. It takes whole lines.
+type redacting struct{ io.Writer }
+
+func (w redacting) Write(line []byte) (int, error) {
+	_, err := io.WriteString(w.Writer, mmapio.Redact(string(line)))
+	return len(line), err
+}

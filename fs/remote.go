@@ -1,0 +1,96 @@
+package fs
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"ztfs/formats"
+	"ztfs/mmapio"
+)
+
+// errRemote is why a remote source is mounted read-only.
+var errRemote = errors.New("ztfs never writes to a remote source; to edit it, write a local file with --output")
+
+// location is where a source was found. It keeps the credentials that the source's address lacks.
+type location struct {
+	store mmapio.Store
+	name  string
+}
+
+func (l location) address() string { return l.store.Address(l.name) }
+
+// splitMemory divides the memory for data between decoding and fetching ahead.
+func (o Options) splitMemory() (decoding, fetching int64) {
+	size := cmp.Or(o.CacheSize, defaultCacheSize)
+	if mmapio.IsRemote(o.Source) {
+		fetching = size / 4
+	}
+	return size - fetching, fetching
+}
+
+// locate finds a source as a user would type it.
+func (v *Volume) locate(source string) (l location, err error) {
+	if !mmapio.IsRemote(source) {
+		l.store, l.name, err = mmapio.FindLocal(source)
+		return l, err
+	}
+	if v.network == nil {
+		o := v.options
+		_, memory := o.splitMemory()
+		notify := func(notice string) { o.Log.Print("warning: ", notice) }
+		v.network, err = mmapio.NewNetwork(mmapio.NetworkOptions{Memory: memory, Disk: mmapio.DiskCache(o.CacheDir), DiskSize: o.DiskCacheSize, Notify: notify})
+		if err != nil {
+			return l, err
+		}
+	}
+	l.store, l.name, err = v.network.FindStore(v.ctx, source)
+	return l, err
+}
+
+// checkDest refuses a URL as a place to write.
+func (o Options) checkDest() error {
+	dest := o.Output
+	if o.Create {
+		dest = o.Source
+	}
+	if mmapio.IsRemote(dest) {
+		return fmt.Errorf("%s is remote, and ztfs writes only local files; write one, then upload it", mmapio.Redact(dest))
+	}
+	return nil
+}
+
+// openSource opens the volume's own model. That is the one that was given, unless adopted changes were made to another.
+func (v *Volume) openSource() (m *formats.Model, err error) {
+	source := v.options.Source
+	if source != v.origin.address() {
+		v.origin, err = v.locate(source)
+	}
+	if err == nil {
+		m, err = v.openRecovered(v.origin)
+	}
+	switch {
+	case err == nil || v.folder == nil:
+		return m, err
+	case mmapio.IsRemote(source):
+		return nil, fmt.Errorf("%w\nthe changes in %s were made to that source: try again when it can be read, give a signed address "+
+			"again with `ztfs mount --resume SOURCE DIR --output DEST`, or drop them with `ztfs discard`", err, v.folder.Path)
+	}
+	return nil, fmt.Errorf("%w; the changes in %s were made to it, so put it back, or drop them with `ztfs discard`", err, v.folder.Path)
+}
+
+// pinned returns the address of the very version that is shown, if that is not the source's own.
+func (v *Volume) pinned() string {
+	if address := mmapio.Pinned(v.origin.store, v.origin.name); address != v.origin.address() {
+		return address
+	}
+	return ""
+}
+
+// Fetched returns how many bytes of remote files have come over the network.
+func (v *Volume) Fetched() int64 {
+	if v.network == nil {
+		return 0
+	}
+	return v.network.Fetched()
+}
