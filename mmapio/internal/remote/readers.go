@@ -47,7 +47,8 @@ func (rs *readers) note(r Range, off, end int64) *reader {
 	i := slices.IndexFunc(rs.all, func(old *reader) bool { return old.Range == r && near(off, old.front) })
 	var current *reader
 	if i >= 0 {
-		current, rs.all = rs.all[i], slices.Delete(rs.all, i, i+1)
+		current = rs.all[i]
+		rs.all = slices.Delete(rs.all, i, i+1)
 	} else {
 		current = rs.newReader(r, off)
 		rs.all = slices.Delete(rs.all, 0, len(rs.all)/maxReaders)
