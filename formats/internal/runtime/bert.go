@@ -15,6 +15,9 @@ var tokenTypeCount = setting{
 	toConfig: func(t *translation) { t.config.Set("type_vocab_size", tokenTypes(t)) },
 }
 
+// labels are written by llama.cpp's converter even for a model that has no classifier.
+var labels = setting{toGGUF: nothing, toConfig: func(t *translation) { t.keys.Ignore(t.key("classifier.output_labels")) }}
+
 // ggml has one GELU, the tanh form, which is within 0.0005 of the exact one.
 var bert = &family{
 	modelType: "bert", class: "BertModel", architecture: "bert", encoder: true,
@@ -23,7 +26,7 @@ var bert = &family{
 		count("num_hidden_layers", "block_count"), count("max_position_embeddings", "context_length"),
 		count("hidden_size", "embedding_length"), count("intermediate_size", "feed_forward_length"),
 		count("num_attention_heads", "attention.head_count"), number("layer_norm_eps", "attention.layer_norm_epsilon"),
-		tokenTypeCount, causal(false), fixed("hidden_act", "gelu", "gelu_new", "gelu_pytorch_tanh", "gelu_fast"),
+		tokenTypeCount, labels, causal(false), fixed("hidden_act", "gelu", "gelu_new", "gelu_pytorch_tanh", "gelu_fast"),
 		assumed("position_embedding_type", "absolute"), assumed("is_decoder", false), assumed("add_cross_attention", false),
 	},
 	prefix: "bert.", respell: strings.NewReplacer(".gamma", ".weight", ".beta", ".bias"),

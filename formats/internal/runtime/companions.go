@@ -47,6 +47,9 @@ func (t *translation) readModules() {
 }
 
 func (t *translation) readPooling(file string) {
+	if !t.folder.Has(file) {
+		t.Failf("%s names %s, which is missing; download or copy it too", modulesFile, file)
+	}
 	config := t.folder.Object(file)
 	var chosen []string
 	for _, entry := range config.Entries {

@@ -35,6 +35,7 @@ var gemma2 = &family{
 var gemma3 = &family{
 	modelType: "gemma3_text", wrapper: "gemma3", class: "Gemma3ForCausalLM", architecture: "gemma3",
 	defaults: map[string]any{
+		"num_hidden_layers": 26, "hidden_size": 2304, "intermediate_size": 9216,
 		"max_position_embeddings": 131072, "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256, "rms_norm_eps": 1e-6,
 		"vocab_size": 262208, "query_pre_attn_scalar": 256, "sliding_window": 4096, "rope_theta": 1e6, tiedKey: true,
 	},

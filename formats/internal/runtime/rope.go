@@ -109,8 +109,7 @@ func (t *translation) ropeToConfig(scalings []scaling) {
 		}
 		t.config.Set(partialSetting, share)
 	}
-	t.keys.Get(t.key("rope.scaling.finetuned")) // It changes nothing.
-	t.keys.Get(t.key(trainedKey))
+	t.keys.Ignore(t.key("rope.scaling.finetuned"), t.key(trainedKey))
 
 	found := slices.DeleteFunc(slices.Clone(scalings), func(s scaling) bool { return !s.present(t) })
 	stated := t.statedScaling()
@@ -184,9 +183,10 @@ var yarn = scaling{
 		if key := t.key(magnitudeKey); t.keys.Has(key) {
 			parameters.Set("attention_factor", t.keys.Number(key)*yarnMagnitude(t.scalingFactor()))
 		}
-		for _, name := range []string{"beta_fast", "beta_slow"} {
-			if key := t.key("rope.scaling.yarn_" + name); t.keys.Has(key) {
-				parameters.Set(name, t.keys.Number(key))
+		// llama.cpp's converter keeps these, though llama.cpp does not read them.
+		for _, pair := range [][2]string{{"beta_fast", "beta_fast"}, {"beta_slow", "beta_slow"}, {"attention_factor", "attn_factor"}} {
+			if key := t.key("rope.scaling.yarn_" + pair[1]); t.keys.Has(key) {
+				parameters.Set(pair[0], t.keys.Number(key))
 			}
 		}
 	},

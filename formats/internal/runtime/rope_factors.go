@@ -141,7 +141,8 @@ var longRope = scaling{
 		t.keys.Set(t.key(magnitudeKey), t.longRopeMagnitude(parameters))
 	},
 	toConfig: func(t *translation, parameters *fields.Fields) {
-		parameters.Set("type", "longrope")
+		// Phi-3's config in transformers 4 takes only the older key.
+		parameters.Entries = model.Metadata{{Key: "type", Value: "longrope"}}
 		parameters.Set("long_factor", t.takeFactors(longFactors))
 		parameters.Set("short_factor", t.takeFactors(shortFactors))
 		usual := t.longRopeMagnitude(parameters)

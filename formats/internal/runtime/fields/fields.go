@@ -43,12 +43,19 @@ func New(where string, entries model.Metadata, report *Report) *Fields {
 
 // Get returns the value of key, or nil.
 func (f *Fields) Get(key string) any {
-	f.used[key] = true
+	f.Ignore(key)
 	return f.Entries.Get(key)
 }
 
 // Has reports whether key has a value.
 func (f *Fields) Has(key string) bool { return f.Get(key) != nil }
+
+// Ignore counts keys as used.
+func (f *Fields) Ignore(keys ...string) {
+	for _, key := range keys {
+		f.used[key] = true
+	}
+}
 
 // Unused returns the entries that nothing has asked for.
 func (f *Fields) Unused() model.Metadata {
@@ -61,9 +68,9 @@ func (f *Fields) Set(key string, value any) {
 	case int:
 		value = int64(v)
 	case []string:
-		value = List(v)
+		value = list(v)
 	case []float64:
-		value = List(v)
+		value = list(v)
 	}
 	f.Entries = f.Entries.With(model.Entry{Key: key, Value: value})
 }
@@ -75,13 +82,12 @@ func (f *Fields) Default(key string, value any) {
 	}
 }
 
-// List returns items as a value of metadata.
-func List[T any](items []T) []any {
-	list := make([]any, len(items))
+func list[T any](items []T) []any {
+	values := make([]any, len(items))
 	for i, item := range items {
-		list[i] = item
+		values[i] = item
 	}
-	return list
+	return values
 }
 
 // Refuse fails the report because of the value of key. The reason follows "but".
@@ -157,6 +163,11 @@ func (f *Fields) Flag(key string, otherwise bool) bool {
 // Object returns a nested object, which is empty if key is absent.
 func (f *Fields) Object(key string) *Fields {
 	return New(f.where+": "+key, optional(f, key, "an object", model.Metadata(nil)), f.report)
+}
+
+// Nested is [Fields.Object] for a value that lies deeper within key.
+func (f *Fields) Nested(key string, value any) *Fields {
+	return New(f.where, model.Metadata{{Key: key, Value: value}}, f.report).Object(key)
 }
 
 func optional[T any](f *Fields, key, kind string, otherwise T) T {

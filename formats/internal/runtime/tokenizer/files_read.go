@@ -9,7 +9,6 @@ import (
 
 	"ztfs/formats/internal/runtime/fields"
 	"ztfs/formats/model"
-	"ztfs/internal/printable"
 )
 
 // roles are those of transformers' special tokens that GGUF has keys for.
@@ -110,7 +109,7 @@ func listedTokens(folder *fields.Folder, settings *fields.Fields) (added []added
 		if err != nil {
 			byID.Refuse(entry.Key, "its key must be an id")
 		}
-		item := byID.Object(entry.Key)
+		item := byID.Nested(entry.Key, entry.Value)
 		added = append(added, addedToken{
 			ID: id, Content: item.Text("content"), Special: item.Flag("special", false), SingleWord: item.Flag("single_word", false),
 			StripLeft: item.Flag("lstrip", false), StripRight: item.Flag("rstrip", false),
@@ -180,9 +179,7 @@ func (t *tokenizer) resize(size int, config *fields.Fields) {
 			config.Refuse("vocab_size", "the tokenizer has %d tokens; use the model's own tokenizer", len(t.tokens))
 		}
 	}
-	if len(beyond) > 0 {
-		t.Addf("the model has no embeddings for these added tokens, so they are left out: %s", printable.Some(beyond))
-	}
+	t.AddAbout("the model has no embeddings for these added tokens, so they are left out: %s", beyond...)
 	t.tokens = t.tokens[:size]
 	for id, token := range t.tokens {
 		if token.kind == 0 {
@@ -224,7 +221,7 @@ func (t *tokenizer) readTemplates(folder *fields.Folder, settings *fields.Fields
 	}
 	if list, several := settings.Get("chat_template").([]any); several {
 		for _, item := range list {
-			named := fields.New("tokenizer_config.json", model.Metadata{{Key: "chat_template", Value: item}}, t.Report).Object("chat_template")
+			named := settings.Nested("chat_template", item)
 			t.templates = append(t.templates, template{named.Text("name"), named.Text("template")})
 		}
 	} else if text := settings.Text("chat_template"); text != "" {

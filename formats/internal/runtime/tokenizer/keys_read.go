@@ -47,7 +47,7 @@ func (t *tokenizer) readKeys(keys *fields.Fields) {
 	if text := keys.Text(templateKey); text != "" {
 		t.templates = []template{{defaultTemplate, text}}
 	}
-	keys.Get(templateNamesKey)
+	keys.Ignore(templateNamesKey)
 	for _, entry := range keys.Entries {
 		if name, ok := strings.CutPrefix(entry.Key, templateKey+"."); ok {
 			t.templates = append(t.templates, template{name, keys.Text(entry.Key)})
@@ -143,5 +143,5 @@ func (t *tokenizer) readSentencePieceKeys(keys *fields.Fields) {
 			t.charsMap = append(t.charsMap, byte(int(number)))
 		}
 	}
-	keys.Get(mergesKey) // Some files have them, and llama.cpp goes by the scores.
+	keys.Ignore(mergesKey) // Some files have them, and llama.cpp goes by the scores.
 }
