@@ -1,6 +1,6 @@
 """The experiments behind the table of ratios, by the names that --only matches."""
 
-from bench.experiments import conversions, indexes, kernels, memory, reads, tsar_size, writes
+from bench.experiments import conversions, indexes, kernels, memory, reads, runtimes, tsar_size, writes
 from bench.results import Experiment
 
 EXPERIMENTS: dict[str, Experiment] = {
@@ -11,4 +11,5 @@ EXPERIMENTS: dict[str, Experiment] = {
     **writes.EXPERIMENTS,
     **tsar_size.EXPERIMENTS,
     **memory.EXPERIMENTS,
+    **runtimes.EXPERIMENTS,
 }
