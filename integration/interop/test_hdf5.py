@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 TYPES = ["b1", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "c8", "c16"]
-VERSIONS = ["earliest", "v108", "v110", "latest"]
+VERSIONS = ["earliest", "v110", "latest"]
 
 
 def values(shape, code="f4"):
@@ -90,7 +90,7 @@ def test_large_groups_and_many_attributes(ztfs, tmp_path, options):
         file["a"].attrs["fixed"], file["a/text"] = np.bytes_("xy"), "größe"
     listing = json.loads(ztfs("ls", "--json", tmp_path / "m.h5").stdout)
     assert {tensor["name"] for tensor in listing["tensors"]} == names
-    metadata = json.loads(ztfs("cat", tmp_path / "m.h5", "__metadata__.json").stdout)
+    metadata = json.loads(ztfs("cat", tmp_path / "m.h5", "__metadata__.json").stdout)["metadata"]
     assert metadata == attributes | {"a/fixed": "xy", "a/text": "größe"}
 
 

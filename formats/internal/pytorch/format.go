@@ -1,10 +1,10 @@
-// Package pytorch reads what torch.save writes, in the zip and the legacy layout,
-// alone or sharded. It runs nothing: see package pickle.
+// Package pytorch reads what torch.save writes, in any layout, alone or sharded, as well as
+// distributed checkpoints and plain pickles of arrays. It runs nothing: see package pickle.
 package pytorch
 
 import (
-	"bytes"
 	"errors"
+	"strings"
 
 	"ztfs/formats/internal/shardindex"
 	"ztfs/formats/internal/zipfile"
@@ -30,22 +30,31 @@ func detect(head []byte, src mmapio.Source) bool {
 	return isIndex || isZipCheckpoint(head, src) || isLegacy(head) || isTar(head)
 }
 
-// isTar recognizes the layout of PyTorch 0.1 by the names of its members.
-func isTar(head []byte) bool {
-	return bytes.HasPrefix(head[min(len(head), 257):], []byte("ustar")) && bytes.Contains(head, []byte("sys_info\x00"))
+func readFile(in model.Input) (*model.Container, error) {
+	if strings.HasSuffix(in.Name, ".distcp") {
+		return nil, errors.New("it is one rank's part of a distributed checkpoint; open its folder, which must have the hidden file .metadata")
+	}
+	checkpoints, err := load(in)
+	if err != nil {
+		return nil, err
+	}
+	return flatten(formatName, in.Cache, checkpoints...)
 }
 
-func readFile(in model.Input) (*model.Container, error) {
+// load reads any layout of torch.save.
+func load(in model.Input) ([]*checkpoint, error) {
 	head, err := mmapio.Head(in.Source, model.HeadSize)
+	var c *checkpoint
 	switch {
 	case err != nil:
-		return nil, err
 	case zipfile.Detect(head):
-		return readZip(in)
+		return loadZip(in)
 	case isLegacy(head):
-		return readLegacy(in)
+		c, err = loadLegacy(in)
 	case isTar(head):
-		return nil, errors.New("it is a checkpoint in the tar layout of PyTorch 0.1; load it with torch.load and save it again")
+		c, err = loadTar(in)
+	default:
+		err = errors.New("it is no PyTorch checkpoint; download it again")
 	}
-	return nil, errors.New("it is no PyTorch checkpoint; download it again")
+	return []*checkpoint{c}, err
 }

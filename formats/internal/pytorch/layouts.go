@@ -3,99 +3,48 @@ package pytorch
 import (
 	"bytes"
 	"encoding/binary"
-	"errors"
 	"fmt"
-	"slices"
-	"strings"
 
 	"ztfs/formats/internal/pytorch/pickle"
-	"ztfs/formats/internal/zipfile"
 	"ztfs/formats/model"
 	"ztfs/mmapio"
 )
+
+var le = binary.LittleEndian
 
 // A record is the bytes of a storage, which tensors may share.
 type record struct {
 	data      mmapio.Source
 	stored    model.Stored
 	bigEndian bool
+	// shown is set once a tensor or a notice has accounted for it.
+	shown bool
 }
 
-// isPickleName matches the pickle, in the one folder that an archive has.
-func isPickleName(name string) bool {
-	_, inner, _ := strings.Cut(name, "/")
-	return inner == "data.pkl"
+// checkpoint is a pickled value and the storages that it refers to.
+type checkpoint struct {
+	prefix string
+	root   any
+	// size is that of the pickle.
+	size int64
+	// file is the name of the file in which the pickle lies as it is, if there is one.
+	file    string
+	records map[string]*record
+	leftOut []model.Omission
 }
 
-func findPickle(archive *zipfile.Archive) *zipfile.Entry {
-	if i := slices.IndexFunc(archive.Entries, func(e *zipfile.Entry) bool { return isPickleName(e.Name) }); i >= 0 {
-		return archive.Entries[i]
-	}
-	return nil
+func (c *checkpoint) leaveOut(name string, data mmapio.Source, reason string) {
+	c.leftOut = append(c.leftOut, model.Omission{Name: name, Size: data.Size(), Reason: reason, Data: data})
 }
 
-func isZipCheckpoint(head []byte, src mmapio.Source) bool {
-	if !zipfile.Detect(head) {
-		return false
+func (c *checkpoint) leaveOutTail(src mmapio.Source, end int64) {
+	if end < src.Size() {
+		c.leaveOut("trailing bytes", mmapio.Slice(src, end, src.Size()-end), "they follow the first saved value; save all values in one dict")
 	}
-	if isPickleName(zipfile.FirstName(head)) {
-		return true
-	}
-	archive, err := zipfile.Open(src)
-	return err == nil && findPickle(archive) != nil
 }
 
-func readZip(in model.Input) (*model.Container, error) {
-	archive, err := zipfile.Open(in.Source)
-	if err != nil {
-		return nil, err
-	}
-	entry := findPickle(archive)
-	if entry == nil {
-		return nil, errors.New("the archive has no data.pkl, so it is no PyTorch checkpoint; download it again")
-	}
-	text, err := readEntry(entry, in.Cache)
-	if err != nil {
-		return nil, err
-	}
-	main, err := pickle.Load(mmapio.Bytes(text), 0)
-	if err != nil {
-		return nil, fmt.Errorf("%q: %w", entry.Name, err)
-	}
-	folder := strings.TrimSuffix(entry.Name, "data.pkl")
-	var order []byte
-	if entry := archive.Find(folder + "byteorder"); entry != nil {
-		if order, err = readEntry(entry, in.Cache); err != nil {
-			return nil, err
-		}
-	}
-	records := map[string]*record{}
-	for _, entry := range archive.Entries {
-		if key, ok := strings.CutPrefix(entry.Name, folder+"data/"); ok {
-			r := &record{data: entry.Data(in.Cache), bigEndian: string(order) == "big"}
-			r.stored = model.Stored{File: in.Name, Offset: entry.Offset, Size: entry.Stored.Size(), Encoding: entry.Encoding()}
-			if hasCRC(entry) {
-				// Many tensors may share one storage.
-				verify := mmapio.Once(func() (struct{}, error) { return struct{}{}, entry.Verify() })
-				r.stored.Verify = func() error { _, err := verify(); return err }
-			}
-			records[key] = r
-		}
-	}
-	return flatten(main.Value, main.End, records)
-}
-
-// hasCRC is false after torch.serialization.set_crc32_options(False).
-func hasCRC(entry *zipfile.Entry) bool { return entry.CRC != 0 }
-
-func readEntry(entry *zipfile.Entry, cache *mmapio.Cache) ([]byte, error) {
-	if err := entry.CheckIndexSize(); err != nil {
-		return nil, err
-	}
-	if !hasCRC(entry) {
-		return mmapio.ReadAll(entry.Data(cache))
-	}
-	return entry.ReadAll()
+func rawRecord(in model.Input, offset, size int64) *record {
+	return &record{data: mmapio.Slice(in.Source, offset, size), stored: model.Stored{File: in.Name, Offset: offset, Size: size, Encoding: model.Raw}}
 }
 
 // isLegacy looks for the pickle of the magic number, as any protocol spells it.
@@ -104,36 +53,40 @@ func isLegacy(head []byte) bool {
 		bytes.HasPrefix(head, []byte{0x80}) && bytes.Contains(head[:min(len(head), 24)], []byte("\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19"))
 }
 
-// readLegacy reads five pickles, and then each storage after the count of its
-// elements. This layout is little-endian from any machine.
-func readLegacy(in model.Input) (*model.Container, error) {
-	var pickles [5]*pickle.Pickle // magic number, version, system, object, keys of the storages
-	var offset int64
-	for i := range pickles {
-		var err error
-		if pickles[i], err = pickle.Load(in.Source, offset); err != nil {
-			return nil, err
-		}
-		offset = pickles[i].End
+// legacyPickles reads the five that start the legacy layout: a magic number, a
+// version, the system, the saved value, and the keys of the storages.
+func legacyPickles(src mmapio.Source) (main, keys *pickle.Pickle, err error) {
+	keys = &pickle.Pickle{}
+	for i := 0; i < 5 && err == nil; i++ {
+		main = keys
+		keys, err = pickle.Load(src, main.End)
 	}
-	main, keys := pickles[3], pickles[4]
+	return main, keys, err
+}
+
+// loadLegacy reads each storage after the count of its elements. This layout is little-endian from any machine.
+func loadLegacy(in model.Input) (*checkpoint, error) {
+	main, keys, err := legacyPickles(in.Source)
+	if err != nil {
+		return nil, err
+	}
 	itemSizes := map[string]int64{}
 	for _, persistent := range main.Persistent {
 		if id, ok := parseStorageID(persistent); ok {
 			itemSizes[id.key] = id.element.size
 		}
 	}
-	records := map[string]*record{}
+	c, offset := &checkpoint{root: main.Value, size: main.End, file: in.Name, records: map[string]*record{}}, keys.End
 	for _, item := range sequence(keys.Value) {
 		key, _ := item.(string)
 		size, err := legacySize(in.Source, offset, key, itemSizes[key])
 		if err != nil {
 			return nil, err
 		}
-		stored := model.Stored{File: in.Name, Offset: offset + 8, Size: size, Encoding: model.Raw}
-		records[key], offset = &record{data: mmapio.Slice(in.Source, stored.Offset, size), stored: stored}, stored.Offset+size
+		c.records[key], offset = rawRecord(in, offset+8, size), offset+8+size
 	}
-	return flatten(main.Value, main.End, records)
+	c.leaveOutTail(in.Source, offset)
+	return c, nil
 }
 
 func legacySize(src mmapio.Source, offset int64, key string, itemSize int64) (int64, error) {
@@ -145,7 +98,7 @@ func legacySize(src mmapio.Source, offset int64, key string, itemSize int64) (in
 	if err := mmapio.ReadFull(src, prefix[:], offset); err != nil {
 		return 0, err
 	}
-	count := binary.LittleEndian.Uint64(prefix[:])
+	count := le.Uint64(prefix[:])
 	if itemSize == 0 || count > maxElements {
 		return 0, fmt.Errorf("%s has an unknown type or too many elements (%d); download or save the file again", what, count)
 	}

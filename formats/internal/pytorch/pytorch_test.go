@@ -74,7 +74,7 @@ func legacy(pickle string) []byte {
 	return append(file, int16s(binary.LittleEndian, 0, 1, 2, 3, 4, 5)...)
 }
 
-var checkpoint = dict(
+var training = dict(
 	text("model"), call("collections", "OrderedDict")+"("+
 		text("w")+tensor(0, numbers(2, 3), numbers(3, 1))+
 		text("transposed")+tensor(0, numbers(3, 2), numbers(1, 3))+"u",
@@ -89,7 +89,7 @@ func TestBothLayoutsFlattenAlike(t *testing.T) {
 	want := func(name string, shape []int64, values ...int16) *model.Tensor {
 		return model.NewTensor(name, convert.Int16, shape, mmapio.Bytes(int16s(binary.LittleEndian, values...)))
 	}
-	for _, file := range [][]byte{zipped(t, checkpoint, binary.LittleEndian), zipped(t, checkpoint, binary.BigEndian), legacy(checkpoint)} {
+	for _, file := range [][]byte{zipped(t, training, binary.LittleEndian), zipped(t, training, binary.BigEndian), legacy(training)} {
 		require.True(t, detect(file, mmapio.Bytes(file)))
 		c, err := modeltest.Read(t, Format, file)
 		require.NoError(t, err)
@@ -111,7 +111,7 @@ func TestBothLayoutsFlattenAlike(t *testing.T) {
 }
 
 func TestVerifyFindsAFlippedBit(t *testing.T) {
-	file := zipped(t, checkpoint, binary.LittleEndian)
+	file := zipped(t, training, binary.LittleEndian)
 	c, err := modeltest.Read(t, Format, file)
 	require.NoError(t, err)
 	stored := c.Tensors[0].Parts[0].Stored
@@ -148,7 +148,7 @@ func TestReadRefuses(t *testing.T) {
 }
 
 func TestEveryCutIsRefusedWithItsSize(t *testing.T) {
-	whole := legacy(checkpoint)
+	whole := legacy(training)
 	for size := 14; size < len(whole); size += 3 {
 		_, err := modeltest.Read(t, Format, whole[:size])
 		require.ErrorContains(t, err, fmt.Sprintf("but the file has %d;", size))
@@ -178,5 +178,5 @@ func FuzzRead(f *testing.F) {
 			call("torch.serialization", "_get_layout", text("torch.sparse_coo")), tuple(vector, vector, numbers(4))),
 		call("torch.nn", "Linear")+dict(text("_parameters"), dict(text("weight"), vector))+"b",
 	)
-	modeltest.Fuzz(f, Format, legacy(checkpoint), legacy(foreign), zipped(f, checkpoint, binary.BigEndian))
+	modeltest.Fuzz(f, Format, legacy(training), legacy(foreign), zipped(f, training, binary.BigEndian))
 }

@@ -56,6 +56,8 @@ type storageID struct {
 	element element
 	// first and count are in elements. Only the legacy layout has storages that start inside another.
 	first, count int64
+	// packed says that several quantized values share a byte.
+	packed bool
 }
 
 func parseStorageID(value any) (id storageID, ok bool) {
@@ -68,6 +70,7 @@ func parseStorageID(value any) (id storageID, ok bool) {
 		return id, false
 	}
 	name := strings.TrimSuffix(lastName(at(fields, 1)), "Storage")
+	id.packed = strings.HasPrefix(name, "Q") && strings.Contains(name, "x")
 	if dtype, known := storageTypes[name]; known {
 		name = string(dtype)
 	}
@@ -95,7 +98,7 @@ func (w *walker) wholeStorage(id storageID) (*model.Tensor, error) {
 
 // rebuild does what torch._utils._rebuild_tensor and its later versions do.
 func (w *walker) rebuild(function pickle.Global, args pickle.Tuple) (*model.Tensor, error) {
-	id, hasStorage := parseStorageID(at(args, 0))
+	id, hasStorage := w.storage(at(args, 0))
 	offset, hasOffset := at(args, 1).(int64)
 	shape, hasShape := integers(at(args, 2))
 	strides, hasStrides := integers(at(args, 3))
@@ -113,7 +116,9 @@ func (w *walker) rebuild(function pickle.Global, args pickle.Tuple) (*model.Tens
 	negated, _ := lookup(flags, "neg").(bool)
 	conjugated, _ := lookup(flags, "conj").(bool)
 	if negated || conjugated {
-		t.Parts[0].Data, t.Parts[0].Stored.Encoding = flipSigns(t, negated, conjugated), "negated"
+		if t.Parts[0].Data = flipSigns(t, negated, conjugated); t.Parts[0].Stored != nil {
+			t.Parts[0].Stored.Encoding = "negated"
+		}
 	}
 	return t, nil
 }
@@ -123,10 +128,24 @@ func (w *walker) tensorIn(id storageID, v view) (*model.Tensor, error) {
 	if r == nil {
 		return nil, fmt.Errorf("its storage %.100q is missing", id.key)
 	}
+	r.shown = true
+	return r.tensor(v, id.first*id.element.size+v.offset*v.element.size)
+}
+
+// tensor returns the view whose first element is start bytes into r.
+func (r *record) tensor(v view, start int64) (*model.Tensor, error) {
 	stored := r.stored
 	t := model.NewTensor("", v.element.dtype, v.shape, nil)
-	part, start := &t.Parts[0], id.first*id.element.size+v.offset*v.element.size
-	if part.Stored = &stored; v.element.size == 0 {
+	part := &t.Parts[0]
+	if stored.Encoding != "" {
+		part.Stored = &stored
+	}
+	if err := mmapio.Err(r.data); err != nil && v.element.size > 0 && v.contiguous() {
+		size, sizeErr := convert.Elements(append([]int64{v.element.size}, v.shape...))
+		part.Data = mmapio.Broken(size, err)
+		return unpaired(t), sizeErr
+	}
+	if v.element.size == 0 {
 		part.Data = mmapio.Broken(r.data.Size(), fmt.Errorf("the size of a %s element is not known; convert the tensor in PyTorch", part.DType))
 		return t, nil
 	}
@@ -149,13 +168,18 @@ func (w *walker) tensorIn(id storageID, v view) (*model.Tensor, error) {
 	default:
 		stored.Offset, stored.Size = stored.Offset+min(start, stored.Size), part.Data.Size()
 	}
-	if part.DType == convert.Float4E2M1FN { // PyTorch counts pairs.
-		if len(t.Shape) == 0 {
+	return unpaired(t), nil
+}
+
+// unpaired corrects the shape of 4-bit floats, which PyTorch counts in pairs.
+func unpaired(t *model.Tensor) *model.Tensor {
+	if t.DType() == convert.Float4E2M1FN {
+		if t.Shape = slices.Clone(t.Shape); len(t.Shape) == 0 {
 			t.Shape = []int64{1}
 		}
 		t.Shape[len(t.Shape)-1] *= 2
 	}
-	return t, nil
+	return t
 }
 
 func (v view) rowMajor(storage mmapio.Source, start int64) (mmapio.Source, error) {
@@ -238,18 +262,22 @@ func (w *walker) sparse(args pickle.Tuple) (*model.Tensor, error) {
 
 // denseTensor returns nil if value is none.
 func (w *walker) denseTensor(value any) (*model.Tensor, error) {
-	if id, ok := parseStorageID(value); ok {
+	if id, ok := w.storage(value); ok {
 		return w.wholeStorage(id)
+	}
+	if persistent, ok := value.(*pickle.Persistent); ok { // The tar layout keeps whole tensors outside its pickle.
+		value = persistent.ID
 	}
 	object, _ := value.(*pickle.Object)
 	switch class := classOf(object); class {
 	case "torch._utils._rebuild_tensor", "torch._utils._rebuild_tensor_v2", "torch._utils._rebuild_tensor_v3":
 		return w.rebuild(class, object.Args)
-	case "numpy.core.multiarray._reconstruct", "numpy._core.multiarray._reconstruct":
-		state := sequence(object.State) // version, shape, type, whether in Fortran order, bytes
-		return w.numpyArray(at(state, 4), at(state, 2), at(state, 1), at(state, 3) == true), nil
-	case "numpy.core.numeric._frombuffer", "numpy._core.numeric._frombuffer":
-		return w.numpyArray(at(object.Args, 0), at(object.Args, 1), at(object.Args, 2), at(object.Args, 3) == "F"), nil
 	}
-	return nil, nil
+	a, ok := parseArray(object)
+	if !ok {
+		return nil, nil
+	}
+	t := w.numpyArray(a)
+	w.settled[object] = t != nil
+	return t, nil
 }

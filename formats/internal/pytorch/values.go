@@ -4,10 +4,10 @@ import (
 	"fmt"
 	"math/big"
 	"slices"
-	"strings"
 
 	"ztfs/formats/internal/pytorch/pickle"
 	"ztfs/formats/model"
+	"ztfs/mmapio"
 )
 
 func at(items []any, i int) any {
@@ -125,7 +125,7 @@ func (w *walker) plainPairs(items []any) (model.Metadata, bool) {
 func (w *walker) plainCall(object *pickle.Object) (string, bool) {
 	class := classOf(object)
 	if object.State != nil || len(object.List.Items)+len(object.Dict.Items) > 0 ||
-		class == "collections.OrderedDict" || strings.HasSuffix(string(class), "._frombuffer") {
+		class == "collections.OrderedDict" || holdsElements(object) {
 		return "", false
 	}
 	args, ok := w.plainItems(object.Args)
@@ -135,6 +135,9 @@ func (w *walker) plainCall(object *pickle.Object) (string, bool) {
 	list := model.AppendJSON(nil, args)
 	return fmt.Sprintf("%s(%s)", class, list[1:len(list)-1]), w.spend(len(class) + len(list))
 }
+
+// maxDecimalBits bounds the integers that are shown in decimal, which takes more than linear time.
+const maxDecimalBits = 1 << 14
 
 // scalar returns value as metadata, if it has no parts that need a walk.
 func (w *walker) scalar(value any) (any, bool) {
@@ -151,31 +154,47 @@ func (w *walker) scalar(value any) (any, bool) {
 		if w.spend(v.BitLen()); v.IsUint64() {
 			return v.Uint64(), true
 		}
+		if v.BitLen() > maxDecimalBits {
+			return fmt.Sprintf("%#x", v), true
+		}
 		return v.String(), true
 	case *pickle.Object:
 		if class := classOf(v); class == "numpy.core.multiarray.scalar" || class == "numpy._core.multiarray.scalar" {
-			return numpyScalar(w.numpyArray(at(v.Args, 1), at(v.Args, 0), pickle.Tuple{}, false))
+			return numpyScalar(w.numpyArray(array{content: at(v.Args, 1), dtype: at(v.Args, 0), shape: pickle.Tuple{}}))
 		}
 	}
-	return w.bytes(value)
+	content, ok := w.bytesOf(value)
+	if !ok || content.Size() > maxBytesValue || !w.spend(int(content.Size())) {
+		return nil, false
+	}
+	if blob, _ := value.(*pickle.Blob); blob != nil && blob.Text {
+		text, err := mmapio.ReadAll(blob.Data)
+		w.fail(err)
+		return string(text), true
+	}
+	data, err := content.head(content.Size())
+	w.fail(err)
+	return data, true
 }
 
-// bytes also takes the call by which protocol 2 spells them: one code point for each.
-func (w *walker) bytes(value any) ([]byte, bool) {
-	switch v := value.(type) {
-	case []byte:
-		w.spend(len(v))
-		return v, true
-	case *pickle.Object:
-		text, _ := at(v.Args, 0).(string)
-		if class := classOf(v); class != "_codecs.encode" && class != "__builtin__.bytes" || !w.spend(len(text)) {
-			return nil, false
-		}
-		data := make([]byte, 0, len(text))
-		for _, r := range text {
-			data = append(data, byte(r))
-		}
-		return data, true
+// attribute returns that of an object, whether or not its class has slots.
+func attribute(value any, name string) any {
+	object, _ := value.(*pickle.Object)
+	if object == nil {
+		return nil
 	}
-	return nil, false
+	if both := sequence(object.State); both != nil {
+		if found := lookup(at(both, 0), name); found != nil {
+			return found
+		}
+		return lookup(at(both, 1), name)
+	}
+	return lookup(object.State, name)
+}
+
+func dotted(name, key string) string {
+	if name == "" {
+		return key
+	}
+	return name + "." + key
 }

@@ -5,10 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
-	"strings"
 
 	"ztfs/formats/internal/pytorch/pickle"
 	"ztfs/formats/model"
+	"ztfs/mmapio"
 )
 
 // A pickle can refer to one value many times, so a small one can unfold without
@@ -25,28 +25,64 @@ const (
 // walker flattens a checkpoint to tensors and metadata under dotted names.
 type walker struct {
 	model.Container
-	records map[string]*record
-	budget  int64
-	depth   int
+	// checkpoint is the one being walked.
+	*checkpoint
+	cache  *mmapio.Cache
+	budget int64
+	depth  int
 	// open holds the containers on the way down. A reference back to one is passed over.
 	open map[any]bool
 	// shown holds the objects without tensors that have been walked. Settings refer to each other a lot.
 	shown map[*pickle.Object]bool
 	// tensorNames and keys count the uses of each name.
 	tensorNames, keys map[string]int
-	err               error
+	// settled holds the objects that need no further notice, and passed what is known not to be shown.
+	settled map[*pickle.Object]bool
+	passed  []passedOver
+	// embedded holds the storages that a plain pickle has within itself.
+	embedded map[*pickle.Object]storageID
+	shares   shares
+	err      error
 }
 
-func flatten(root any, pickleSize int64, records map[string]*record) (*model.Container, error) {
-	w := &walker{
-		records: records, budget: min(baseBudget+budgetPerByte*pickleSize, 4*model.MaxIndexBytes),
+func newWalker(cache *mmapio.Cache) *walker {
+	return &walker{
+		cache: cache, budget: baseBudget,
 		open: map[any]bool{}, shown: map[*pickle.Object]bool{}, tensorNames: map[string]int{}, keys: map[string]int{},
+		settled: map[*pickle.Object]bool{}, embedded: map[*pickle.Object]storageID{},
 	}
-	if w.walk("", root); w.err != nil {
+}
+
+// flatten shows the checkpoints of one file, each under its own prefix.
+func flatten(format string, cache *mmapio.Cache, checkpoints ...*checkpoint) (*model.Container, error) {
+	w := newWalker(cache)
+	for _, c := range checkpoints {
+		w.add(c)
+	}
+	return w.finish(format)
+}
+
+func (w *walker) allow(pickleSize int64) {
+	w.budget = min(w.budget+budgetPerByte*min(pickleSize, model.MaxIndexBytes), 4*model.MaxIndexBytes)
+}
+
+func (w *walker) add(c *checkpoint) {
+	w.checkpoint = c
+	w.allow(c.size)
+	w.walk(c.prefix, c.root)
+	w.noteUnshown()
+	w.LeftOut = append(w.LeftOut, c.leftOut...)
+}
+
+func (w *walker) finish(format string) (*model.Container, error) {
+	if w.err != nil {
 		return nil, w.err
 	}
-	return &model.Container{Tensors: w.Tensors, Metadata: w.Metadata, Origin: model.Origin{Format: formatName}}, nil
+	leftOut := append(w.shares.omission(), w.LeftOut...)
+	return &model.Container{Tensors: w.Tensors, Metadata: w.Metadata, LeftOut: leftOut, Origin: model.Origin{Format: format}}, nil
 }
+
+func (w *walker) fail(err error) { w.err = cmp.Or(w.err, err) }
 
 func (w *walker) spend(cost int) bool {
 	if w.budget -= int64(cost); w.budget < 0 && w.err == nil {
@@ -124,6 +160,9 @@ func (w *walker) walkObject(name string, object *pickle.Object) {
 	switch classOf(object) {
 	case "torch._utils._rebuild_parameter", "torch._utils._rebuild_parameter_with_state", "torch.nn.parameter.Parameter",
 		"torch._utils._rebuild_device_tensor_from_numpy", "torch._utils._rebuild_device_tensor_from_cpu_tensor":
+		if len(args) == 0 { // The oldest parameters have their tensor in their state.
+			args = sequence(object.State)
+		}
 		w.walk(name, at(args, 0))
 	case "torch._tensor._rebuild_from_type", "torch._tensor._rebuild_from_type_v2":
 		w.walkSubclass(name, args)
@@ -149,14 +188,16 @@ func (w *walker) walkObject(name string, object *pickle.Object) {
 
 // walkSubclass shows a tensor that has attributes of its own. A wrapper has nothing but those.
 func (w *walker) walkSubclass(name string, args pickle.Tuple) {
+	if w.walkShare(name, args) {
+		return
+	}
 	w.walk(name, &pickle.Object{Class: at(args, 0), Args: sequence(at(args, 2))})
 	w.walkState(name, at(args, 3))
 }
 
 // walkQuantized shows the integers, and beside them what gives them their meaning.
 func (w *walker) walkQuantized(name string, object *pickle.Object) {
-	storage, _ := at(object.Args, 0).(*pickle.Persistent)
-	if storage == nil || strings.Contains(lastName(at(sequence(storage.ID), 1)), "x") { // Several share a byte.
+	if id, ok := w.storage(at(object.Args, 0)); !ok || id.packed {
 		w.walkForeign(name, object)
 		return
 	}
@@ -171,6 +212,7 @@ func (w *walker) walkQuantized(name string, object *pickle.Object) {
 // walkForeign shows all that an object of an unknown class holds.
 func (w *walker) walkForeign(name string, object *pickle.Object) {
 	if lookup(object.State, "_parameters") != nil {
+		w.settled[object] = true
 		w.walkModule(name, object.State)
 		return
 	}
@@ -188,6 +230,13 @@ func (w *walker) walkForeign(name string, object *pickle.Object) {
 
 // walkModule gives a torch.nn.Module's tensors the names that its state_dict has.
 func (w *walker) walkModule(name string, state any) {
+	transient := map[string]bool{}
+	for _, key := range sequence(lookup(state, "_non_persistent_buffers_set")) {
+		if text, ok := key.(string); ok && w.spend(valueCost) {
+			transient[text] = true
+		}
+	}
+	w.passed = append(w.passed, passedOver{name, state, "it is a plain attribute of a module, which its state_dict lacks too"})
 	for _, field := range []string{"_parameters", "_buffers", "_modules"} {
 		var items []any
 		switch members := lookup(state, field).(type) {
@@ -199,7 +248,9 @@ func (w *walker) walkModule(name string, state any) {
 			}
 		}
 		for i := 0; i < len(items) && w.spend(valueCost); i += 2 {
-			if items[i+1] != nil {
+			if key, _ := items[i].(string); field == "_buffers" && transient[key] {
+				w.passed = append(w.passed, passedOver{w.join(name, key), items[i+1], "it is a buffer with persistent=False, which the module's state_dict lacks too"})
+			} else if items[i+1] != nil {
 				w.walk(w.join(name, items[i]), items[i+1])
 			}
 		}
@@ -220,10 +271,8 @@ func (w *walker) join(name string, key any) string {
 	if !isText {
 		text = string(model.AppendJSON(nil, plain))
 	}
-	if w.spend(len(name) + len(text)); name == "" {
-		return text
-	}
-	return name + "." + text
+	w.spend(len(name) + len(text))
+	return dotted(name, text)
 }
 
 // unique tells apart what flattening made alike, such as "a.b" and "b" within "a".
@@ -243,7 +292,7 @@ func (w *walker) addEntry(name string, value any) {
 
 func (w *walker) addTensor(name string, t *model.Tensor, err error) {
 	if name = cmp.Or(name, "tensor"); err != nil {
-		w.err = cmp.Or(w.err, fmt.Errorf("tensor %q: %w; download or save the file again", name, err))
+		w.fail(fmt.Errorf("tensor %q: %w; download or save the file again", name, err))
 		return
 	}
 	w.spend(tensorCost + valueCost*len(t.Shape))

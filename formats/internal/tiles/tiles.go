@@ -13,6 +13,15 @@ import (
 // Box is the indices from Start up to End on each axis.
 type Box struct{ Start, End []int64 }
 
+// Shared returns the bytes that lie in both boxes.
+func (b Box) Shared(other Box) int64 {
+	size := int64(1)
+	for i := range b.Start {
+		size *= max(min(b.End[i], other.End[i])-max(b.Start[i], other.Start[i]), 0)
+	}
+	return size
+}
+
 // Tile is a box and its row-major bytes. It may reach past the array's end.
 type Tile struct {
 	Box

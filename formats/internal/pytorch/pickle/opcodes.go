@@ -51,6 +51,7 @@ const (
 	opNewTrue         = 0x88
 	opNewFalse        = 0x89
 	opLong1           = 0x8a
+	opLong4           = 0x8b
 	opShortBinUnicode = 0x8c
 	opBinUnicode8     = 0x8d
 	opBinBytes8       = 0x8e
@@ -62,19 +63,21 @@ const (
 	opMemoize         = 0x94
 	opFrame           = 0x95
 	opByteArray8      = 0x96
+	opNextBuffer      = 0x97
 	opReadOnlyBuffer  = 0x98
 )
 
 // operandWidth is the width of the number or length that follows an opcode.
 var operandWidth = [256]int{
-	opBinInt1: 1, opShortBinBytes: 1, opShortBinString: 1, opShortBinUnicode: 1, opBinGet: 1, opBinPut: 1, opProto: 1,
+	opBinInt1: 1, opShortBinBytes: 1, opShortBinString: 1, opShortBinUnicode: 1, opBinGet: 1, opBinPut: 1, opProto: 1, opLong1: 1,
 	opBinInt2:  2,
-	opBinBytes: 4, opBinString: 4, opBinUnicode: 4, opLongBinGet: 4, opLongBinPut: 4,
+	opBinBytes: 4, opBinString: 4, opBinUnicode: 4, opLongBinGet: 4, opLongBinPut: 4, opLong4: 4,
 	opBinBytes8: 8, opByteArray8: 8, opBinUnicode8: 8, opFrame: 8,
 }
 
 // maxText bounds names and decimal numbers, which cost more than their length.
-const maxText = 1024
+// Python itself prints no more than 4300 digits.
+const maxText = 4400
 
 func (m *machine) step(op byte) {
 	switch op {
@@ -138,7 +141,14 @@ func (m *machine) value(op byte) any {
 	case opReduce, opNewObj:
 		return m.call(m.popSome(2))
 	case opNewObjEx:
-		return m.call(m.popSome(3))
+		operands := m.popSome(3)
+		object := m.call(operands)
+		if keywords, ok := operands[2].(*Dict); ok {
+			object.Dict.Items = slices.Clip(keywords.Items)
+		}
+		return object
+	case opNextBuffer:
+		return &Persistent{}
 	case opObj:
 		if call := m.popMark(); len(call) > 0 {
 			return &Object{Class: call[0], Args: slices.Clone(call[1:])}
@@ -161,18 +171,20 @@ func (m *machine) scalar(op byte) any {
 		return int64(m.uint(operandWidth[op]))
 	case opBinInt:
 		return int64(int32(m.uint(4)))
-	case opLong1:
-		return twosComplement(m.bytes(1))
+	case opLong1, opLong4:
+		return twosComplement(m.bytes(m.uint(operandWidth[op])))
 	case opInt, opLong:
 		return m.decimal(m.line())
 	case opBinFloat:
 		return math.Float64frombits(bits.ReverseBytes64(m.uint(8)))
-	case opShortBinUnicode, opBinUnicode, opBinUnicode8, opShortBinString, opBinString:
-		return string(m.bytes(operandWidth[op]))
+	case opShortBinUnicode, opBinUnicode, opBinUnicode8:
+		return m.content(operandWidth[op], Blob{Text: true, UTF8: true})
+	case opShortBinString, opBinString:
+		return m.content(operandWidth[op], Blob{Text: true})
 	case opShortBinBytes, opBinBytes, opBinBytes8, opByteArray8:
-		return m.bytes(operandWidth[op])
+		return m.content(operandWidth[op], Blob{})
 	default:
-		m.damaged("torch.save does not write the opcode %#02x", op)
+		m.damaged("Python's binary protocols do not write the opcode %#02x", op)
 	}
 	return nil
 }

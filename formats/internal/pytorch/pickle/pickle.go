@@ -34,6 +34,13 @@ type (
 	Global string
 	// Persistent stands for something that is stored outside the pickle.
 	Persistent struct{ ID any }
+	// Blob is a long string or bytes, which is left where it lies.
+	Blob struct {
+		Data   mmapio.Source
+		Offset int64
+		// Text is set for a string. Python 2's strings are bytes too, and only the others are UTF8.
+		Text, UTF8 bool
+	}
 	// Object is the result of calling Class with Args, and what was then put into it.
 	Object struct {
 		Class any
@@ -57,6 +64,7 @@ type Pickle struct {
 // and from then on everything reads and pops as zero.
 type machine struct {
 	Pickle
+	src     mmapio.Source
 	in      *bufio.Reader
 	size    int64
 	limit   int64
@@ -72,6 +80,7 @@ func Load(src mmapio.Source, offset int64) (*Pickle, error) {
 	m := &machine{
 		Pickle: Pickle{End: offset},
 		in:     bufio.NewReaderSize(io.NewSectionReader(src, offset, src.Size()-offset), 16<<10),
+		src:    src,
 		size:   src.Size(),
 		limit:  offset + model.MaxIndexBytes,
 		memo:   map[uint64]any{},
@@ -133,9 +142,29 @@ func (m *machine) uint(width int) (n uint64) {
 	return n
 }
 
-// bytes reads a length of the given width, and that many bytes.
-func (m *machine) bytes(width int) []byte {
+// minBlob is the length from which a string or bytes becomes a [Blob].
+const minBlob = 4096
+
+// content reads a length of the given width, and that much of a string or bytes.
+func (m *machine) content(width int, blob Blob) any {
 	n := m.uint(width)
+	switch {
+	case n < minBlob && blob.Text:
+		return string(m.bytes(n))
+	case n < minBlob:
+		return m.bytes(n)
+	case n < 1<<60: // What is skipped takes no memory.
+		m.limit += int64(n)
+	}
+	if blob.Offset = m.End; !m.advance(n) {
+		return nil
+	}
+	m.in.Reset(io.NewSectionReader(m.src, m.End, m.size-m.End))
+	blob.Data = mmapio.Slice(m.src, blob.Offset, int64(n))
+	return &blob
+}
+
+func (m *machine) bytes(n uint64) []byte {
 	if !m.advance(n) {
 		return nil
 	}
