@@ -69,8 +69,6 @@ func describeForeign(head []byte, src mmapio.Source) error {
 	switch {
 	case bytes.HasPrefix(head, []byte("PK\x03\x04")), bytes.HasPrefix(head, []byte("PK\x05\x06")):
 		return describeZip(src)
-	case len(head) > 1 && head[0] == 0x80 && 2 <= head[1] && head[1] <= 5:
-		return errors.New("it is a Python pickle, but not from torch.save; save its arrays with torch.save, safetensors or numpy.savez")
 	case bytes.HasPrefix(text, []byte("version https://git-lfs")):
 		return failedDownload("it is a Git LFS pointer, not the model itself; run `git lfs pull`")
 	case markup.Match(text):

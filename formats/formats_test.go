@@ -171,7 +171,6 @@ func TestForeignFilesAreNamed(t *testing.T) {
 		"\x1f\x8b\x08\x00":                  "gzip",
 		"\x28\xb5\x2f\xfd":                  "zstd",
 		strings.Repeat("a", 257) + "ustar":  "tar archive",
-		"\x80\x04}.":                        "pickle",
 		strings.Repeat("\x00", 5000):        "zeros",
 		archive.String():                    "zip archive",
 		archive.String()[:60]:               "cut off",

@@ -34,7 +34,9 @@ var table = []*model.Format{
 	numpy.Format,
 	mtx.Format,
 	onnx.Format,
+	pytorch.DistributedFormat,
 	hdf5.Format,
+	pytorch.PickleFormat,
 }
 
 // preferred is the order of choice when a folder holds one model in several
