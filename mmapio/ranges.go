@@ -21,6 +21,8 @@ func Slice(src Source, off, length int64) Source {
 		return &slice{src.whole, src.start + off, length}
 	case fetched:
 		return src.remote().slice(off, length)
+	case *deferred:
+		return src.slice(off, length)
 	}
 	return &slice{src, off, length}
 }

@@ -131,3 +131,38 @@ func Prefetch(sources ...Source) {
 	ranges, _ := boundsOf(sources)
 	remote.Prefetch(ranges)
 }
+
+// IsFetched reports whether src is a plain range of a remote file, so that each scattered read costs a request.
+func IsFetched(src Source) bool {
+	_, ok := src.(fetched)
+	return ok
+}
+
+// Defer returns a source of the given size that is found at its first read. Its
+// slices become slices of what is found, so a remote range still knows its bounds.
+func Defer(size int64, find func() (Source, error)) Source { return &deferred{size, Once(find)} }
+
+type deferred struct {
+	size int64
+	find func() (Source, error)
+}
+
+func (d *deferred) Size() int64 { return d.size }
+
+func (d *deferred) ReadAt(p []byte, off int64) (int, error) {
+	src, err := d.find()
+	if err != nil {
+		return 0, err
+	}
+	return src.ReadAt(p, off)
+}
+
+func (d *deferred) slice(off, length int64) Source {
+	return Defer(length, func() (Source, error) {
+		src, err := d.find()
+		if err != nil {
+			return nil, err
+		}
+		return Slice(src, off, length), nil
+	})
+}

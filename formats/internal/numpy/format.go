@@ -16,6 +16,8 @@ const (
 	extension = ".npy"
 	// maxAppended bounds the arrays of a .npy file, which can be counted only by reading each header.
 	maxAppended = 100_000
+	// headsAtOnce is how many members of a remote archive have their headers fetched together. Only they tell a shape.
+	headsAtOnce = 512
 )
 
 // Format is the row of this format in the table.
@@ -82,7 +84,10 @@ func readArchive(c *model.Container, in model.Input) error {
 	if err != nil {
 		return err
 	}
-	for _, entry := range archive.Entries {
+	for i, entry := range archive.Entries {
+		if i%headsAtOnce == 0 {
+			zipfile.PrefetchHeads(archive.Entries[i:min(i+headsAtOnce, len(archive.Entries))])
+		}
 		switch {
 		case isArray(entry.Name):
 			t, err := readEntry(entry, in)
@@ -98,18 +103,25 @@ func readArchive(c *model.Container, in model.Input) error {
 }
 
 func readEntry(entry *zipfile.Entry, in model.Input) (*model.Tensor, error) {
-	// The header has a reader of its own, so that listing an archive inflates little and caches nothing.
-	content, err := entry.Open()
-	if err != nil {
-		return nil, err
-	}
-	defer content.Close()
-	a, err := readArray(content, entry.Data(in.Cache))
+	a, err := readMember(entry, entry.Data(in.Cache))
 	if err != nil {
 		return nil, err
 	}
 	stored := model.Stored{File: in.Name, Offset: entry.Offset, Size: entry.Stored.Size(), Encoding: entry.Encoding(), Verify: entry.Verify}
 	return a.storedTensor(strings.TrimSuffix(entry.Name, extension), stored), nil
+}
+
+// readMember gives the header a reader of its own, so that listing an archive inflates little and caches nothing.
+func readMember(entry *zipfile.Entry, data mmapio.Source) (*array, error) {
+	if a, err := readArray(bytes.NewReader(entry.Head()), data); err == nil {
+		return a, nil
+	}
+	content, err := entry.Open()
+	if err != nil {
+		return nil, err
+	}
+	defer content.Close()
+	return readArray(content, data)
 }
 
 // storedTensor is given where the whole .npy file lies.

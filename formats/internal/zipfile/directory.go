@@ -57,9 +57,10 @@ func FirstName(head []byte) string {
 	return string(head[localSize:min(len(head), localSize+int(le.Uint16(head[26:])))])
 }
 
-// Open reads the directory, and checks that every entry lies within src.
+// Open reads the directory, and checks that every entry lies within src. If that is remote,
+// most entries are checked only when they are first read.
 func Open(src mmapio.Source) (*Archive, error) {
-	directory, err := readDirectory(src)
+	directory, start, err := readDirectory(src)
 	if err != nil {
 		return nil, err
 	}
@@ -70,11 +71,14 @@ func Open(src mmapio.Source) (*Archive, error) {
 			return nil, err
 		}
 		// Otherwise a small archive could list the same bytes without end.
-		if room -= localSize + entry.Stored.Size(); room < 0 {
+		if room -= localSize + entry.storedSize; room < 0 {
 			return nil, damaged("its entries overlap")
 		}
 		archive.Entries = append(archive.Entries, entry)
 		archive.byName[entry.Name] = entry
+	}
+	if err := locateAll(archive.Entries, start); err != nil {
+		return nil, err
 	}
 	return archive, nil
 }
@@ -94,31 +98,32 @@ func readRange(src mmapio.Source, what string, off, length uint64) ([]byte, erro
 	return mmapio.ReadAll(mmapio.Slice(src, int64(off), int64(length)))
 }
 
-func readDirectory(src mmapio.Source) ([]byte, error) {
+func readDirectory(src mmapio.Source) (directory []byte, start int64, err error) {
 	length := min(src.Size(), locatorSize+endSize+math.MaxUint16)
 	tail, err := mmapio.ReadAll(mmapio.Slice(src, src.Size()-length, length))
 	if err != nil {
-		return nil, err
+		return nil, 0, err
 	}
 	at := findEnd(tail)
 	if at < 0 {
-		return nil, fmt.Errorf("%w: its %d bytes do not end in a zip directory; download or copy it again", ErrCutOff, src.Size())
+		return nil, 0, fmt.Errorf("%w: its %d bytes do not end in a zip directory; download or copy it again", ErrCutOff, src.Size())
 	}
 	size, off := uint64(le.Uint32(tail[at+12:])), uint64(le.Uint32(tail[at+16:]))
 	if at >= locatorSize && bytes.HasPrefix(tail[at-locatorSize:], []byte(locatorMagic)) {
 		end, err := readRange(src, "the end of its directory", le.Uint64(tail[at-locatorSize+8:]), end64Size)
 		if err != nil {
-			return nil, err
+			return nil, 0, err
 		}
 		if !bytes.HasPrefix(end, []byte(end64Magic)) {
-			return nil, damaged("the end of its directory is missing")
+			return nil, 0, damaged("the end of its directory is missing")
 		}
 		if count := le.Uint64(end[32:]); count > model.MaxTensors {
-			return nil, fmt.Errorf("its %d zip entries exceed the limit of %d", count, model.MaxTensors)
+			return nil, 0, fmt.Errorf("its %d zip entries exceed the limit of %d", count, model.MaxTensors)
 		}
 		size, off = le.Uint64(end[40:]), le.Uint64(end[48:])
 	}
-	return readRange(src, "its directory", off, size)
+	directory, err = readRange(src, "its directory", off, size)
+	return directory, int64(off), err
 }
 
 // findEnd returns the position of the last end record that fits with its comment, or -1.
@@ -147,10 +152,12 @@ func readEntry(src mmapio.Source, directory []byte) (*Entry, []byte, error) {
 		Method:    Method(le.Uint16(directory[10:])),
 		CRC:       le.Uint32(directory[16:]),
 		encrypted: directory[8]&1 != 0,
+		streamed:  directory[8]&8 != 0,
+		archive:   src,
 	}
 	size, storedSize, header := uint64(le.Uint32(directory[24:])), uint64(le.Uint32(directory[20:])), uint64(le.Uint32(directory[42:]))
 	widen(directory[nameEnd:extraEnd], &size, &storedSize, &header)
-	return entry, directory[end:], entry.locate(src, header, storedSize, size)
+	return entry, directory[end:], entry.place(header, storedSize, size)
 }
 
 // widen takes each field that is marked [inZip64] from the last zip64 block.

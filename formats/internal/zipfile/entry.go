@@ -24,6 +24,8 @@ const (
 )
 
 const (
+	// headSize is enough for a deflate block's table of codes and a short header after it.
+	headSize = 512
 	// maxInflation is the most that one deflated byte can stand for.
 	maxInflation = 1032
 	// An index is held in memory. Beyond a small one, it may inflate only this much, which is more than a true one does.
@@ -46,26 +48,10 @@ type Entry struct {
 	Stored mmapio.Source
 	Offset int64
 
-	encrypted bool
-}
-
-// locate finds the stored bytes, which follow a local header of varying length.
-func (e *Entry) locate(src mmapio.Source, header, storedSize, size uint64) error {
-	local, err := readRange(src, "an entry's header", header, localSize)
-	if err != nil {
-		return err
-	}
-	e.Offset, e.Size = int64(header)+localSize+int64(le.Uint16(local[26:]))+int64(le.Uint16(local[28:])), int64(size)
-	switch {
-	case !bytes.HasPrefix(local, []byte(localMagic)):
-		return damaged("entry %q is not at offset %d", e.Name, header)
-	case e.Offset > src.Size() || storedSize > uint64(src.Size()-e.Offset):
-		return damaged("entry %q (%d bytes at offset %d) lies outside the file's %d bytes", e.Name, storedSize, e.Offset, src.Size())
-	case e.Size < 0, e.Method == Store && !e.encrypted && size != storedSize, e.Method == Deflate && size/maxInflation > storedSize:
-		return damaged("entry %q cannot hold %d bytes in %d", e.Name, size, storedSize)
-	}
-	e.Stored = mmapio.Slice(src, e.Offset, int64(storedSize))
-	return nil
+	archive            mmapio.Source
+	header, storedSize int64
+	// A streamed entry has its sizes after its data, in a record of one of several lengths.
+	encrypted, streamed bool
 }
 
 // Encoding names the method for [model.Stored].
@@ -108,6 +94,29 @@ func (e *Entry) Open() (io.ReadCloser, error) {
 		content = flate.NewReader(bufio.NewReaderSize(content, int(min(e.Stored.Size(), 64<<10))))
 	}
 	return &checkedReader{ReadCloser: content, entry: e, left: e.Size}, nil
+}
+
+// Head returns about the first [headSize] bytes of the content, unchecked, at the cost of few stored ones.
+// It returns fewer if anything is amiss, which [Entry.Open] will then report.
+func (e *Entry) Head() []byte {
+	stored, err := mmapio.Head(e.Stored, headSize)
+	switch {
+	case err != nil || e.unreadable() != nil:
+		return nil
+	case e.Method == Store:
+		return stored
+	}
+	head, _ := io.ReadAll(io.LimitReader(flate.NewReader(bytes.NewReader(stored)), headSize))
+	return head
+}
+
+// PrefetchHeads starts to fetch, in parallel, what [Entry.Head] will read of a remote archive.
+func PrefetchHeads(entries []*Entry) {
+	heads := make([]mmapio.Source, len(entries))
+	for i, e := range entries {
+		heads[i] = mmapio.Slice(e.archive, e.header, e.Offset-e.header+min(e.storedSize, headSize))
+	}
+	mmapio.Prefetch(heads...)
 }
 
 // CheckIndexSize fails if the entry is too large to be part of a model's index.
