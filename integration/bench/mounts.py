@@ -35,7 +35,7 @@ def _mount_point() -> Iterator[Path]:
 
 @contextmanager
 def ztfs(
-    space: Workspace, source: Path, *flags: object, unmounting: Stopwatch | None = None
+    space: Workspace, source: Path | str, *flags: object, unmounting: Stopwatch | None = None
 ) -> Iterator[Path]:
     """Leaving the block runs `ztfs umount`, which packs any changes; `unmounting` times that."""
     with _mount_point() as root:

@@ -1,6 +1,16 @@
 """The experiments behind the table of ratios, by the names that --only matches."""
 
-from bench.experiments import conversions, indexes, kernels, memory, reads, runtimes, tsar_size, writes
+from bench.experiments import (
+    conversions,
+    indexes,
+    kernels,
+    memory,
+    reads,
+    remote,
+    runtimes,
+    tsar_size,
+    writes,
+)
 from bench.results import Experiment
 
 EXPERIMENTS: dict[str, Experiment] = {
@@ -11,5 +21,6 @@ EXPERIMENTS: dict[str, Experiment] = {
     **writes.EXPERIMENTS,
     **tsar_size.EXPERIMENTS,
     **memory.EXPERIMENTS,
+    **remote.EXPERIMENTS,
     **runtimes.EXPERIMENTS,
 }
