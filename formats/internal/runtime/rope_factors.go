@@ -80,7 +80,7 @@ func fitBands(turns, factors []float64) (bands, bool) {
 		return slices.EqualFunc(b.factors(turns), factors, func(got, want float64) bool { return math.Abs(got/want-1) < 1e-4 })
 	}
 	factor := factors[len(factors)-1]
-	for _, context := range []float64{8192, 4096, 16384, 2048, 32768, 1024, 512, 256, 128, 64, 32} {
+	for _, context := range []float64{8192, 4096, 16384, 2048, 32768, 1024, 512, 256, 128, 64, 32, 1} {
 		if b := (bands{factor, 1, 4, context}); fits(b) {
 			return b, true
 		}
