@@ -95,6 +95,7 @@ func (v *Volume) takeLeftovers() error {
 	if o.Source == "" || mmapio.IsRemote(o.Source) {
 		return nil
 	}
+	v.finishPacksBeside(o.Source)
 	file := FileOf(o.Source)
 	if o.Leftovers == Resume {
 		file = StagedFileOf(o.Source)
@@ -122,6 +123,16 @@ func (v *Volume) takeLeftovers() error {
 	return nil
 }
 
+// finishPacksBeside finishes the interrupted packs of folders and of new shards, which are not staged under the name that opens them.
+func (v *Volume) finishPacksBeside(source string) {
+	dir, name := filepath.Split(source)
+	for _, file := range []string{source, pack.StagedIn(source), pack.StagedIn(dir), filepath.Join(dir, formats.WholeName(name))} {
+		if staging.Replacing(file) && file != FileOf(source) {
+			_, _ = v.recover(file) // If the model is not whole, opening it says so.
+		}
+	}
+}
+
 // adopt takes the folder of file, and with it the source and the flags that it recorded.
 func (v *Volume) adopt(file string) (err error) {
 	o := &v.options
@@ -139,12 +150,12 @@ func (v *Volume) adopt(file string) (err error) {
 	if file == v.Dest && (source == "" != (o.Source == "") || source != o.Source && !paths.Same(FileOf(source), FileOf(o.Source))) {
 		return fmt.Errorf("the changes to %s were made to another source; name only %[1]s, to `ztfs mount --resume`, `commit` or `discard`", file)
 	}
-	o.Source = source
+	o.Source, o.Steps = source, recorded.Steps
 	if !recorded.InPlace {
 		v.Dest, o.Access = cmp.Or(v.Dest, file), tree.ReadWrite
 	}
 	if v.Dest != file && v.Dest != "" {
-		recorded.Settings = redirect(recorded.Settings, file, v.Dest)
+		recorded.Settings = redirect(recorded.Settings, file, o.Output)
 	}
 	o.Settings = override(recorded.Settings, o.Settings)
 	return nil
@@ -211,6 +222,11 @@ func (v *Volume) fingerprints() (prints []disk.Fingerprint) {
 			prints = append(prints, disk.Fingerprint{Size: object.Size(), Version: object.Version()})
 		}
 	}
+	for _, other := range v.others {
+		for _, file := range other.Opened {
+			prints = append(prints, disk.FingerprintOf(file.Info()))
+		}
+	}
 	return prints
 }
 
@@ -223,6 +239,7 @@ func (v *Volume) claim() (*staging.Folder, error) {
 	}
 	o := v.options
 	manifest := staging.Manifest{Source: disk.Path(o.Source), InPlace: v.Dest == "", Files: v.fingerprints(), Settings: o.Settings}
+	manifest.Steps = v.absoluteSteps()
 	if manifest.InPlace {
 		source := filepath.Join(paths.Real(filepath.Dir(o.Source)), filepath.Base(o.Source))
 		relative, _ := filepath.Rel(filepath.Dir(paths.Real(v.File())), source) // Both are absolute.

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 
-	"ztfs/formats"
 	"ztfs/fs/internal/listing"
 	"ztfs/fs/internal/pack"
 	"ztfs/fs/internal/replace"
@@ -16,7 +15,7 @@ import (
 
 // Request is what the user adds to a volume's options when asking for the pack.
 type Request struct {
-	// Output is an absolute path to pack to instead.
+	// Output is an absolute path to pack to instead. If it ends in a slash, it is a model's folder.
 	Output string `json:"output,omitempty"`
 	Force  bool   `json:"force,omitempty"`
 
@@ -30,15 +29,19 @@ func override(settings, given staging.Settings) staging.Settings {
 		Compression: cmp.Or(given.Compression, settings.Compression),
 		MaxError:    cmp.Or(given.MaxError, settings.MaxError),
 		Force:       given.Force || settings.Force,
+
+		Folder:       cmp.Or(given.Folder, settings.Folder),
+		MaxShardSize: cmp.Or(given.MaxShardSize, settings.MaxShardSize),
+		Partitions:   cmp.Or(given.Partitions, settings.Partitions),
 	}
 }
 
 // redirect adapts the settings that were chosen for one file to another. Leave to
 // replace the first says nothing of the second, and a new format has its own flags.
 func redirect(settings staging.Settings, from, to string) staging.Settings {
-	settings.Force = false
-	before, _ := formats.ByExtension(from)
-	if after, err := formats.ByExtension(to); err == nil && after != before {
+	before, _ := pack.FormatFor(from, staging.Settings{Folder: settings.Folder})
+	settings.Force, settings.Folder = false, ""
+	if after, err := pack.FormatFor(to, staging.Settings{}); err == nil && after != before {
 		return staging.Settings{DType: settings.DType}
 	}
 	return settings
@@ -48,10 +51,17 @@ func (v *Volume) prepare(request Request) (*pack.Plan, error) {
 	changes, _ := v.tree.Area.Changes()
 	job := pack.Job{
 		Source: v.Model, Base: v.tree.Base, Changes: append(changes, request.changes...),
-		Dest: cmp.Or(request.Output, v.Dest), Settings: v.options.Settings,
+		Dest: v.Dest, Settings: v.options.Settings,
 	}
-	if job.Dest != v.Dest {
-		job.Settings = redirect(job.Settings, v.File(), job.Dest)
+	if request.Output != "" {
+		settings := redirect(job.Settings, v.File(), request.Output)
+		dest, err := pack.Locate(request.Output, &settings)
+		if err != nil {
+			return nil, err
+		}
+		if dest != v.Dest {
+			job.Dest, job.Settings = dest, settings
+		}
 	}
 	job.Force, job.Confirmed = job.Force || request.Force, request.Force
 	if err := cmp.Or(v.checkFolder(), v.checkComplete(request), v.checkReadable(), v.checkOutdated(job)); err != nil {
@@ -139,7 +149,7 @@ func (v *Volume) pack(request Request, progress pack.Progress) (*pack.Report, er
 // write holds the folder of the file that it writes. That is the volume's own,
 // unless the changes go elsewhere, as they must when their disk is full.
 func (v *Volume) write(plan *pack.Plan, progress pack.Progress) error {
-	disk, file := v.options.disk, plan.Report.File
+	disk, file := v.options.disk, plan.StagedBeside()
 	if v.folder == nil && file == v.File() || v.folder != nil && v.folder.File() == paths.Real(file) {
 		folder, err := v.claim()
 		if err != nil {

@@ -9,6 +9,8 @@ import (
 	"ztfs/formats/model"
 	"ztfs/formats/step"
 	"ztfs/fs/internal/tree"
+	"ztfs/internal/paths"
+	"ztfs/mmapio"
 )
 
 // FileViews returns the folders that show a model as other files. Each ends a chain of views.
@@ -24,30 +26,53 @@ func (v *Volume) applySteps() (step.Chain, error) {
 	return step.Start(c, step.Env{Cache: v.cache, Notices: v.notices, Open: v.openOther}).Apply(v.options.Steps)
 }
 
+// other is a model that a step has opened, and the name that the user gave it.
+type other struct {
+	*formats.Model
+	source string
+}
+
 // openOther opens a model that a step needs. Only flags name one, so no tree is being served yet,
 // or the steps are being taken again and find it open.
 func (v *Volume) openOther(source string) (*model.Container, error) {
-	if other := v.others[source]; other != nil {
-		return other.Container, nil
+	if i := slices.IndexFunc(v.others, func(o other) bool { return o.source == source }); i >= 0 {
+		return v.others[i].Container, nil
 	}
 	found, err := v.locate(source)
 	if err != nil {
 		return nil, err
 	}
-	other, err := v.openRecovered(found)
+	m, err := v.openRecovered(found)
 	if err != nil {
 		return nil, err
 	}
-	if v.others == nil {
-		v.others = map[string]*formats.Model{}
+	v.others = append(v.others, other{m, source})
+	return m.Container, nil
+}
+
+// absoluteSteps returns the volume's steps in a form that means the same in any working directory.
+func (v *Volume) absoluteSteps() step.Flags {
+	address := func(source string) string {
+		if path, err := paths.Absolute(source); err == nil && !mmapio.IsRemote(source) {
+			return path
+		}
+		return mmapio.Redact(source)
 	}
-	v.others[source] = other
-	return other.Container, nil
+	absolute := maps.Clone(v.options.Steps)
+	for name, arguments := range v.options.Steps {
+		if rewrite := step.ByFlag(name).Absolute; rewrite != nil {
+			absolute[name] = nil
+			for _, argument := range arguments {
+				absolute[name] = append(absolute[name], rewrite(argument, address))
+			}
+		}
+	}
+	return absolute
 }
 
 // newestTime returns the latest time of the local files that the root is made from, so that it moves whenever a shard or an adapter does.
 func (v *Volume) newestTime() (newest time.Time) {
-	for _, m := range append(slices.Collect(maps.Values(v.others)), v.Model) {
+	for _, m := range append(slices.Clone(v.others), other{Model: v.Model}) {
 		for _, file := range m.Opened {
 			if modTime := file.Info().ModTime(); modTime.After(newest) {
 				newest = modTime

@@ -36,7 +36,7 @@ type Options struct {
 	Access tree.Access
 	// Create says that Source is new and starts empty.
 	Create bool
-	// Output, if set, is packed to instead of Source.
+	// Output, if set, is packed to instead of Source. If it ends in a slash, it is a model's folder.
 	Output   string
 	Settings staging.Settings
 	// Leftovers says what to do about changes to Source that were left behind.
@@ -83,8 +83,7 @@ type Volume struct {
 	origin  location
 	network *mmapio.Network // nil unless some source is remote
 	notices *model.Notices
-	// others are the models that steps have opened, by the names that the user gave.
-	others map[string]*formats.Model
+	others  []other
 	// outdated says that resumed changes were made to an earlier content of the source.
 	outdated bool
 
@@ -112,11 +111,13 @@ func (v *Volume) open() (err error) {
 	if v.origin, err = v.locate(o.Source); err != nil {
 		return err
 	}
-	o.Source = v.origin.address()
 	if o.Create {
-		v.Dest, o.Source = o.Source, ""
-	} else if o.Output != "" {
-		if v.Dest, err = paths.Absolute(o.Output); err != nil {
+		o.Output, o.Source = o.Source, ""
+	} else {
+		o.Source = v.origin.address()
+	}
+	if o.Output != "" {
+		if v.Dest, err = pack.Locate(o.Output, &o.Settings); err != nil {
 			return err
 		}
 	}
@@ -167,6 +168,7 @@ func (v *Volume) buildTree() error {
 		modTime = v.newestTime()
 	}
 	base := listing.New(chain.Container)
+	base.Cache = v.cache
 	v.tree = tree.New(tree.Config{
 		Steps: chain, Base: base, Area: overlay.NewArea(base, modTime, v.claim), Access: v.options.Access, ModTime: modTime,
 		Log: v.options.Log, SpaceDir: filepath.Dir(paths.Real(v.File())),

@@ -56,9 +56,9 @@ func readCache(cache mmapio.DiskCache) (report cacheReport, err error) {
 func (r cacheReport) print() error {
 	table := tabwriter.NewWriter(results(), 0, 0, 2, ' ', 0)
 	for _, file := range r.Files {
-		fmt.Fprintf(table, "%s\tof %s\t%s\n", formatSize(min(file.Bytes, file.Size)), formatSize(file.Size), printable.Name(file.Address))
+		fmt.Fprintf(table, "%s\tof %s\t%s\n", printable.Size(min(file.Bytes, file.Size)), printable.Size(file.Size), printable.Name(file.Address))
 	}
-	fmt.Fprintf(table, "%s in %s\n", formatSize(r.Bytes), r.Dir)
+	fmt.Fprintf(table, "%s in %s\n", printable.Size(r.Bytes), r.Dir)
 	return table.Flush()
 }
 
@@ -68,7 +68,7 @@ func clearCache(cache mmapio.DiskCache) error {
 		err = cache.Clear()
 	}
 	if err == nil {
-		_, err = fmt.Fprintf(results(), "removed %s from %s\n", formatSize(report.Bytes), report.Dir)
+		_, err = fmt.Fprintf(results(), "removed %s from %s\n", printable.Size(report.Bytes), report.Dir)
 	}
 	return err
 }

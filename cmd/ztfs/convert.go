@@ -10,7 +10,8 @@ func convertCommand() *cobra.Command {
 	o := newOptions()
 	command := newCommand("convert SOURCE DEST", "Copy a model into another format, dtype or compression",
 		`Copy SOURCE to DEST, whose format comes from its extension or --format. The tensors
-keep their order and names, and DEST appears whole or not at all.`,
+keep their order, and DEST appears whole or not at all. A DEST that ends in / is a
+model's folder: the weights, with the config, the tokenizer and other files beside them.`,
 		func(args []string) error {
 			o.Output = args[1]
 			if err := checkWriteFlags(o.Output, o.Settings); err != nil {
@@ -18,7 +19,8 @@ keep their order and names, and DEST appears whole or not at all.`,
 			}
 			return withVolume(o, args[0], func(v *fs.Volume) error { return packAndReport(v, fs.Request{Force: o.Settings.Force}) })
 		})
-	command.Example = "  ztfs convert model.gguf model.safetensors --dtype bfloat16\n  ztfs convert model.onnx model.tsar --max-error 1e-4"
+	command.Example = "  ztfs convert model.gguf model.safetensors --dtype bfloat16\n  ztfs convert model.onnx model.tsar --max-error 1e-4\n" +
+		`  ztfs convert model/ sharded/ --max-shard-size 5GB --rename 's/^module\.//'`
 	addWriteFlags(command, &o.Settings)
 	addStepFlags(command, o)
 	addCacheFlags(command, o)

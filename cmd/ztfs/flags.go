@@ -15,6 +15,7 @@ import (
 	"ztfs/formats/step"
 	"ztfs/fs"
 	"ztfs/internal/paths"
+	"ztfs/internal/printable"
 	"ztfs/mmapio"
 )
 
@@ -48,7 +49,9 @@ func addPathFlag(command *cobra.Command, path *string, name, placeholder, usage 
 		if mmapio.IsRemote(text) {
 			return errors.New("it must be a local path")
 		}
-		*path, err = paths.Absolute(text)
+		if *path, err = paths.Absolute(text); strings.HasSuffix(text, "/") {
+			*path += "/" // It asks for a folder.
+		}
 		return err
 	}}, name, usage)
 }
@@ -97,6 +100,16 @@ func addWriteFlags(command *cobra.Command, s *fs.Settings) {
 		}
 		return nil
 	}}, "max-error", "the absolute error allowed in a tsar (default 0, bit-exact)")
+	flags.Var(parsed{"SIZE", func(text string) (err error) {
+		s.MaxShardSize, err = parseSizeFrom(1, text)
+		return err
+	}}, "max-shard-size", "write safetensors shards or GGUF splits of at most SIZE, such as 5GB")
+	flags.Var(parsed{"N", func(text string) (err error) {
+		if s.Partitions, err = strconv.Atoi(strings.TrimSpace(text)); err != nil || s.Partitions < 1 {
+			return errors.New("it must be a whole number from 1 up")
+		}
+		return nil
+	}}, "partitions", "write a sparse matrix as a torch-sla folder for N ranks")
 	addForceFlag(command, &s.Force)
 }
 
@@ -106,9 +119,6 @@ func addForceFlag(command *cobra.Command, force *bool) {
 
 // checkWriteFlags finds the wrong calls among the flags for writing dest.
 func checkWriteFlags(dest string, s fs.Settings) error {
-	if strings.HasSuffix(dest, "/") {
-		return usagef("%s names a folder; name the file to write", dest)
-	}
 	if err := fs.CheckSettings(dest, s); err != nil {
 		return usageError{err}
 	}
@@ -119,8 +129,11 @@ var zeroSize = regexp.MustCompile(`(?i)^\s*0+\s*[kmgt]?i?b?\s*$`)
 
 var sizePattern = regexp.MustCompile(`^(\d+\.?\d*)\s*(?:([kmgt])(i?b?)|b?)$`)
 
-// parseSize takes kB, MB and GB as powers of 1000, and K, Ki and KiB and so on as powers of 1024.
-func parseSize(text string) (int64, error) {
+// parseSize reads the size of a cache.
+func parseSize(text string) (int64, error) { return parseSizeFrom(1<<20, text) }
+
+// parseSizeFrom takes kB, MB and GB as powers of 1000, and K, Ki and KiB and so on as powers of 1024.
+func parseSizeFrom(least int64, text string) (int64, error) {
 	match := sizePattern.FindStringSubmatch(strings.ToLower(strings.TrimSpace(text)))
 	if match == nil {
 		return 0, errors.New("write a size such as 512MiB, 1.5GB or 1048576")
@@ -133,8 +146,8 @@ func parseSize(text string) (int64, error) {
 		}
 		size *= math.Pow(base, float64(1+strings.Index("kmgt", match[2])))
 	}
-	if size < 1<<20 || size > 1<<50 {
-		return 0, errors.New("it must lie between 1MiB and 1024TiB; a number without a unit counts bytes")
+	if size < float64(least) || size > 1<<50 {
+		return 0, fmt.Errorf("it must lie between %s and 1024 TiB; a number without a unit counts bytes", printable.Size(least))
 	}
 	return int64(size), nil
 }

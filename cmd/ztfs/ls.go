@@ -45,7 +45,7 @@ func listTable(c *model.Container) error {
 		if !t.Plain() {
 			dtype = t.Layout + ":" + dtype
 		}
-		writeRow(table, printable.Name(t.Name), printable.Name(dtype), convert.FormatShape(t.Shape), formatSize(t.Size()), printable.Name(encodingOf(t)))
+		writeRow(table, printable.Name(t.Name), printable.Name(dtype), convert.FormatShape(t.Shape), printable.Size(t.Size()), printable.Name(encodingOf(t)))
 	}
 	return errors.Join(table.Flush(), out.Flush())
 }

@@ -82,7 +82,7 @@ func (m *mountFlags) complete(source, dir string) (err error) {
 	case dest != "":
 		err = checkWriteFlags(dest, m.Settings)
 	case m.Settings != fs.Settings{DType: m.Settings.DType, Force: m.Settings.Force}:
-		err = usagef("--format, --compress and --max-error are for a new container; add --output or --create")
+		err = usagef("--format, --compress, --max-error, --max-shard-size and --partitions are for a new container; add --output or --create")
 	case m.Settings.DType != "": // With no pack to convert, the root does.
 		m.Steps["dtype"], m.Settings.DType = []string{string(m.Settings.DType)}, ""
 	}

@@ -51,17 +51,6 @@ func printReport(w io.Writer, report *fs.Report, err error) error {
 	return err
 }
 
-func formatSize(bytes int64) string {
-	if bytes < 1024 {
-		return fmt.Sprintf("%d B", bytes)
-	}
-	size, unit := float64(bytes)/1024, 0
-	for ; size >= 1024; size /= 1024 {
-		unit++
-	}
-	return fmt.Sprintf("%.1f %ciB", size, "KMGTPE"[unit])
-}
-
 // progress is a bar that appears on a terminal once the work proves long.
 type progress struct {
 	label string

@@ -31,7 +31,7 @@ For a mount with --create or --output, FILE is the new container.`,
 	addCacheFlags(command, o)
 	command.PreRunE = func(*cobra.Command, []string) error {
 		if o.Output == "" && o.Settings != (fs.Settings{Force: o.Settings.Force}) {
-			return usagef("--format, --dtype, --compress and --max-error are for a new container; add --output")
+			return usagef("--format, --dtype and the other flags for writing are for a new container; add --output")
 		}
 		return nil
 	}

@@ -164,7 +164,7 @@ func (s modelStatus) String() string {
 		line("%s on %s (%s, process %d, log %s)", s.File, s.MountPoint, s.Access, s.PID, cmp.Or(s.Log, "on its terminal"))
 	}
 	if s.Fetched > 0 {
-		line("  fetched %s", formatSize(s.Fetched))
+		line("  fetched %s", printable.Size(s.Fetched))
 	}
 	switch p := s.Pending; {
 	case s.Error != "":

@@ -178,6 +178,13 @@ func SortParts(parts []Part) {
 	slices.SortFunc(parts, func(a, b Part) int { return cmp.Or(rank(a)-rank(b), cmp.Compare(a.Role, b.Role)) })
 }
 
+// WithoutFiles returns a copy of c that has only its tensors and metadata.
+func (c *Container) WithoutFiles() *Container {
+	derived := *c
+	derived.Files = nil
+	return &derived
+}
+
 // WithTensors returns a copy of c that has the given tensors.
 func (c *Container) WithTensors(tensors []*Tensor) *Container {
 	derived := *c

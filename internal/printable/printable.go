@@ -67,3 +67,15 @@ func (e escaper) Write(p []byte) (int, error) {
 	}
 	return len(p), nil
 }
+
+// Size returns a number of bytes in binary units.
+func Size(bytes int64) string {
+	if bytes < 1024 {
+		return fmt.Sprintf("%d B", bytes)
+	}
+	size, unit := float64(bytes)/1024, 0
+	for ; size >= 1024; size /= 1024 {
+		unit++
+	}
+	return fmt.Sprintf("%.1f %ciB", size, "KMGTPE"[unit])
+}

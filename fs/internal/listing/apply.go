@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"ztfs/formats/model"
-	"ztfs/internal/printable"
 	"ztfs/mmapio"
 )
 
@@ -23,31 +22,42 @@ type Change struct {
 	Intact bool
 }
 
+// Edit is what [Listing.Apply] learns besides the container.
+type Edit struct {
+	model.Findings
+	// Notices gathers what only reading the new tensors shows.
+	Notices *model.Notices
+	// Files are the changes to __files__/. A removed file is nil.
+	Files map[string]mmapio.Source
+	// Aside are files that were written but are no part of the model, such as scratch.
+	Aside []model.File
+}
+
 // Apply judges changes to the listing's files and returns the container that they
 // describe. If there are problems it is fit only for views: a tensor that makes no
 // sense keeps its old description, and cannot be read if its data was edited.
-func (l *Listing) Apply(changes []Change) (*model.Container, model.Findings) {
-	var findings model.Findings
+func (l *Listing) Apply(changes []Change) (*model.Container, *Edit) {
+	result := &Edit{Notices: &model.Notices{}, Files: map[string]mmapio.Source{}}
 	if len(changes) == 0 {
-		return l.Container, findings
+		return l.Container, result
 	}
 	c := *l.Container
 	edits := map[string]*tensorEdit{}
-	files := map[string]mmapio.Source{}
-	var scratch []string
+	var strays []model.File
+	metadataEdited := false
 	for _, change := range changes {
-		stem, suffix := splitName(change.Path)
+		stem, _ := splitName(change.Path)
 		inFiles, isFile := strings.CutPrefix(change.Path, FilesDir+"/")
 		switch {
 		case isFile:
-			files[inFiles] = change.Data
+			result.Files[inFiles] = change.Data
 		case change.Path == MetadataFile:
-			c.Metadata = l.applyMetadata(change.Data, &findings)
-		case change.Data == nil && l.tensor(stem) == nil:
+			c.Metadata, metadataEdited = l.applyMetadata(change.Data, &result.Findings), true
+		case change.Data == nil && (l.tensor(stem) == nil || !isTensorFile(change.Path)):
 		case isScratch(change.Path):
-			scratch = append(scratch, change.Path)
-		case strings.Contains(change.Path, "/") || suffix != dataSuffix && suffix != sidecarSuffix && suffix != ArraySuffix:
-			findings.Problemf("%s is not NAME.bin, NAME.json or NAME.npy; remove it, or move it into %s/", change.Path, FilesDir)
+			result.Aside = append(result.Aside, model.File{Name: change.Path, Data: change.Data})
+		case !isTensorFile(change.Path):
+			strays = append(strays, model.File{Name: change.Path, Data: change.Data})
 		default:
 			if edits[stem] == nil {
 				edits[stem] = newTensorEdit(l, stem)
@@ -55,12 +65,14 @@ func (l *Listing) Apply(changes []Change) (*model.Container, model.Findings) {
 			edits[stem].record(change)
 		}
 	}
-	if len(scratch) > 0 {
-		findings.Warnf("scratch files are left out: %s", printable.Some(scratch))
+	imports := l.takeSaved(strays, edits, result)
+	c.Files = applyFiles(c.Files, maps.Clone(result.Files))
+	c.Tensors = l.applyTensors(edits, result)
+	if len(imports) > 0 {
+		importTensors(&c, imports, edits, &result.Findings)
+		c.Metadata = importMetadata(c.Metadata, imports, metadataEdited)
 	}
-	c.Files = applyFiles(c.Files, files)
-	c.Tensors = l.applyTensors(edits, &findings)
-	return &c, findings
+	return &c, result
 }
 
 func (l *Listing) applyMetadata(data mmapio.Source, findings *model.Findings) model.Metadata {
@@ -91,7 +103,7 @@ func applyFiles(old []model.File, changed map[string]mmapio.Source) []model.File
 }
 
 // applyTensors keeps existing and renamed tensors in their places. New ones follow in natural order.
-func (l *Listing) applyTensors(edits map[string]*tensorEdit, findings *model.Findings) []*model.Tensor {
+func (l *Listing) applyTensors(edits map[string]*tensorEdit, result *Edit) []*model.Tensor {
 	type newcomer struct {
 		*model.Tensor
 		place int
@@ -100,9 +112,9 @@ func (l *Listing) applyTensors(edits map[string]*tensorEdit, findings *model.Fin
 	tensors := slices.Clone(l.Container.Tensors)
 	for _, stem := range slices.SortedFunc(maps.Keys(edits), compareNatural) {
 		edit := edits[stem]
-		t, err := edit.tensor(findings)
+		t, err := edit.tensor(result)
 		if err != nil {
-			findings.Problemf("%v", err)
+			result.Problemf("%v", err)
 			t = edit.fallback(err)
 		}
 		if i, exists := l.byStem()[stem]; exists {

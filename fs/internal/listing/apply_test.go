@@ -57,7 +57,7 @@ func TestApply(t *testing.T) {
 		changes [][]Change
 		want    string
 	}{
-		"scratch is dropped":             {[][]Change{put(".x.bin", ""), put("a.json~", ""), put("x.swp", ""), put("x.tmp/y", "")}, z + a + s},
+		"scratch is no tensor":           {[][]Change{put(".x.bin", ""), put("a.json~", ""), put("x.swp", ""), put("x.tmp/y", "")}, z + a + s},
 		"a lone sidecar is dropped":      {[][]Change{remove("a.bin")}, z + s},
 		"data outlives its sidecar":      {[][]Change{remove("a.json")}, z + a + s},
 		"renamed data keeps its place":   {[][]Change{move("z.bin", "x%2Fy.bin")}, "x/y:int16[2]* " + a + s},

@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"ztfs/convert"
-	"ztfs/formats"
 	"ztfs/formats/model"
 	"ztfs/mmapio"
 )
@@ -62,10 +61,10 @@ func (e *tensorEdit) origin() *model.Tensor {
 }
 
 // tensor returns the tensor that the files make, or nil if it was removed.
-func (e *tensorEdit) tensor(findings *model.Findings) (*model.Tensor, error) {
+func (e *tensorEdit) tensor(result *Edit) (*model.Tensor, error) {
 	switch {
 	case e.array != nil:
-		return e.fromArray()
+		return e.fromArray(result)
 	case len(e.data) == 0 && e.hasNewSidecar():
 		return nil, fmt.Errorf("%s has no data; add %s%s, or remove it", e.sidecar.Path, e.stem, dataSuffix)
 	case len(e.data) == 0:
@@ -83,33 +82,8 @@ func (e *tensorEdit) tensor(findings *model.Findings) (*model.Tensor, error) {
 		return nil, err
 	}
 	if e.sidecar == nil && e.old != nil && t.Plain() && e.origin() != e.old {
-		findings.Warnf("%s%s was replaced without its sidecar, so it is taken to be %s of shape %s",
+		result.Warnf("%s%s was replaced without its sidecar, so it is taken to be %s of shape %s",
 			e.stem, dataSuffix, t.DType(), convert.FormatShape(t.Shape))
-	}
-	return t, nil
-}
-
-func (e *tensorEdit) fromArray() (*model.Tensor, error) {
-	file := e.stem + ArraySuffix
-	if e.dataChanged || e.hasNewSidecar() {
-		return nil, fmt.Errorf("%s describes the same tensor as the changed %s%s or %[2]s%s; remove one or the other",
-			file, e.stem, dataSuffix, sidecarSuffix)
-	}
-	description := &sidecar{}
-	if e.old != nil {
-		description = sidecarOf(e.old)
-	}
-	name, err := e.name(description)
-	if err != nil {
-		return nil, err
-	}
-	t, err := formats.ReadArray(name, e.array)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", file, err)
-	}
-	t.Parts[0].Stored = nil
-	if description.Plain() {
-		t.Attributes = description.Attributes
 	}
 	return t, nil
 }

@@ -11,6 +11,8 @@ import (
 // mounting costs no more than parsing the index.
 type Listing struct {
 	Container *model.Container
+	// Cache serves the containers that [Listing.Apply] finds among the changes.
+	Cache *mmapio.Cache
 
 	files    *Files
 	byStem   func() map[string]int // index into Container.Tensors

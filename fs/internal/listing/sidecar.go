@@ -99,7 +99,10 @@ func (s *sidecar) addPart(role string, dtype convert.DType, nbytes any) {
 
 const sidecarExample = `{"dtype": "float32", "shape": [2, 3]}`
 
-func parseSidecar(src mmapio.Source) (*sidecar, error) {
+func parseSidecar(src mmapio.Source) (*sidecar, error) { return parseSidecarOf(src, nil) }
+
+// parseSidecarOf lets the sidecar leave out its shape if known is not nil.
+func parseSidecarOf(src mmapio.Source, known []int64) (*sidecar, error) {
 	fields, err := parseObject(src, sidecarExample, "name", "dtype", "shape", "nbytes", "block", "layout", "parts", "attributes", "unapplied_scale")
 	if err != nil {
 		return nil, err
@@ -107,7 +110,9 @@ func parseSidecar(src mmapio.Source) (*sidecar, error) {
 	s := &sidecar{sizes: map[string]int64{}}
 	s.Name, s.hasName = model.Text(fields.Get("name"))
 	s.UnappliedScale, _ = model.Text(fields.Get("unapplied_scale"))
-	if s.Shape, err = parseShape(fields.Get("shape")); err != nil {
+	if known != nil && fields.Get("shape") == nil {
+		s.Shape = known
+	} else if s.Shape, err = parseShape(fields.Get("shape")); err != nil {
 		return nil, err
 	}
 	var ok bool

@@ -7,7 +7,6 @@ import (
 	"syscall"
 
 	"ztfs/fs/internal/disk"
-	"ztfs/fs/internal/replace"
 
 	"golang.org/x/sys/unix"
 )
@@ -20,12 +19,12 @@ const (
 
 // keepAccess gives a new file the old one's mode and ACL and, as far as we may,
 // its owner, group and other extended attributes.
-func keepAccess(file *disk.File, move replace.Move, old fs.FileInfo) error {
+func keepAccess(file *disk.File, oldPath string, old fs.FileInfo) error {
 	stat := old.Sys().(*syscall.Stat_t)
 	if file.Chown(int(stat.Uid), int(stat.Gid)) != nil {
 		_ = file.Chown(-1, int(stat.Gid))
 	}
-	if err := copyAttributes(file, string(move.To)); err != nil {
+	if err := copyAttributes(file, oldPath); err != nil {
 		return err
 	}
 	err := file.Chmod(old.Mode())

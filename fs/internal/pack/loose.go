@@ -1,13 +1,15 @@
 package pack
 
 import (
+	"maps"
 	"os"
+	"path"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"ztfs/formats/model"
 	"ztfs/fs/internal/listing"
+	"ztfs/mmapio"
 )
 
 // takeLooseFiles plans the changes to files that lie beside the container in a
@@ -20,13 +22,12 @@ func (p *Plan) takeLooseFiles(c *model.Container) (_ *model.Container, ownChange
 			return source.Folder
 		}
 		_, err := os.Lstat(filepath.Join(dir, name))
-		return err == nil && !strings.Contains(name, "/")
+		return err == nil
 	}
-	for _, change := range p.job.Changes {
-		name, isFile := strings.CutPrefix(change.Path, listing.FilesDir+"/")
-		if isFile && isLoose(name) {
-			p.addLooseFile(filepath.Join(dir, name), change)
-		} else if isFile {
+	for _, name := range slices.Sorted(maps.Keys(p.edit.Files)) {
+		if isLoose(name) {
+			p.addLooseFile(dir, name, p.edit.Files[name])
+		} else {
 			ownChanged = true
 		}
 	}
@@ -35,19 +36,38 @@ func (p *Plan) takeLooseFiles(c *model.Container) (_ *model.Container, ownChange
 	return &own, ownChanged
 }
 
-func (p *Plan) addLooseFile(path string, change listing.Change) {
-	_, shown := p.job.Base.Find(change.Path)
-	_, err := os.Lstat(path)
-	switch exists := err == nil; {
-	case strings.Count(change.Path, "/") > 1:
-		p.findings.Problemf("%s is in a folder, and %s/ holds only the top of the model's; move or remove it", change.Path, listing.FilesDir)
-	case exists && !shown:
-		p.findings.Problemf("%s would replace %s, which %s/ does not show; rename or remove it", change.Path, path, listing.FilesDir)
-	case change.Data == nil && !exists:
-	default:
-		if err := checkReplaceable(path); err != nil {
-			p.findings.Problemf("%v; take back the change to %s", err, change.Path)
-		}
-		p.addFile(path, change.Data)
+func (p *Plan) addLooseFile(dir, name string, data mmapio.Source) {
+	target, inTree := filepath.Join(dir, name), path.Join(listing.FilesDir, name)
+	if obstacle := p.hiddenOnTheWay(dir, name); obstacle != "" {
+		p.findings.Problemf("%s would change %s, which %s/ does not show; rename or remove it", inTree, obstacle, listing.FilesDir)
+		return
 	}
+	old, exists := p.job.Base.Find(inTree)
+	if data == nil && !exists {
+		return
+	}
+	if data != nil && old != nil {
+		if same, _ := mmapio.Equal(old, data); same {
+			return
+		}
+	}
+	if err := checkReplaceable(firstMissing(target)); err != nil {
+		p.findings.Problemf("%v; take back the change to %s", err, inTree)
+	}
+	p.addFile(target, data)
+}
+
+// hiddenOnTheWay returns the file at name, or a link or folder above it, that is on disk but not in the tree.
+func (p *Plan) hiddenOnTheWay(dir, name string) string {
+	for ; name != "."; name = path.Dir(name) {
+		onDisk := filepath.Join(dir, name)
+		_, shown := p.job.Base.Find(path.Join(listing.FilesDir, name))
+		if entries, _ := os.ReadDir(onDisk); !shown && entries != nil && len(entries) == 0 {
+			continue // The tree leaves out empty folders.
+		}
+		if _, err := os.Lstat(onDisk); err == nil && !shown {
+			return onDisk
+		}
+	}
+	return ""
 }

@@ -24,7 +24,7 @@ type Job struct {
 	Source  *formats.Model
 	Base    *listing.Listing
 	Changes []listing.Change
-	// Dest is an absolute path, or empty to pack over Source.
+	// Dest is a result of [Locate], or empty to pack over Source.
 	Dest string
 	staging.Settings
 	// Confirmed says that --force was given for this very pack, and not at the mount.
@@ -38,31 +38,34 @@ type Plan struct {
 	job      Job
 	format   *model.Format
 	options  model.Options
-	notices  model.Notices
-	findings model.Findings
+	edit     *listing.Edit
+	findings *model.Findings
 	outputs  []output
 }
 
-// output is a file to write, or to remove if it has no write.
+// output is a file to write or to remove.
 type output struct {
-	path  string
-	write func(*mmapio.Writer) error
+	model.Output
+	path, temporary string
 	// least is the size that it is sure to reach, and estimate a guess for showing progress.
 	least, estimate int64
 	// standalone says that it is a whole container, which can be opened to check it.
 	standalone bool
 }
 
-// Prepare judges a job and reads no tensor data. Its error is [Problems].
+// Prepare judges a job. Of the tensors it reads only those that were replaced, up to
+// the first byte that differs. Its error is [Problems].
 func Prepare(job Job) (*Plan, error) {
-	p := &Plan{job: job, options: model.Options{Compression: job.Compression, MaxError: job.MaxError}}
-	var edited *model.Container
-	edited, p.findings = job.Base.Apply(job.Changes)
+	edited, edit := job.Base.Apply(job.Changes)
+	p := &Plan{job: job, edit: edit, findings: &edit.Findings, options: model.Options{
+		Compression: job.Compression, MaxError: job.MaxError, MaxShardSize: job.MaxShardSize, Partitions: job.Partitions,
+	}}
 	if err := edited.Validate(); err != nil {
 		p.findings.Problemf("%v", err)
 	}
+	edited = keepUnchanged(job.Base.Container, edited)
 	p.Report.compare(job.Base.Container, edited)
-	step.ReportUnappliedScales(edited, &p.notices)
+	step.ReportUnappliedScales(edited, edit.Notices)
 	if len(edited.Tensors) == 0 && len(p.Report.Removed) > 0 && !job.Force {
 		p.findings.Problemf("every tensor would be removed; if you mean that, add --force")
 	}
@@ -71,6 +74,7 @@ func Prepare(job Job) (*Plan, error) {
 	} else {
 		p.prepareNew(edited)
 	}
+	p.setAside(edit.Aside, "scratch files and the like are no part of a model", true)
 	p.Report.Written = []string{}
 	for _, out := range p.outputs {
 		p.Report.Written = append(p.Report.Written, out.path)
@@ -82,29 +86,51 @@ func Prepare(job Job) (*Plan, error) {
 	return p, nil
 }
 
+// StagedBeside returns the file whose staging folder the pack needs.
+func (p *Plan) StagedBeside() string { return cmp.Or(p.job.Dest, p.Report.File) }
+
 func (p *Plan) prepareNew(c *model.Container) {
-	p.Report.File = p.job.Dest
+	dest := filepath.Join(p.job.Dest, p.job.Folder)
+	p.Report.File = dest
 	var err error
 	if p.format, err = CheckDest(p.job.Dest, p.job.Settings, p.job.Source); err != nil {
 		p.findings.Problemf("%v", err)
 		return
 	}
-	if _, err := os.Stat(p.job.Dest); err == nil && p.job.Source == nil && len(c.Tensors) == 0 && !p.job.Confirmed {
-		p.findings.Problemf("%s would be replaced by a container without tensors; if you mean that, add --force here too", p.job.Dest)
-	}
 	if c, err = p.retype(c); err != nil {
 		p.findings.Problemf("%v", err)
 		return
 	}
-	formats.CheckRuntime(c, p.format, &p.findings)
-	if p.check(c) {
-		p.addContainer(p.job.Dest, c)
+	formats.CheckRuntime(c, p.format, p.findings)
+	if p.job.Folder == "" && !p.format.HoldsFiles {
+		c = p.withoutFiles(c)
 	}
+	var outputs []model.Output
+	dir := dest
+	switch {
+	case p.job.Folder != "" && p.check(c.WithoutFiles()):
+		outputs, err = formats.LayOutFolder(c, p.format, p.options)
+	case p.job.Folder == "" && p.check(c):
+		dir = filepath.Dir(dest)
+		outputs, err = p.format.Layout(c, filepath.Base(dest), p.options)
+	default:
+		return
+	}
+	if err != nil {
+		p.findings.Problemf("%v", err)
+		return
+	}
+	entry := filepath.Join(dir, outputs[0].Name)
+	if _, err := os.Stat(entry); err == nil && p.job.Source == nil && len(c.Tensors) == 0 && !p.job.Confirmed {
+		p.findings.Problemf("%s would be replaced by a container without tensors; if you mean that, add --force here too", entry)
+	}
+	p.addNew(dir, outputs, c)
+	p.outputs[len(p.outputs)-1].standalone = p.job.Partitions == 0 && formats.WholeName(outputs[0].Name) == outputs[0].Name
 }
 
 // retype applies --dtype, and gives the tensors the form that they have in the new format.
 func (p *Plan) retype(c *model.Container) (_ *model.Container, err error) {
-	chain := step.Start(c, step.Env{Notices: &p.notices})
+	chain := step.Start(c, step.Env{Notices: p.edit.Notices})
 	if p.job.DType != "" {
 		if chain, err = chain.Then(step.ByFlag("dtype"), string(p.job.DType)); err != nil {
 			return nil, err
@@ -116,21 +142,31 @@ func (p *Plan) retype(c *model.Container) (_ *model.Container, err error) {
 func (p *Plan) prepareInPlace(c *model.Container) {
 	source := p.job.Source
 	p.Report.File, p.format = source.Path, source.Format
-	c, containerChanged := p.takeLooseFiles(c)
+	c, changed := p.takeLooseFiles(c)
+	if !p.format.HoldsFiles {
+		c, changed = p.withoutFiles(c), false
+	}
 	r := p.Report
-	containerChanged = containerChanged || len(r.Added)+len(r.Replaced)+len(r.Removed) > 0 || !c.Metadata.Equal(source.Metadata)
-	if err := CheckInPlace(source); err != nil && (containerChanged || len(p.outputs) > 0) {
+	changed = changed || len(r.Added)+len(r.Replaced)+len(r.Removed) > 0 || !c.Metadata.Equal(source.Metadata)
+	if err := CheckInPlace(source); err != nil && (changed || len(p.outputs) > 0) {
 		p.findings.Problemf("%v; pack to another file with --output", err)
 		return
 	}
-	if !containerChanged || !p.check(c) {
+	if !changed || !p.check(c) {
 		return
 	}
 	if notice := source.Origin.Notice; notice != "" {
 		p.findings.Warnf("%s", notice)
 	}
 	p.options.Replaces = source.Container
-	p.addContainer(source.Path, c)
+	outputs, err := p.format.Layout(c, filepath.Base(source.Path), p.options)
+	if err != nil {
+		p.findings.Problemf("%v", err)
+	}
+	for _, out := range outputs {
+		p.addOutput(filepath.Join(filepath.Dir(source.Path), out.Name), out, c)
+		p.outputs[len(p.outputs)-1].standalone = len(source.Opened) == 1 || out.Stream != nil
+	}
 }
 
 // check settles the options and asks the format. It reports whether all is well so far.
@@ -138,14 +174,7 @@ func (p *Plan) check(c *model.Container) bool {
 	if strings.EqualFold(filepath.Ext(p.Report.File), ".gz") && slices.Contains(p.format.Codecs, "gzip") {
 		p.options.Compression.Codec = cmp.Or(p.options.Compression.Codec, "gzip")
 	}
-	p.format.Check(c, p.options, &p.findings)
-	if len(c.Files) > 0 && !p.format.HoldsFiles {
-		var names []string
-		for _, file := range c.Files {
-			names = append(names, file.Name)
-		}
-		p.findings.Warnf("%s cannot carry the files of %s/, so these are left out: %s", p.format.Name, listing.FilesDir, printable.Some(names))
-	}
+	p.format.Check(c, p.options, p.findings)
 	var attributed []string
 	for _, t := range c.Tensors {
 		if len(t.Attributes) > 0 && !p.format.HoldsAttributes {
@@ -158,27 +187,19 @@ func (p *Plan) check(c *model.Container) bool {
 	return len(p.findings.Problems) == 0
 }
 
+// addFile plans a plain file, or its removal if data is nil.
 func (p *Plan) addFile(path string, data mmapio.Source) {
-	out := output{path: path}
-	if data != nil {
-		out.write = func(w *mmapio.Writer) error { return w.Copy(data) }
-		out.least, out.estimate = data.Size(), data.Size()
-	}
-	p.outputs = append(p.outputs, out)
+	p.addOutput(path, model.Output{Data: data}, nil)
 }
 
-func (p *Plan) addContainer(path string, c *model.Container) {
-	outputs, err := p.format.Layout(c, filepath.Base(path), p.options)
-	if err != nil {
-		p.findings.Problemf("%v", err)
+// addOutput plans one of the files of c.
+func (p *Plan) addOutput(path string, laidOut model.Output, c *model.Container) {
+	out := output{Output: laidOut, path: path}
+	switch {
+	case out.Data != nil:
+		out.least, out.estimate = out.Data.Size(), out.Data.Size()
+	case out.Stream != nil && p.job.Partitions == 0:
+		out.least, out.estimate = p.sizeOf(c)
 	}
-	for _, laidOut := range outputs {
-		p.addFile(filepath.Join(filepath.Dir(path), laidOut.Name), laidOut.Data)
-		out := &p.outputs[len(p.outputs)-1]
-		if laidOut.Stream != nil {
-			out.write = laidOut.Stream
-			out.least, out.estimate = p.sizeOf(c)
-		}
-		out.standalone = p.job.Dest != "" || len(p.job.Source.Opened) == 1
-	}
+	p.outputs = append(p.outputs, out)
 }

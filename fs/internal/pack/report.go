@@ -12,10 +12,12 @@ import (
 
 // Report says what a pack does.
 type Report struct {
-	// File is the container, or the file that stands for a sharded one.
+	// File is the container, the file that stands for a sharded one, or a new folder.
 	File string `json:"file"`
 	// Written lists the files that are written or removed. It is empty if nothing changed.
 	Written []string `json:"written"`
+	// Bytes is the size of the files that were written.
+	Bytes int64 `json:"bytes"`
 
 	Added    []string `json:"added"`
 	Replaced []string `json:"replaced"`
@@ -41,16 +43,29 @@ func (p Problems) Error() string {
 func (r *Report) compare(old, edited *model.Container) {
 	r.Tensors = len(edited.Tensors)
 	r.Added, r.Replaced, r.Removed = difference(old.Tensors, edited.Tensors,
-		func(t *model.Tensor) string { return t.Name }, sameTensor)
+		func(t *model.Tensor) string { return t.Name }, func(a, b *model.Tensor) bool { return a == b })
 	var added []string
 	added, r.KeysChanged, r.KeysRemoved = difference(old.Metadata, edited.Metadata,
 		func(e model.Entry) string { return e.Key }, model.Entry.Equal)
 	r.KeysChanged = append(r.KeysChanged, added...)
 }
 
-func sameTensor(a, b *model.Tensor) bool {
-	return a == b || listing.Describe(a).Equal(listing.Describe(b)) &&
-		slices.EqualFunc(a.Parts, b.Parts, func(x, y model.Part) bool { return x.Stored != nil && x.Stored == y.Stored })
+// keepUnchanged puts back each tensor that was overwritten with its own bytes, so that it needs no rewriting.
+func keepUnchanged(old, edited *model.Container) *model.Container {
+	if old == edited {
+		return edited
+	}
+	byName := make(map[string]*model.Tensor, len(old.Tensors))
+	for _, t := range old.Tensors {
+		byName[t.Name] = t
+	}
+	tensors := slices.Clone(edited.Tensors)
+	for i, t := range tensors {
+		if before := byName[t.Name]; before != nil && before != t && listing.SameValues(before, t) {
+			tensors[i] = before
+		}
+	}
+	return edited.WithTensors(tensors)
 }
 
 func difference[T any](old, edited []T, key func(T) string, same func(a, b T) bool) (added, changed, removed []string) {
@@ -83,8 +98,8 @@ func (r *Report) String() string {
 	if len(r.Written) == 0 {
 		return fmt.Sprintf("%s: nothing changed, so it was not rewritten", r.File)
 	}
-	text := fmt.Sprintf("%s: tensors: %d added, %d replaced, %d removed, %d in all",
-		r.File, len(r.Added), len(r.Replaced), len(r.Removed), r.Tensors)
+	text := fmt.Sprintf("%s: tensors: %d added, %d replaced, %d removed, %d in all; %s written",
+		r.File, len(r.Added), len(r.Replaced), len(r.Removed), r.Tensors, printable.Size(r.Bytes))
 	for _, list := range []struct {
 		label string
 		names []string

@@ -44,7 +44,7 @@ func (p *Plan) sizeOf(c *model.Container) (least, estimate int64) {
 func (p *Plan) CheckSpace() error {
 	needed := map[string]int64{}
 	for _, out := range p.outputs {
-		needed[filepath.Dir(paths.Real(out.path))] += out.least
+		needed[filepath.Dir(firstMissing(paths.Real(out.path)))] += out.least
 	}
 	for dir, need := range needed {
 		var stat unix.Statfs_t

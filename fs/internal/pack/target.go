@@ -7,13 +7,10 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"ztfs/formats"
-	"ztfs/formats/model"
 	"ztfs/fs/internal/staging"
 	"ztfs/internal/paths"
 )
@@ -37,8 +34,12 @@ func checkReplaceable(path string) error {
 	case err == nil && unix.Access(resolved, unix.W_OK) != nil:
 		return fmt.Errorf("%s may not be written", path)
 	}
-	if err := unix.Access(filepath.Dir(resolved), unix.W_OK); err != nil {
-		return fmt.Errorf("the folder %s cannot be written (%w)", filepath.Dir(resolved), err)
+	return checkWritable(filepath.Dir(resolved))
+}
+
+func checkWritable(dir string) error {
+	if err := unix.Access(dir, unix.W_OK); err != nil {
+		return fmt.Errorf("the folder %s cannot be written (%w)", dir, err)
 	}
 	return nil
 }
@@ -67,45 +68,4 @@ func CheckUnchanged(source *formats.Model) error {
 		}
 	}
 	return nil
-}
-
-// CheckDest returns the format of a new container, or says why it cannot be written.
-// source is nil if there is none.
-func CheckDest(dest string, settings staging.Settings, source *formats.Model) (*model.Format, error) {
-	format, err := FormatFor(dest, settings)
-	if err != nil {
-		return nil, err
-	}
-	if err := checkReplaceable(dest); err != nil {
-		return nil, fmt.Errorf("%w; name another file", err)
-	}
-	if _, err := os.Lstat(dest); err == nil && !settings.Force {
-		return nil, fmt.Errorf("%s exists; replace it with --force, or name another file", dest)
-	}
-	if source != nil && len(source.Opened) > 1 {
-		for _, file := range source.Opened {
-			if paths.Same(file.Path(), dest) {
-				return nil, fmt.Errorf("%s is one of the source's own files; name another", dest)
-			}
-		}
-	}
-	return format, nil
-}
-
-// FormatFor returns the format that dest and settings ask for, if it suits the settings.
-func FormatFor(dest string, settings staging.Settings) (*model.Format, error) {
-	format, err := formats.ByExtension(dest)
-	if settings.Format != "" {
-		format, err = formats.ByName(settings.Format)
-	}
-	switch codec := settings.Compression.Codec; {
-	case err != nil:
-		return nil, err
-	case codec != "" && codec != model.NoCodec && !slices.Contains(format.Codecs, codec):
-		return nil, fmt.Errorf("the %s format has no %s compression; --compress takes: %s",
-			format.Name, codec, strings.Join(append(slices.Clone(format.Codecs), model.NoCodec), ", "))
-	case settings.MaxError != 0 && !format.Lossy:
-		return nil, fmt.Errorf("the %s format is always exact; leave out --max-error, or write a .tsar", format.Name)
-	}
-	return format, nil
 }

@@ -12,7 +12,6 @@ import (
 	"ztfs/fs/internal/disk"
 	"ztfs/fs/internal/replace"
 	"ztfs/fs/internal/staging"
-	"ztfs/internal/paths"
 	"ztfs/mmapio"
 )
 
@@ -26,19 +25,12 @@ func (p *Plan) Write(d disk.Disk, folder *staging.Folder, progress Progress) err
 	if err := folder.BeginPack(); err != nil {
 		return err
 	}
-	moves := make([]replace.Move, len(p.outputs))
-	for i, out := range p.outputs {
-		moves[i] = replace.Move{To: disk.Path(out.path), Old: disk.FingerprintAt(out.path)}
-		if out.write != nil {
-			dest := paths.Real(out.path) // A symlink stays, and leads to the new file.
-			moves[i].From, moves[i].To = disk.Path(folder.Plan().TemporaryFor(dest)), disk.Path(dest)
-		}
-	}
+	moves := p.planMoves(folder.Plan())
 	if err := p.writeTemporaries(d, moves, progress); err != nil {
 		_ = removeTemporaries(d, moves) // The next attempt removes them too.
 		return err
 	}
-	p.Report.Warnings = append(p.Report.Warnings, p.notices.All()...)
+	p.Report.Warnings = append(p.Report.Warnings, p.edit.Notices.All()...)
 	return folder.Plan().Run(moves)
 }
 
@@ -49,19 +41,28 @@ func (p *Plan) writeTemporaries(d disk.Disk, moves []replace.Move, progress Prog
 	if err := p.CheckSpace(); err != nil {
 		return err
 	}
+	folders, err := p.makeFolders(d)
+	if err != nil {
+		return err
+	}
 	var done, total int64
 	for _, out := range p.outputs {
 		total += out.estimate
 	}
-	for i, out := range p.outputs {
-		if out.write == nil {
+	for _, out := range p.outputs {
+		if out.Removed() {
 			continue
 		}
-		err := out.writeTo(d, moves[i], func(written int64) { progress(min(done+written, total), total) })
+		size, err := out.write(d, func(written int64) { progress(min(done+written, total), total) })
 		if err != nil {
 			return fmt.Errorf("writing %s: %w", out.path, err)
 		}
-		done += out.estimate
+		done, p.Report.Bytes = done+out.estimate, p.Report.Bytes+size
+	}
+	for _, dir := range folders {
+		if err := d.SyncDir(dir); err != nil {
+			return err
+		}
 	}
 	if p.job.Dest == "" {
 		return CheckInPlace(p.job.Source)
@@ -69,40 +70,32 @@ func (p *Plan) writeTemporaries(d disk.Disk, moves []replace.Move, progress Prog
 	return nil
 }
 
-func removeTemporaries(d disk.Disk, moves []replace.Move) (err error) {
-	for _, move := range moves {
-		if move.From != "" {
-			err = errors.Join(err, d.RemoveAll(string(move.From)))
-		}
-	}
-	return err
-}
-
-func (o output) writeTo(d disk.Disk, move replace.Move, progress func(int64)) error {
-	old, _ := os.Stat(string(move.To))
+// write makes the temporary file, and returns its size.
+func (o output) write(d disk.Disk, progress func(int64)) (int64, error) {
+	old, _ := os.Stat(o.path)
 	mode := fs.FileMode(0o666)
 	if old != nil {
 		mode = 0o600 // Until it has the old file's owner.
 	}
-	file, err := d.Create(string(move.From), mode)
+	file, err := d.Create(o.temporary, mode)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	w := mmapio.NewWriter(file)
 	w.Progress = progress
-	if err = o.write(w); err == nil {
+	if err = o.Write(w); err == nil {
 		err = w.Flush()
 	}
 	if err == nil && old != nil {
-		err = keepAccess(file, move, old)
+		err = keepAccess(file, o.path, old)
 	}
 	if err == nil {
 		err = file.Sync()
 	}
-	if err = errors.Join(err, file.Close()); err != nil || old == nil || !o.standalone {
-		return err
+	if err = errors.Join(err, file.Close()); err == nil && old != nil && o.standalone {
+		err = checkOpens(o.temporary)
 	}
-	return checkOpens(string(move.From))
+	return w.Offset(), err
 }
 
 // checkOpens is the last guard before a new file takes the place of what may be the only copy of a model.

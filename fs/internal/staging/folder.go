@@ -78,7 +78,7 @@ func Claim(disk disk.Disk, file, mountPoint string, manifest Manifest) (*Folder,
 		return nil, cmp.Or(err, ErrPending)
 	}
 	f.Manifest = manifest
-	f.Manifest.Version = layoutVersion
+	f.Manifest.Version = manifest.version()
 	if err := f.prepare(); err != nil {
 		return nil, errors.Join(err, f.Remove())
 	}

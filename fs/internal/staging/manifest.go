@@ -5,12 +5,13 @@ import (
 
 	"ztfs/convert"
 	"ztfs/formats/model"
+	"ztfs/formats/step"
 	"ztfs/fs/internal/disk"
 )
 
 // layoutVersion is the version of the folder's layout. Every later ztfs must
 // open every earlier version, and refuse a later one without touching it.
-const layoutVersion = 1
+const layoutVersion = 2
 
 // Manifest records what the staged changes apply to and how they are to be packed.
 type Manifest struct {
@@ -21,7 +22,17 @@ type Manifest struct {
 	InPlace bool      `json:"in_place,omitempty"`
 	// Files are the source's, as they were when it was mounted.
 	Files []disk.Fingerprint `json:"files,omitempty"`
+	// Steps were applied to the source, and the changes to their result.
+	Steps step.Flags `json:"steps,omitempty"`
 	Settings
+}
+
+// version returns the earliest layout that can hold m, so that an earlier ztfs refuses only what it would misread.
+func (m *Manifest) version() int {
+	if len(m.Steps) > 0 || m.Folder != "" || m.MaxShardSize > 0 || m.Partitions > 0 {
+		return 2
+	}
+	return 1
 }
 
 // Settings are the user's choices for a pack.
@@ -31,6 +42,11 @@ type Settings struct {
 	Compression model.Compression `json:"compression,omitzero"`
 	MaxError    float64           `json:"max_error,omitempty"`
 	Force       bool              `json:"force,omitempty"`
+
+	// Folder is empty unless a model's folder is written. It is that folder's path, seen from the staged file: "." or "..".
+	Folder       string `json:"folder,omitempty"`
+	MaxShardSize int64  `json:"max_shard_size,omitempty"`
+	Partitions   int    `json:"partitions,omitempty"`
 }
 
 func (f *Folder) readManifest() error {
@@ -38,7 +54,7 @@ func (f *Folder) readManifest() error {
 	if err := disk.ReadJSON(f.join(manifestFile), &header); err != nil {
 		return err
 	}
-	if header.Version != layoutVersion {
+	if header.Version < 1 || header.Version > layoutVersion {
 		return fmt.Errorf("%s has layout version %d, and this ztfs knows %d; use the ztfs that wrote it, or a later one",
 			f.Path, header.Version, layoutVersion)
 	}

@@ -19,8 +19,10 @@ import (
 // exports is the .export/ folder: the model in each format that can be laid out
 // without writing it, and the files that come with it.
 type exports struct {
-	files  *listing.Files
-	models map[string]*export
+	container *model.Container
+	models    map[string]*export
+	// beside needs the config, which may be far away.
+	beside func() (besideModels, error)
 }
 
 type export struct {
@@ -28,20 +30,36 @@ type export struct {
 	lay    func() (mmapio.Source, error)
 }
 
+// besideModels is the folder's other files, and the models under the names that their loaders look for too.
+type besideModels struct {
+	files  *listing.Files
+	models map[string]*export
+}
+
 func newExports(s *stage) listing.Dir {
-	c := s.chain.Container
-	files := c.Files
-	if c.Exports != nil {
-		files = slices.Concat(c.Exports(c), files)
-	}
-	e := &exports{files: listing.NewFiles(".", files), models: map[string]*export{}}
+	e := &exports{container: s.chain.Container, models: map[string]*export{}}
 	for _, format := range formats.All() {
 		if format.Exported {
 			lay := mmapio.Once(func() (mmapio.Source, error) { return layOut(s.chain, format) })
 			e.models["model"+format.Extensions[0]] = &export{format, lay}
 		}
 	}
+	e.beside = mmapio.Once(e.findBeside)
 	return e
+}
+
+// findBeside gives a usable result even with an error, in which the config cannot be read.
+func (e *exports) findBeside() (besideModels, error) {
+	c := e.container
+	files, err := formats.FolderFiles(c)
+	if c.Exports != nil {
+		files = slices.Concat(c.Exports(c), files)
+	}
+	beside := besideModels{files: listing.NewFiles(".", files), models: maps.Clone(e.models)}
+	for _, x := range e.models {
+		beside.models[formats.WeightsName(c, x.format)] = x
+	}
+	return beside, err
 }
 
 func layOut(chain step.Chain, format *model.Format) (mmapio.Source, error) {
@@ -62,18 +80,20 @@ func layOut(chain step.Chain, format *model.Format) (mmapio.Source, error) {
 
 // Find implements [listing.Dir].
 func (e *exports) Find(path string) (mmapio.Source, bool) {
-	if x := e.models[path]; x != nil {
+	beside, _ := e.beside()
+	if x := beside.models[path]; x != nil {
 		if data, err := x.lay(); err == nil {
 			return data, true
 		}
 	}
-	return e.files.Find(path)
+	return beside.files.Find(path)
 }
 
 // List implements [listing.Dir].
 func (e *exports) List(dir string) []string {
-	names := slices.Clone(e.files.List(dir))
-	for _, name := range slices.Sorted(maps.Keys(e.models)) {
+	beside, _ := e.beside()
+	names := slices.Clone(beside.files.List(dir))
+	for _, name := range slices.Sorted(maps.Keys(beside.models)) {
 		if dir == "." && !slices.Contains(names, name) {
 			if _, exists := e.Find(name); exists {
 				names = append(names, name)
@@ -85,7 +105,8 @@ func (e *exports) List(dir string) []string {
 
 // explain says why the folder lacks name, and which view would have it.
 func (e *exports) explain(t *Tree, fullPath, name string) error {
-	x := e.models[name]
+	beside, _ := e.beside()
+	x := beside.models[name]
 	if x == nil {
 		return fs.ErrNotExist
 	}
