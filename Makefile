@@ -72,23 +72,24 @@ define lay-out
 		$(2)/share/zsh/site-functions $(2)/share/fish/vendor_completions.d
 	install -m 755 $(1) $(2)/bin/ztfs
 	ln -sf ../bin/ztfs $(2)/sbin/mount.ztfs
+	ln -sf ../bin/ztfs $(2)/sbin/umount.fuse.ztfs
 	./ztfs manual >$(2)/share/man/man1/ztfs.1
 	./ztfs completion bash >$(2)/share/bash-completion/completions/ztfs
 	./ztfs completion zsh >$(2)/share/zsh/site-functions/_ztfs
 	./ztfs completion fish >$(2)/share/fish/vendor_completions.d/ztfs.fish
 endef
 
-# mount(8) looks for its helpers in /sbin alone, so a system-wide install links one there.
-HELPER := $(if $(DESTDIR),,$(if $(filter /usr/local /opt/%,$(PREFIX)),/sbin/mount.ztfs))
+# mount(8) and umount(8) look for their helpers in /sbin alone, so a system-wide install links them there.
+HELPERS := $(if $(DESTDIR),,$(if $(filter /usr/local /opt/%,$(PREFIX)),/sbin/mount.ztfs /sbin/umount.fuse.ztfs))
 
 # After `make`, `sudo make install` needs no Go.
 install: $(if $(shell command -v go),ztfs)
 	$(call lay-out,ztfs,"$(DESTDIR)$(PREFIX)")
-	$(if $(HELPER),test ! -w /sbin || ln -sf "$(PREFIX)/bin/ztfs" $(HELPER))
+	for helper in $(HELPERS); do test ! -w /sbin || ln -sf "$(PREFIX)/bin/ztfs" $$helper || exit; done
 
 uninstall:
-	cd "$(DESTDIR)$(PREFIX)" && rm -f bin/ztfs sbin/mount.ztfs share/man/man1/ztfs.1 share/bash-completion/completions/ztfs \
-		share/zsh/site-functions/_ztfs share/fish/vendor_completions.d/ztfs.fish $(HELPER)
+	cd "$(DESTDIR)$(PREFIX)" && rm -f bin/ztfs sbin/mount.ztfs sbin/umount.fuse.ztfs share/man/man1/ztfs.1 share/bash-completion/completions/ztfs \
+		share/zsh/site-functions/_ztfs share/fish/vendor_completions.d/ztfs.fish $(HELPERS)
 
 dist: dist-amd64 dist-arm64
 	cd dist && sha256sum ztfs-$(VERSION)-*.tar.gz >SHA256SUMS

@@ -5,12 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"runtime/debug"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"ztfs/cmd/internal/daemon"
+	"ztfs/mmapio"
 )
 
 // The exit statuses, besides 0.
@@ -42,6 +44,9 @@ func main() {
 
 func run(program string, args []string) int {
 	root := newRoot()
+	if filepath.Base(program) == umountHelper {
+		root = umountHelperCommand()
+	}
 	args, err := translateMountHelper(root, program, args)
 	command := root
 	if err == nil {
@@ -67,11 +72,14 @@ func run(program string, args []string) int {
 func action(body func(args []string) error) func(*cobra.Command, []string) error {
 	return func(_ *cobra.Command, args []string) error {
 		err := body(args)
+		var reported daemon.ReportedError
 		switch {
 		case err == nil, errors.As(err, &usageError{}), errors.As(err, &exitError{}):
 			return err
-		case errors.Is(err, daemon.ErrReported):
-			return exitError{status: exitFailure}
+		case errors.As(err, &reported):
+			return exitError{status: reported.Status}
+		case errors.Is(err, mmapio.ErrTemporary):
+			return exitError{daemon.ExitTemporary, err}
 		}
 		return exitError{exitFailure, err}
 	}

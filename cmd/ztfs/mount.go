@@ -37,6 +37,8 @@ are kept in FILE.staging/ beside it, and packed on unmount.`,
 	addStepFlags(command, &m.Options)
 	addCacheFlags(command, &m.Options)
 	flags.BoolVar(&m.AllowOther, "allow-other", false, "let other users read the mount")
+	flags.BoolVar(&m.NoExec, "noexec", false, "let no file of the mount be run")
+	flags.BoolVar(&m.Sync, "sync", false, "make each write durable before it returns")
 	addPathFlag(command, &m.LogFile, "log", "FILE", "append errors and the pack's report to FILE")
 	flags.BoolVarP(&m.quiet, "quiet", "q", false, "print no hint")
 	for _, writing := range []string{"rw", "create", "output", "resume"} {
@@ -54,7 +56,7 @@ func (m *mountFlags) run(source, dir string) error {
 		return err
 	}
 	if !m.foreground && !daemon.IsChild() {
-		return daemon.Spawn()
+		return interruptibly(daemon.Spawn)
 	}
 	bar := progress{label: "packing"}
 	m.Ready, m.Progress = func(v *fs.Volume) { m.printHint(v, dir) }, bar.update

@@ -11,7 +11,10 @@ import (
 // ignoredMountOptions are for mount(8) itself, or ask for what ztfs does or refuses anyway.
 var ignoredMountOptions = []string{
 	"", "defaults", "auto", "noauto", "nofail", "_netdev", "user", "users", "nouser", "owner", "group",
-	"dev", "nodev", "suid", "nosuid", "exec", "noexec", "atime", "noatime", "relatime", "nodiratime", "async", "default_permissions",
+	"dev", "nodev", "suid", "nosuid", "exec", "async", "dirsync", "default_permissions",
+	"atime", "noatime", "diratime", "nodiratime", "relatime", "norelatime", "strictatime", "nostrictatime", "lazytime", "nolazytime",
+	"iversion", "noiversion", "mand", "nomand", "silent", "loud", "symfollow", "nosymfollow", "nousers", "noowner", "nogroup",
+	"comment", "subtype", "nonempty",
 	// mount(8) passes rw unless told ro, so it cannot stand for --rw: "edit" does.
 	"rw",
 }
@@ -47,7 +50,9 @@ func translateMountHelper(root *cobra.Command, program string, args []string) ([
 		name, value, hasValue := strings.Cut(option, "=")
 		flag := strings.ReplaceAll(name, "_", "-")
 		switch {
-		case slices.Contains(ignoredMountOptions, name), name == "comment", strings.HasPrefix(name, "x-"):
+		case slices.Contains(ignoredMountOptions, name), strings.HasPrefix(strings.ToLower(name), "x-"):
+		case name == "remount":
+			return nil, usagef("a ztfs mount cannot be remounted; unmount it and mount it again")
 		case name == "edit":
 			translated = append(translated, "--rw")
 		case mount.Flags().Lookup(flag) != nil && hasValue:

@@ -7,14 +7,12 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"ztfs/cmd/internal/daemon"
 	"ztfs/fs"
 	"ztfs/internal/paths"
-	"ztfs/internal/printable"
 )
 
 // modelStatus is one mount, or one file that is not mounted.
@@ -25,13 +23,18 @@ type modelStatus struct {
 	daemon.Info
 	Pending  *fs.Pending     `json:"pending"`
 	LastPack *daemon.Outcome `json:"last_pack"`
+	NextPack *daemon.Preview `json:"next_pack,omitempty"`
 	// Error says why the pending changes are not known.
 	Error string `json:"error,omitempty"`
+
+	mount fs.MountEntry
 }
 
 func statusCommand() *cobra.Command {
 	var asJSON bool
-	command := newCommand("status [DIR|FILE]", "Show mounts, pending changes, and how the last pack ended", "",
+	command := newCommand("status [DIR|FILE]", "Show mounts, pending changes, and how the last pack ended",
+		`For a mount, also show what its pack would warn of, or fail on. Without DIR or
+FILE, only the first few changed files of each model are named.`,
 		func(args []string) error {
 			statuses, err := gatherStatus(strings.Join(args, ""))
 			if err != nil {
@@ -44,7 +47,7 @@ func statusCommand() *cobra.Command {
 				messages.Print("nothing is mounted")
 			}
 			for _, status := range statuses {
-				fmt.Fprint(results(), status)
+				fmt.Fprint(results(), status.text(len(args) > 0))
 			}
 			return nil
 		})
@@ -65,8 +68,9 @@ func gatherStatus(name string) ([]modelStatus, error) {
 	} else {
 		statuses = append(statuses, leftBehind(statuses)...)
 	}
+	history := daemon.History()
 	for i := range statuses {
-		statuses[i].inspect()
+		statuses[i].inspect(history)
 	}
 	if name != "" && statuses[0].State == "unmounted" && statuses[0].Pending == nil && statuses[0].LastPack == nil {
 		if _, err := os.Stat(statuses[0].File); err != nil {
@@ -80,7 +84,7 @@ func mountStatuses() ([]modelStatus, error) {
 	mounts, err := fs.Mounts()
 	statuses := []modelStatus{}
 	for _, mount := range mounts {
-		status := modelStatus{State: "mounted", MountPoint: mount.Dir}
+		status := modelStatus{State: "mounted", MountPoint: mount.Dir, mount: mount}
 		if client := daemon.Dial(&mount); client != nil {
 			status.Info = client.Info
 			client.Close()
@@ -94,8 +98,13 @@ func mountStatuses() ([]modelStatus, error) {
 
 func selectStatuses(all []modelStatus, name string) ([]modelStatus, error) {
 	path, err := fs.MountPoint(name)
-	if i := slices.IndexFunc(all, func(s modelStatus) bool { return s.MountPoint == path }); i >= 0 || err != nil {
-		return all[max(i, 0) : i+1], err
+	if err != nil {
+		return nil, err
+	}
+	for _, status := range slices.Backward(all) { // The latest mount on a folder hides the others.
+		if status.MountPoint == path {
+			return []modelStatus{status}, nil
+		}
 	}
 	file := fs.StagedFileOf(name)
 	if info, err := os.Stat(file); err != nil || info.IsDir() {
@@ -135,62 +144,21 @@ func leftBehind(known []modelStatus) (statuses []modelStatus) {
 	return statuses
 }
 
-func (s *modelStatus) inspect() {
+func (s *modelStatus) inspect(history []daemon.Outcome) {
+	if s.PID != 0 {
+		if client := daemon.Dial(&s.mount); client != nil {
+			s.NextPack = client.Preview()
+			client.Close()
+		}
+	}
 	var err error
 	if s.Pending, err = fs.Recover(context.Background(), s.File, messages); err != nil {
 		s.Error = err.Error()
 	}
 	file := paths.Real(s.File)
-	for _, outcome := range daemon.History() {
+	for _, outcome := range history {
 		if outcome.File == file && !outcome.Mounted {
 			s.LastPack = &outcome
 		}
 	}
-}
-
-func (s modelStatus) String() string {
-	var text strings.Builder
-	line := func(format string, args ...any) {
-		text.WriteString(strings.ReplaceAll(fmt.Sprintf(format, args...), "\n", "\n    ") + "\n")
-	}
-	switch {
-	case s.State == "unmounted":
-		line("%s: not mounted", s.File)
-	case s.State == "stale":
-		line("%s on %s: the daemon has died; clear the mount with `ztfs umount`", s.File, s.MountPoint)
-	case s.PID == 0:
-		line("%s on %s", s.File, s.MountPoint)
-	default:
-		line("%s on %s (%s, process %d, log %s)", s.File, s.MountPoint, s.Access, s.PID, cmp.Or(s.Log, "on its terminal"))
-	}
-	if s.Fetched > 0 {
-		line("  fetched %s", printable.Size(s.Fetched))
-	}
-	switch p := s.Pending; {
-	case s.Error != "":
-		line("  %s", s.Error)
-	case p == nil || p.Empty() && p.Damage == "":
-		line("  no pending changes")
-	default:
-		if p.MountPoint != s.MountPoint || !p.Active {
-			line("  %v", fs.PendingError(s.File, p))
-		}
-		for _, name := range p.Changed {
-			line("  changed: %s", printable.Name(name))
-		}
-		for _, name := range p.Removed {
-			line("  removed: %s", printable.Name(name))
-		}
-		if p.Damage != "" {
-			line("  %s", p.Damage)
-		}
-	}
-	if last := s.LastPack; last != nil {
-		verdict := map[bool]string{true: "succeeded", false: "failed"}[last.OK]
-		line("  the last pack %s at %s:\n%s", verdict, last.Time.Format(time.DateTime), last.Message)
-		for _, warning := range last.Warnings {
-			line("    warning: %s", warning)
-		}
-	}
-	return text.String()
 }

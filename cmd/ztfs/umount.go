@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -38,6 +39,9 @@ func unmount(dir string, request daemon.Unmount) error {
 	} else if mount == nil {
 		return notMounted(dir, path)
 	}
+	if isBindMount(mount) {
+		return unmountWithoutDaemon(mount, request)
+	}
 	client := daemon.Dial(mount)
 	if client == nil {
 		return unmountWithoutDaemon(mount, request)
@@ -47,6 +51,13 @@ func unmount(dir string, request daemon.Unmount) error {
 	report, err := client.Unmount(request, func(notice string) { messages.Print(notice) }, bar.update)
 	bar.clear()
 	return printReport(results(), report, err)
+}
+
+// isBindMount reports whether an earlier entry of the table shows the same mount. The daemon would unmount that entry.
+func isBindMount(mount *fs.MountEntry) bool {
+	mounts, _ := fs.Mounts()
+	first := slices.IndexFunc(mounts, func(m fs.MountEntry) bool { return m.Device == mount.Device })
+	return first >= 0 && mounts[first].Dir != mount.Dir
 }
 
 // notMounted points to the mount if the user has named its container.
@@ -83,6 +94,9 @@ func unmountWithoutDaemon(mount *fs.MountEntry, request daemon.Unmount) error {
 		return err
 	case request.Discard:
 		return fs.DiscardLeftovers(file)
+	case request.Unchecked && stale:
+		messages.Print(fs.PendingError(file, pending))
+		return nil
 	default:
 		return fs.PendingError(file, pending)
 	}

@@ -16,11 +16,17 @@ func newOptions() *fs.Options {
 // withVolume runs body on the volume that o describes.
 func withVolume(o *fs.Options, source string, body func(*fs.Volume) error) error {
 	o.Source = source
-	v, err := fs.Open(context.Background(), *o)
-	if err != nil {
-		return err
+	run := func(ctx context.Context) error {
+		v, err := fs.Open(ctx, *o)
+		if err != nil {
+			return err
+		}
+		return errors.Join(body(v), v.Close())
 	}
-	return errors.Join(body(v), v.Close())
+	if o.Create || o.Output != "" || o.Access != fs.ReadOnly {
+		return interruptibly(run)
+	}
+	return run(context.Background()) // A reader leaves nothing behind, so a signal may kill it.
 }
 
 func packAndReport(v *fs.Volume, request fs.Request) error {

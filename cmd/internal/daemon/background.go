@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -17,14 +18,20 @@ const (
 	readyFD       = 3
 )
 
-// ErrReported is a failure that the child has explained already.
-var ErrReported = errors.New("the daemon could not start")
+// ExitTemporary is the exit status for a failure that may pass: EX_TEMPFAIL of sysexits.h.
+const ExitTemporary = 75
+
+// ReportedError is a failure that the child has explained already.
+type ReportedError struct{ Status int }
+
+func (ReportedError) Error() string { return "the daemon could not start" }
 
 // IsChild reports whether this process was started by [Spawn].
 func IsChild() bool { return os.Getenv(childVariable) != "" }
 
 // Spawn runs this command again in the background, and returns when it has mounted.
-func Spawn() error {
+// If ctx ends first, so does the child, which a terminal's Ctrl-C does not reach.
+func Spawn(ctx context.Context) error {
 	program, err := os.Executable()
 	if err != nil {
 		return err
@@ -41,13 +48,16 @@ func Spawn() error {
 	if err := errors.Join(child.Start(), childEnd.Close()); err != nil {
 		return err
 	}
-	if n, _ := ready.Read(make([]byte, 1)); n == 1 {
+	stop := context.AfterFunc(ctx, func() { _ = child.Process.Signal(syscall.SIGTERM) })
+	defer stop()
+	if n, _ := ready.Read(make([]byte, 1)); n == 1 && stop() {
 		return child.Process.Release()
 	}
-	if err := child.Wait(); child.ProcessState.ExitCode() != 1 {
-		return fmt.Errorf("the daemon died while mounting: %w", err)
+	err = child.Wait()
+	if status := child.ProcessState.ExitCode(); status == 1 || status == ExitTemporary {
+		return ReportedError{status}
 	}
-	return ErrReported
+	return fmt.Errorf("the daemon died while mounting: %w", err)
 }
 
 // leaveParent lets go of the caller's working directory and standard error, on

@@ -5,7 +5,6 @@ package daemon
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"log"
 	"os"
@@ -13,7 +12,6 @@ import (
 	"runtime"
 	"runtime/debug"
 	"syscall"
-	"time"
 
 	"ztfs/fs"
 	"ztfs/internal/printable"
@@ -31,16 +29,9 @@ type Config struct {
 	Progress fs.Progress
 }
 
-// heldElsewhere is how long serving may go on after an unmount before the caller is told why.
-const heldElsewhere = 2 * time.Second
-
 type daemon struct {
 	Config
-	volume *fs.Volume
-	server *fs.Server
-
-	caller *caller // who asked for the unmount, if anyone did
-	keep   bool    // the changes are to stay staged
+	ending
 }
 
 // Run mounts, serves until unmounted, and packs. The report is nil if there was nothing to pack.
@@ -50,26 +41,27 @@ func Run(config Config) (*fs.Report, error) {
 	}
 	config.Record = Recorder(config.MountPoint)
 	d := &daemon{Config: config}
-	var err error
-	if d.volume, err = fs.Open(context.Background(), config.Options); err != nil {
+	v, err := fs.Open(context.Background(), config.Options)
+	if err != nil {
 		return nil, err
 	}
+	d.ending = ending{volume: v, config: &d.Config}
 	var report *fs.Report
-	if err = d.serve(); err == nil {
+	if err = d.serve(v); err == nil {
 		report, err = d.finish()
 	}
-	err = errors.Join(err, d.volume.Close())
-	d.caller.end(report, err)
+	err = errors.Join(err, v.Close())
+	for _, c := range d.callers {
+		c.end(report, err)
+	}
 	return report, err
 }
 
-func (d *daemon) serve() error {
-	v := d.volume
-	listener, err := listen(d.MountPoint)
+func (d *daemon) serve(v *fs.Volume) error {
+	stateDir, err := ownStateDir()
 	if err != nil {
 		return err
 	}
-	defer listener.Close()
 
 	// The signals stay caught through the pack. SIGPIPE would kill us for a closed terminal.
 	signals := make(chan os.Signal, 1)
@@ -79,9 +71,16 @@ func (d *daemon) serve() error {
 	}
 	signal.Ignore(syscall.SIGPIPE)
 
-	if d.server, err = v.Mount(d.MountPoint, d.MountOptions, listener.Addr().String(), d.LogFile); err != nil {
+	server, err := v.Mount(d.MountPoint, d.MountOptions, stateDir, d.LogFile)
+	if err != nil {
 		return err
 	}
+	d.server = server
+	listener, err := listen(stateDir, d.MountPoint, server.Device())
+	if err != nil {
+		return errors.Join(err, server.Detach())
+	}
+	defer listener.Close()
 	logFile, err := d.openLog()
 	if err != nil {
 		return errors.Join(err, d.server.Detach())
@@ -141,72 +140,4 @@ func (d *daemon) logTo(file *os.File) {
 	}
 	d.Log.SetPrefix(d.MountPoint + ": ")
 	d.Log.SetFlags(log.LstdFlags | log.Lmsgprefix)
-}
-
-func (d *daemon) await(signals <-chan os.Signal, callers <-chan *caller) {
-	var slow <-chan time.Time
-	for {
-		select {
-		case <-d.server.Done():
-			return
-		case received := <-signals:
-			if received != syscall.SIGINT {
-				d.stopAndKeep()
-			} else if err := d.server.Unmount(); err != nil {
-				d.Log.Print(err)
-			}
-		case c := <-callers:
-			if err := d.unmountFor(c); err != nil {
-				c.end(nil, err)
-			} else {
-				d.caller, slow = c, time.After(heldElsewhere)
-			}
-		case <-slow:
-			d.caller.send(event{Notice: "unmounted, but a bind mount or another mount namespace still holds it; " +
-				"any changes are packed when that ends"})
-			if !d.volume.Dirty() {
-				d.caller.end(nil, nil)
-				d.caller = nil
-			}
-		}
-	}
-}
-
-func (d *daemon) unmountFor(c *caller) error {
-	if !c.Discard && (d.volume.Dirty() || c.Output != "") {
-		if err := d.volume.Check(c.Request); err != nil {
-			return fmt.Errorf("%w\n%s stays mounted: mend this and try again, or drop the changes with `ztfs umount --discard`", err, d.MountPoint)
-		}
-	}
-	return d.server.Unmount()
-}
-
-// stopAndKeep is for a shutdown, when there may be no time for a pack.
-func (d *daemon) stopAndKeep() {
-	d.keep = true
-	if err := errors.Join(d.volume.Sync(), d.server.Detach()); err != nil {
-		d.Log.Print(err)
-	}
-}
-
-// finish runs after the last request, since writes through a mapping can arrive after close.
-func (d *daemon) finish() (*fs.Report, error) {
-	v := d.volume
-	var request Unmount
-	if d.caller != nil {
-		request = d.caller.Unmount
-	}
-	switch {
-	case request.Discard:
-		return nil, v.Discard()
-	case !v.Dirty() && request.Output == "":
-		return nil, nil
-	case d.caller == nil && (d.keep || d.server.Aborted() != nil):
-		d.Log.Printf("stopped without packing; `ztfs commit %s` packs any changes", printable.Argument(v.File()))
-		return nil, nil
-	}
-	return v.Pack(request.Request, func(done, total int64) {
-		d.caller.send(event{Done: done, Total: total})
-		d.Progress(done, total)
-	})
 }
