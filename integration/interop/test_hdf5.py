@@ -14,7 +14,9 @@ VERSIONS = ["earliest", "v110", "latest"]
 
 def values(shape, code="f4"):
     array = np.random.default_rng(5).uniform(0, 100, shape)
-    return np.asarray(array > 50 if "b" in code else array + 1j / array if "c" in code else array).astype(code)
+    return np.asarray(array > 50 if "b" in code else array + 1j / array if "c" in code else array).astype(
+        code
+    )
 
 
 def assert_same(root, path, names):
@@ -23,7 +25,9 @@ def assert_same(root, path, names):
             array, stem = np.asarray(file[name][()]), name.replace("/", "%2F")
             sidecar = json.loads((root / f"{stem}.json").read_bytes())
             assert (sidecar["dtype"], tuple(sidecar["shape"])) == (array.dtype.name, array.shape), name
-            same = (root / f"{stem}.bin").read_bytes() == array.astype(array.dtype.newbyteorder("<")).tobytes()
+            same = (root / f"{stem}.bin").read_bytes() == array.astype(
+                array.dtype.newbyteorder("<")
+            ).tobytes()
             assert same, name
 
 
@@ -31,7 +35,9 @@ def create_with(file, name, data, configure):
     properties = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
     configure(properties)
     space = h5py.h5s.create_simple(data.shape)
-    h5py.Dataset(h5py.h5d.create(file.id, name.encode(), h5py.h5t.py_create(data.dtype), space, properties))[...] = data
+    h5py.Dataset(h5py.h5d.create(file.id, name.encode(), h5py.h5t.py_create(data.dtype), space, properties))[
+        ...
+    ] = data
 
 
 @pytest.mark.parametrize("version", VERSIONS)
@@ -40,7 +46,9 @@ def test_every_type_layout_and_index(ztfs, mount, tmp_path, version):
     with h5py.File(path, "w", libver=version, userblock_size=512 << 2 * VERSIONS.index(version)) as file:
         for code in TYPES:
             file[f"little-{code}"] = values((3, 5), "<" + code)
-            file.create_dataset(f"big-{code}", data=values((7, 5), ">" + code), compression="gzip", shuffle=True)
+            file.create_dataset(
+                f"big-{code}", data=values((7, 5), ">" + code), compression="gzip", shuffle=True
+            )
         file["scalar"], file["empty"], file["type"] = np.float32(2), np.zeros((2, 0)), np.dtype(">i4")
         file.create_dataset("committed", data=values(4), dtype=file["type"])
         file.create_dataset("enum", data=[0, 2], dtype=h5py.enum_dtype({"a": 0, "b": 2}, "i2"))
@@ -49,19 +57,29 @@ def test_every_type_layout_and_index(ztfs, mount, tmp_path, version):
         file["hard"], file["soft"] = file["scalar"], h5py.SoftLink("/committed")
         create_with(file, "compact", cube[0], lambda p: p.set_layout(h5py.h5d.COMPACT))
         create_with(file, "implicit", cube, lambda p: (p.set_chunk((2, 3, 4)), p.set_alloc_time(1)))
-        create_with(file, "reordered", cube, lambda p: (p.set_chunk((3, 3, 3)), p.set_fletcher32(), p.set_deflate(1)))
+        create_with(
+            file, "reordered", cube, lambda p: (p.set_chunk((3, 3, 3)), p.set_fletcher32(), p.set_deflate(1))
+        )
         limits = [None, (12, 25, 40), (None, 25, 31), (12, None, 40), (9, 20, None), (None, None, 31)]
         for i, filters in enumerate([{}, {"compression": "gzip", "shuffle": True, "fletcher32": True}]):
             file.create_dataset(f"single{i}", data=cube, chunks=cube.shape, **filters)
             for j, limit in enumerate(limits):
                 file.create_dataset(f"cube{i}{j}", data=cube, chunks=(1, 2, 2), maxshape=limit, **filters)
                 holes = file.create_dataset(
-                    f"holes{i}{j}", cube.shape, "f4", chunks=(2, 3, 4), maxshape=limit, fillvalue=-7, **filters
+                    f"holes{i}{j}",
+                    cube.shape,
+                    "f4",
+                    chunks=(2, 3, 4),
+                    maxshape=limit,
+                    fillvalue=-7,
+                    **filters,
                 )
                 holes[3:8, 11:, :9] = 1
                 holes.resize((7, 19, 30))
             for j, limit in enumerate([300_000, None]):  # These indexes are cut into pages.
-                long = file.create_dataset(f"long{i}{j}", (300_000,), "u1", chunks=(1,), maxshape=(limit,), **filters)
+                long = file.create_dataset(
+                    f"long{i}{j}", (300_000,), "u1", chunks=(1,), maxshape=(limit,), **filters
+                )
                 long[::9973] = 3
         masked = file.create_dataset("masked", (2, 4), "i4", chunks=(1, 4), compression="gzip")
         masked.id.write_direct_chunk((1, 0), values(4, "i4").tobytes(), filter_mask=1)
@@ -80,7 +98,11 @@ def test_chunks_too_large_for_memory(mount, tmp_path):
 @pytest.mark.parametrize("options", [{}, {"libver": "latest"}, {"track_order": True}])
 def test_large_groups_and_many_attributes(ztfs, tmp_path, options):
     names = {f"{i:0{i % 400}}" for i in range(3000)} | {"a/b/größe", "n" * 5000}
-    attributes = {f"key{i}": i / 2 for i in range(40)} | {"list": ["a", "bc"], "wide": list(range(2000)), "on": True}
+    attributes = {f"key{i}": i / 2 for i in range(40)} | {
+        "list": ["a", "bc"],
+        "wide": list(range(2000)),
+        "on": True,
+    }
     with h5py.File(tmp_path / "m.h5", "w", **options) as file:
         file["first"] = 1
         for name in names:
