@@ -3,14 +3,15 @@
 import gc
 import mmap
 import statistics
+import subprocess
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
-from bench.workspace import Unavailable, Workspace, say
+from bench.workspace import Unavailable, Workspace, run, say
 
 # A trial prepares, times and checks one run, and returns the seconds of the timed part.
 Trial = Callable[[], float]
@@ -92,3 +93,15 @@ class Peaks:
         finally:
             done.set()
             thread.join()
+
+
+def timed_output(command: Sequence[str | Path], output: str | Path, peaks: Peaks) -> float:
+    """Times `command` with `output` as its last argument, until that file or folder is on the disk."""
+    with Stopwatch() as watch:
+        quiet = subprocess.DEVNULL
+        with subprocess.Popen([*command, output], stdout=quiet, stderr=quiet) as process:
+            with peaks.watching(process.pid):
+                if process.wait():
+                    raise RuntimeError(f"{command[:3]} exited with {process.returncode}")
+        run("sync", output, *Path(output).rglob("*"))
+    return watch.seconds

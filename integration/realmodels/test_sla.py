@@ -7,7 +7,7 @@ import scipy.sparse
 import torch
 from safetensors.numpy import load_file
 from torch_sla import SparseTensor
-from torch_sla.io import load_mtx, load_sparse, save_mtx, save_sparse, save_sparse_sharded
+from torch_sla.io import load_mtx, load_sparse, load_sparse_shard, save_mtx, save_sparse, save_sparse_sharded
 
 SIZE, PARTITIONS = 400, 3
 
@@ -57,6 +57,21 @@ def test_partitioned_save(ztfs, mount, tmp_path, matrix, method):
 
     ztfs("convert", folder, tmp_path / "copy.zt")
     assert_shows(mount(tmp_path / "copy.zt"), matrix)
+
+
+@pytest.mark.parametrize("partitions", [1, PARTITIONS, 7])
+def test_our_partitions_are_its_own(ztfs, tmp_path, matrix, partitions):
+    ours, theirs = tmp_path / "ours", tmp_path / "theirs"
+    save_sparse(as_sla(matrix), tmp_path / "whole.safetensors")
+    ztfs("convert", tmp_path / "whole.safetensors", f"{ours}/", "--partitions", partitions)
+    save_sparse_sharded(as_sla(matrix), theirs, partitions, "simple")
+    for rank in range(partitions):
+        local, part = load_sparse_shard(ours, rank)
+        want_local, want_part = load_sparse_shard(theirs, rank)
+        assert torch.equal(local.to_dense(), want_local.to_dense())
+        assert part.neighbor_partitions == want_part.neighbor_partitions
+        name = f"partition_{rank}.safetensors"
+        np.testing.assert_equal(load_file(ours / name), load_file(theirs / name))
 
 
 def test_its_matrix_market_file(mount, tmp_path, matrix):

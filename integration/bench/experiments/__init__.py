@@ -8,6 +8,7 @@ from bench.experiments import (
     reads,
     remote,
     runtimes,
+    shards,
     tsar_size,
     writes,
 )
@@ -19,6 +20,7 @@ EXPERIMENTS: dict[str, Experiment] = {
     **kernels.EXPERIMENTS,
     **indexes.EXPERIMENTS,
     **writes.EXPERIMENTS,
+    **shards.EXPERIMENTS,
     **tsar_size.EXPERIMENTS,
     **memory.EXPERIMENTS,
     **remote.EXPERIMENTS,
