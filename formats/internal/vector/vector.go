@@ -1,0 +1,33 @@
+// Package vector holds the float32 kernels of dequantizing and merging.
+//
+// Each has a portable form and an AVX2 form that give the same bits, except that a
+// NaN's payload may differ. No multiply is fused with an add: the conversions
+// around products below forbid that to the compiler, which would do so on arm64.
+package vector
+
+import "unsafe"
+
+// Floats returns little-endian bytes as the float32 values that they hold, without a copy.
+func Floats(b []byte) []float32 {
+	return unsafe.Slice((*float32)(unsafe.Pointer(unsafe.SliceData(b))), len(b)/4)
+}
+
+// Bytes undoes [Floats].
+func Bytes(f []float32) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(f))), 4*len(f))
+}
+
+// kernels are the functions that a processor may have faster forms of. They trust their arguments.
+type kernels struct {
+	unpack     func(dst []float32, src []byte, p *Packing)
+	nibbles    func(dst []float32, words []byte, shift int, values *[16]float32)
+	apply      func(op Op, x, operands []float32, run int)
+	gather     func(dst, values []float32, index []byte)
+	mix        func(dst []float32, terms [][]float32, weights []float64)
+	addProduct func(dst, left, right []float32, stride int, scale float32)
+}
+
+var (
+	portable = kernels{unpack, nibbles, apply, gather, mix, addProduct}
+	fastest  = accelerate(portable)
+)

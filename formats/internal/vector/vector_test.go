@@ -1,0 +1,88 @@
+package vector
+
+import (
+	"encoding/binary"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+// floats returns values of many sizes, and the odd zero, infinity and subnormal, at an odd address.
+func floats(n int) []float32 {
+	values := Floats(make([]byte, 4*n+1)[1:])
+	odd := []float32{0, float32(math.Copysign(0, -1)), float32(math.Inf(1)), 1e-42}
+	for i := range values {
+		if values[i] = float32(math.Ldexp(rand.NormFloat64(), rand.IntN(9))); rand.IntN(200) == 0 {
+			values[i] = odd[rand.IntN(len(odd))]
+		}
+	}
+	return values
+}
+
+func noise(n int) []byte {
+	b := make([]byte, n)
+	for i := range b {
+		b[i] = byte(rand.Uint32())
+	}
+	return b
+}
+
+// requireTwins runs a kernel in both forms on the first n of some values, and the rest must stay.
+func requireTwins(t *testing.T, n int, run func(k kernels, dst []float32)) {
+	t.Helper()
+	want := floats(n + 70)
+	got := slices.Clone(want)
+	run(portable, want[:n])
+	run(fastest, got[:n])
+	for i := range want {
+		if !math.IsNaN(float64(want[i])) || !math.IsNaN(float64(got[i])) {
+			require.Equal(t, math.Float32bits(want[i]), math.Float32bits(got[i]), "element %d of %d", i, n)
+		}
+	}
+}
+
+func TestTwinsGiveTheSameBits(t *testing.T) {
+	for _, n := range []int{0, 1, 7, 8, 9, 15, 16, 17, 31, 33, 63, 64, 65, 73, 150, 300} {
+		for bits := 1; bits <= 8; bits++ {
+			src := noise((n + 7) / 8 * bits)
+			for _, p := range []Packing{
+				{Bits: bits, Flip: 1 << (bits - 1), Offset: 3},
+				{Bits: bits, Values: floats(1 << bits), Places: (*[8]int)(rand.Perm(8))},
+			} {
+				requireTwins(t, n, func(k kernels, dst []float32) { k.unpack(dst, src, &p) })
+			}
+			words, values := noise(4*n), (*[16]float32)(floats(16))
+			requireTwins(t, n, func(k kernels, dst []float32) { k.nibbles(dst, words, 4*(bits-1), values) })
+		}
+		for op := Add; op <= Divide; op++ {
+			for _, run := range []int{1, 2, 8, 16, 20, 32, 1000} {
+				operands := floats((n + run - 1) / run)
+				requireTwins(t, n, func(k kernels, dst []float32) { k.apply(op, dst, operands, run) })
+			}
+		}
+		for count := 1; count <= 5; count++ {
+			values := floats(count * (n + 3))
+			var index []byte
+			for range n {
+				index = binary.LittleEndian.AppendUint32(index, uint32(rand.IntN(len(values)+2)-1))
+			}
+			terms, weights := slices.Collect(slices.Chunk(values, n+3)), []float64{0.1, -2, 1.0 / 3, 1, 0.5}[:count]
+			left := floats(count)
+			requireTwins(t, n, func(k kernels, dst []float32) { k.gather(dst, values, index) })
+			requireTwins(t, n, func(k kernels, dst []float32) { k.mix(dst, terms, weights) })
+			requireTwins(t, n, func(k kernels, dst []float32) { k.addProduct(dst, left, values, n+3, 0.3) })
+		}
+	}
+}
+
+// The exact product is 1 - 2^-26, which rounds to 1. A fused multiply-add would keep the difference.
+func TestProductsAreRoundedBeforeTheyAreAdded(t *testing.T) {
+	for _, k := range []kernels{portable, fastest} {
+		dst := []float32{0}
+		k.addProduct(dst, []float32{1, 1 + 0x1p-13}, []float32{-1, 1 - 0x1p-13}, 1, 1)
+		require.Zero(t, dst[0])
+	}
+}
