@@ -26,6 +26,8 @@ type Container struct {
 	LeftOut []Omission
 	// Dropped names the tensors that filters have taken out.
 	Dropped []string
+	// Renamed gives, for a tensor that has been renamed, its name in the source. It covers dropped tensors too.
+	Renamed map[string]string
 	Origin  Origin
 }
 
@@ -49,6 +51,9 @@ type Origin struct {
 	Compression Compression
 	// Verify checks the rules that concern no single part, such as a shard's digest. It may be nil.
 	Verify func() error
+	// Beside reads up to limit bytes of a file that lies next to the container, such as
+	// config.json. It is nil if the source was a folder, whose other files are in Files.
+	Beside func(name string, limit int64) ([]byte, error)
 	// Native is the format's own record of the container, for its writer.
 	Native any
 	// Outline is set if the file holds a program around its tensors. Given the

@@ -9,6 +9,7 @@ import (
 
 // table lists the steps. Flags apply in this order; views nest in any.
 var table = []*Step{
+	dequantStep,
 	includeStep,
 	excludeStep,
 	renameStep,

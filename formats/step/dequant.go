@@ -1,0 +1,44 @@
+package step
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"ztfs/convert"
+	"ztfs/formats/internal/dequant"
+	"ztfs/formats/model"
+	"ztfs/mmapio"
+)
+
+var dequantStep = &Step{
+	Flag: "dequant", View: ".dequant",
+	Help:  "give quantized weights their true values, as float32",
+	parse: func([]string) (function, error) { return dequantize, nil },
+}
+
+// dequantize applies the scales that lie in other tensors, and then decodes the types that hold their own.
+func dequantize(c *model.Container, env Env) (*model.Container, error) {
+	c, err := dequant.Apply(c, env.Cache)
+	if err != nil {
+		return nil, err
+	}
+	c = mapTensors(c, func(t *model.Tensor) *model.Tensor {
+		if !isEncoded(t) {
+			return t
+		}
+		plain := tensorAs(t, convert.Float32, nil)
+		if isEncoded(plain) && err == nil {
+			err = fmt.Errorf("tensor %q: ztfs cannot decode %s; load the model with its own library and save it unquantized", t.Name, cmp.Or(t.Layout, string(t.DType())))
+		}
+		return plain
+	})
+	return c, mmapio.Mark(errors.ErrUnsupported, err)
+}
+
+// isEncoded reports whether t is in a quantized layout or type, counting floats of a byte or less.
+func isEncoded(t *model.Tensor) bool {
+	kind, block := t.DType().Kind(), t.DType().Block()
+	return !t.Plain() && !t.Sparse() || kind == convert.KindQuantized || kind == convert.KindUnknown ||
+		kind == convert.KindFloat && block.Bytes <= block.Elements
+}
