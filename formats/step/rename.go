@@ -1,6 +1,7 @@
 package step
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
@@ -30,15 +31,20 @@ var renameStep = &Step{
 
 func rename(c *model.Container, substitutions []*substitution, notices *model.Notices) (*model.Container, error) {
 	used := make([]bool, len(substitutions))
-	newName := func(name string) string {
+	renamed := c.WithTensors(make([]*model.Tensor, len(c.Tensors)))
+	renamed.Renamed = map[string]string{}
+	newName := func(old string) string {
+		name := old
 		for i, s := range substitutions {
 			before := name
 			name = s.apply(name)
 			used[i] = used[i] || name != before
 		}
+		if first := cmp.Or(c.Renamed[old], old); first != name {
+			renamed.Renamed[name] = first
+		}
 		return name
 	}
-	renamed := c.WithTensors(make([]*model.Tensor, len(c.Tensors)))
 	oldNames := make(map[string]string, len(c.Tensors))
 	for i, t := range c.Tensors {
 		name := newName(t.Name)

@@ -13,6 +13,8 @@ var table = []*Step{
 	includeStep,
 	excludeStep,
 	renameStep,
+	loraStep,
+	blendStep,
 	forStep,
 	asStep,
 	denseStep,

@@ -1,0 +1,88 @@
+// Package merge combines a model with adapters and with other models, as it is read.
+package merge
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"ztfs/convert"
+	"ztfs/formats/internal/compute"
+	"ztfs/formats/model"
+	"ztfs/mmapio"
+)
+
+// Other is an adapter or a model to merge in.
+type Other struct {
+	*model.Container
+	// Source is its name in messages.
+	Source string
+	Weight float64
+}
+
+// A naming gives the present names of a model's tensors, dropped ones too, by the names that another model has for them.
+type naming map[string]string
+
+// bestNaming returns what match makes of c's present names or, if that misses fewer tensors, of those before a rename.
+func bestNaming[T any](c *model.Container, match func(naming) (result T, missed []string)) (T, []string) {
+	present, former := naming{}, naming{}
+	add := func(name string) {
+		present[name] = name
+		if old, renamed := c.Renamed[name]; renamed {
+			former[old] = name
+		} else {
+			former[name] = name
+		}
+	}
+	for _, name := range c.Dropped {
+		add(name)
+	}
+	for _, t := range c.Tensors {
+		add(t.Name)
+	}
+	result, missed := match(present)
+	if len(missed) > 0 && len(c.Renamed) > 0 {
+		if other, otherMissed := match(former); len(otherMissed) < len(missed) {
+			return other, otherMissed
+		}
+	}
+	return result, missed
+}
+
+var wideFloats = []convert.DType{convert.Float16, convert.BFloat16, convert.Float32, convert.Float64}
+
+func isWideFloat(t *model.Tensor) bool { return t.Plain() && slices.Contains(wideFloats, t.DType()) }
+
+var errQuantized = errors.New("it is quantized; add --dequant, and --dtype to make the result smaller again")
+
+// floats returns the values of a tensor as float32.
+func floats(t *model.Tensor) (mmapio.Source, error) {
+	values, ok := compute.Float32s(t)
+	if !ok {
+		return nil, fmt.Errorf("%q does not hold plain floats", t.Name)
+	}
+	return values, nil
+}
+
+// withValues returns t with other values, of the type from, rounded to its own type. They are made of the inputs.
+func withValues(t *model.Tensor, from convert.DType, values mmapio.Source, inputs []*model.Tensor, notices *model.Notices) *model.Tensor {
+	for _, input := range append(inputs, t) {
+		if err := mmapio.Err(input.Data()); err != nil {
+			values = mmapio.Broken(values.Size(), err)
+		}
+	}
+	part := model.Part{DType: from, Data: values}
+	if from != t.DType() {
+		part, _ = compute.As(part, t.Shape, t.DType(), func(int) {
+			notices.AddAbout("merged values too large for "+string(t.DType())+" became infinities in: %s; merge into a wider type", t.Name)
+		})
+	}
+	changed := *t
+	changed.Parts = []model.Part{part}
+	return &changed
+}
+
+func shapeError(t, base *model.Tensor) error {
+	return fmt.Errorf("%q has the shape %s, but the model's %q has %s; check that both come from the same base model",
+		t.Name, convert.FormatShape(t.Shape), base.Name, convert.FormatShape(base.Shape))
+}

@@ -1,0 +1,133 @@
+package merge
+
+import (
+	"fmt"
+	"math"
+	"regexp"
+	"slices"
+	"strings"
+
+	"ztfs/formats/internal/configfile"
+	"ztfs/formats/model"
+)
+
+const (
+	peftConfigName = "adapter_config.json"
+	// diffusersKey is the metadata in which diffusers keeps that config, with the component before each key.
+	diffusersKey = "lora_adapter_metadata"
+)
+
+// peftConfig is what a merge needs of PEFT's LoraConfig. The rank is told by the factors.
+type peftConfig struct {
+	settings               model.Metadata
+	dora, transposed, tied bool
+	alphas                 []alphaRule
+}
+
+// An alphaRule gives the alpha of the modules that match. The first to match wins.
+type alphaRule struct {
+	modules    *regexp.Regexp
+	alpha      float64
+	stabilized bool
+}
+
+var (
+	// otherKinds are the settings that make an adapter more than a sum of products of its factors.
+	otherKinds = []string{
+		"target_parameters", "layer_replication", "trainable_token_indices", "alora_invocation_tokens",
+		"use_qalora", "use_bdlora", "arrow_config", "kasa_config",
+	}
+	// plainInits leave the base model as it is. PiSSA, OLoRA, LoftQ and others take a part out of it.
+	plainInits = []string{"gaussian", "eva", "orthogonal", "mica", "nora"}
+)
+
+// readPEFTConfig returns nil if the adapter has none.
+func readPEFTConfig(c *model.Container) (*peftConfig, error) {
+	components := map[string]model.Metadata{}
+	if text, ok := c.Metadata.Get(diffusersKey).(string); ok {
+		parsed, err := model.ParseJSON([]byte(text))
+		if err != nil {
+			return nil, fmt.Errorf("its %s: %w; save the adapter again", diffusersKey, err)
+		}
+		all, _ := parsed.(model.Metadata)
+		for _, entry := range all {
+			cut := strings.LastIndexByte(entry.Key, '.') + 1
+			components[entry.Key[:cut]] = append(components[entry.Key[:cut]], model.Entry{Key: entry.Key[cut:], Value: entry.Value})
+		}
+	} else if !slices.ContainsFunc(c.Tensors, func(t *model.Tensor) bool { return strings.Contains(t.Name, ".lora_down.") }) {
+		// The config beside a kohya file is some other adapter's.
+		settings, err := configfile.Read(c, peftConfigName)
+		if err != nil || settings == nil {
+			return nil, err
+		}
+		components[""] = settings
+	}
+	if len(components) == 0 {
+		return nil, nil
+	}
+	config := &peftConfig{settings: components[""]}
+	for prefix, settings := range components {
+		if err := config.add(prefix, settings); err != nil {
+			return nil, err
+		}
+	}
+	return config, nil
+}
+
+// add takes in the settings of the modules whose names start with prefix.
+func (c *peftConfig) add(prefix string, settings model.Metadata) error {
+	if kind, ok := settings.Get("peft_type").(string); ok && kind != "LORA" {
+		return unsupported("its peft_type is %s, not LORA", kind)
+	}
+	for _, key := range otherKinds {
+		if !slices.Contains([]string{"null", "false", "[]", "{}"}, string(model.AppendJSON(nil, settings.Get(key)))) {
+			return unsupported("it uses %s", key)
+		}
+	}
+	if init, ok := settings.Get("init_lora_weights").(string); ok && !slices.Contains(plainInits, strings.ToLower(init)) {
+		return unsupported("its init_lora_weights is %q, which changes the base model", init)
+	}
+	c.dora, c.transposed = settings.Get("use_dora") == true && prefix == "", settings.Get("fan_in_fan_out") == true
+	c.tied = settings.Get("ensure_weight_tying") == true
+
+	patterns, _ := settings.Get("alpha_pattern").(model.Metadata)
+	for _, entry := range slices.Concat(patterns, model.Metadata{{Key: ".*", Value: settings.Get("lora_alpha")}}) {
+		rule := alphaRule{stabilized: settings.Get("use_rslora") == true}
+		switch alpha := entry.Value.(type) {
+		case int64:
+			rule.alpha = float64(alpha)
+		case float64:
+			rule.alpha = alpha
+		default:
+			return fmt.Errorf("its lora_alpha, or a value of its alpha_pattern, is missing or not a number; mend its %s", peftConfigName)
+		}
+		var err error
+		if rule.modules, err = regexp.Compile(`^` + regexp.QuoteMeta(prefix) + `(?:.*\.)?(?:` + entry.Key + `)$`); err != nil {
+			return unsupported("its alpha_pattern has %q: %w", entry.Key, err)
+		}
+		c.alphas = append(c.alphas, rule)
+	}
+	return nil
+}
+
+// scale returns what the product of a module's factors is multiplied by. Without a config, that is 1.
+func (c *peftConfig) scale(path string, rank int64) float64 {
+	if c == nil {
+		return 1
+	}
+	for _, rule := range c.alphas {
+		if !rule.modules.MatchString(path) {
+			continue
+		} else if rule.stabilized {
+			return rule.alpha / math.Sqrt(float64(rank))
+		}
+		return rule.alpha / float64(rank)
+	}
+	return 1
+}
+
+// savesWhole reports whether the adapter trained its own copy of the module that has the tensor called name.
+func (c *peftConfig) savesWhole(name string) bool {
+	modules, _ := c.settings.Get("modules_to_save").([]any)
+	return slices.ContainsFunc(modules, func(module any) bool { return strings.HasSuffix(name, fmt.Sprint(module, ".weight")) })
+}

@@ -1,0 +1,84 @@
+package merge
+
+import (
+	"strings"
+)
+
+// components gives, for what a key may start with, what a checkpoint may have in its place.
+var components = []struct {
+	spellings, prefixes []string
+}{
+	{[]string{"lora_unet_", "lora_transformer_", "unet.", "transformer.", "diffusion_model."},
+		[]string{"", "unet.", "transformer.", "diffusion_model.", "model.diffusion_model."}},
+	{[]string{"lora_te_", "lora_te1_", "text_encoder."},
+		[]string{"text_encoder.", "cond_stage_model.transformer.", "conditioner.embedders.0.transformer.", "text_encoders.clip_l.transformer.", ""}},
+	{[]string{"lora_te2_", "text_encoder_2."}, []string{"text_encoder_2.", ""}},
+	{[]string{"lora_te3_", "text_encoder_3."}, []string{"text_encoder_3.", "text_encoders.t5xxl.transformer.", ""}},
+}
+
+// headPrefixes are what transformers puts before the names of a base model when it adds a head.
+var headPrefixes = []string{"model.", "transformer.", "bert.", "roberta.", "gpt_neox."}
+
+// targets finds the tensors of a model by an adapter's names for them.
+type targets struct {
+	names naming
+	// flat has the same by their names with underscores for dots. Two that would share one have "".
+	flat naming
+}
+
+func flatten(name string) string { return strings.ReplaceAll(name, ".", "_") }
+
+func newTargets(names naming) targets {
+	flat := make(naming, len(names))
+	for name, present := range names {
+		if _, taken := flat[flatten(name)]; taken {
+			present = ""
+		}
+		flat[flatten(name)] = present
+	}
+	return targets{names, flat}
+}
+
+// find returns the present name of the tensor that a module changes, or "".
+func (t targets) find(m *module) string {
+	if m.saved != nil {
+		return t.lookUp(m.path)
+	}
+	if name := t.lookUp(m.path + ".weight"); name != "" {
+		return name
+	}
+	return t.lookUp(m.path + ".in_proj_weight") // of torch's MultiheadAttention
+}
+
+func (t targets) lookUp(name string) string {
+	for _, candidate := range spellings(name) {
+		if present := t.names[candidate]; present != "" {
+			return present
+		} else if present := t.flat[flatten(candidate)]; present != "" && strings.HasPrefix(name, "lora_") {
+			return present
+		}
+	}
+	return ""
+}
+
+// spellings returns the names that a checkpoint may have for a tensor, the likeliest first.
+func spellings(name string) []string {
+	names := []string{name}
+	for _, component := range components {
+		for _, spelling := range component.spellings {
+			if rest, ok := strings.CutPrefix(name, spelling); ok {
+				for _, prefix := range component.prefixes {
+					names = append(names, prefix+rest)
+				}
+				return names
+			}
+		}
+	}
+	for _, prefix := range headPrefixes {
+		names = append(names, prefix+name)
+	}
+	if _, rest, _ := strings.Cut(name, "."); strings.Contains(rest, ".") {
+		names = append(names, rest)
+	}
+	return names
+}

@@ -1,0 +1,61 @@
+package merge
+
+import (
+	"slices"
+	"strings"
+
+	"ztfs/formats/internal/configfile"
+)
+
+const (
+	configName = "config.json"
+	tieKey     = "tie_word_embeddings"
+	headName   = "lm_head.weight"
+)
+
+var embeddingNames = []string{"embed_tokens.weight", "wte.weight", "word_embeddings.weight", "shared.weight"}
+
+// tiedEmbedding returns the name of the embedding that also serves as the model's head, or "".
+func (b *base) tiedEmbedding() string {
+	if b.config == nil || b.config.Get(tieKey) == false {
+		return ""
+	}
+	names := slices.Clone(b.Dropped)
+	for _, t := range b.Tensors {
+		names = append(names, t.Name)
+	}
+	var embeddings []string
+	for _, name := range names {
+		if strings.HasSuffix(name, headName) {
+			return ""
+		}
+		if slices.ContainsFunc(embeddingNames, func(end string) bool { return strings.HasSuffix("."+name, "."+end) }) {
+			embeddings = append(embeddings, name)
+		}
+	}
+	if len(embeddings) != 1 {
+		return ""
+	}
+	return embeddings[0]
+}
+
+// untie gives the model a head of its own, if the adapter that changes the tensors called found was trained with one.
+func (b *base) untie(a *adapter, found []string, embedding string) (err error) {
+	t := b.tensors[embedding]
+	if t == nil || a.peftConfig != nil && a.tied && slices.Contains(found, embedding) {
+		return nil
+	}
+	if !slices.Contains(found, headName) && (a.peftConfig == nil || !a.savesWhole(embedding)) {
+		if slices.Contains(found, embedding) {
+			b.notices.AddAbout("the model's head is tied to %s, and changes with it, as in PEFT's own merge", embedding)
+		}
+		return nil
+	}
+	head := *t
+	head.Name, head.Parts = headName, slices.Clone(t.Parts)
+	head.Parts[0].Stored = nil
+	b.tensors[headName], b.quantized[headName] = &head, b.quantized[embedding]
+	b.notices.Addf("the adapter parts the model's head from its embedding, so the result has its own %s, and %s must be false", headName, tieKey)
+	b.Container, err = configfile.With(b.WithTensors(append(slices.Clip(b.Tensors), &head)), configName, tieKey, false)
+	return err
+}

@@ -1,0 +1,21 @@
+package step
+
+import (
+	"ztfs/formats/internal/merge"
+	"ztfs/formats/model"
+)
+
+var loraStep = &Step{
+	Flag: "lora", Argument: "[W:]ADAPTER", Repeatable: true, Absolute: absoluteWeighted,
+	Help: "add W times (1 by default) a PEFT or kohya adapter",
+	parse: func(arguments []string) (function, error) {
+		adapters, err := parseWeighted(arguments, 1)
+		return func(c *model.Container, env Env) (*model.Container, error) {
+			opened, err := openWeighted(adapters, env)
+			if err != nil {
+				return nil, err
+			}
+			return merge.LoRA(c, opened, env.Notices)
+		}, err
+	},
+}
