@@ -97,11 +97,10 @@ class Peaks:
 
 def timed_output(command: Sequence[str | Path], output: str | Path, peaks: Peaks) -> float:
     """Times `command` with `output` as its last argument, until that file or folder is on the disk."""
+    quiet = subprocess.DEVNULL
     with Stopwatch() as watch:
-        quiet = subprocess.DEVNULL
-        with subprocess.Popen([*command, output], stdout=quiet, stderr=quiet) as process:
-            with peaks.watching(process.pid):
-                if process.wait():
-                    raise RuntimeError(f"{command[:3]} exited with {process.returncode}")
+        with subprocess.Popen([*command, output], stdout=quiet, stderr=quiet) as job, peaks.watching(job.pid):
+            if job.wait():
+                raise RuntimeError(f"{command[:3]} exited with {job.returncode}")
         run("sync", output, *Path(output).rglob("*"))
     return watch.seconds
