@@ -57,6 +57,8 @@ type Format struct {
 	Exported bool
 	// Splits says that the format takes [Options.MaxShardSize].
 	Splits bool
+	// Patches says that the format takes [Options.Block].
+	Patches bool
 }
 
 // Writable reports whether ztfs writes the format.
@@ -98,6 +100,9 @@ type Options struct {
 	// Replaces is set if the container is an edit of this one, and goes over its files.
 	// Of a model of several files, only those that change are then laid out.
 	Replaces *Container
+	// Block, unless 0, asks for files that can be patched over those of Replaces: the tensors of
+	// each stay at their offsets, or all move by a multiple of Block, which is its [Output.Shift].
+	Block int64
 }
 
 // Compression is a codec and its level, where 0 is the codec's default.

@@ -10,6 +10,8 @@ type Output struct {
 	// Data is set if the size is known beforehand, and Stream if it depends on the data.
 	Data   mmapio.Source
 	Stream func(*mmapio.Writer) error
+	// Shift is 0 unless [Options.Block] was given.
+	Shift int64
 }
 
 // Removed reports whether the file is no longer needed.

@@ -38,6 +38,7 @@ var Format = &model.Format{
 	Layout:     layOut,
 	Exported:   true,
 	Splits:     true,
+	Patches:    true,
 }
 
 // dtypes is indexed by ggml's type id. The gaps are types that it has removed.

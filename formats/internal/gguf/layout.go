@@ -11,20 +11,23 @@ import (
 )
 
 func layOut(c *model.Container, name string, options model.Options) ([]model.Output, error) {
+	old := &part{}
 	if options.Replaces != nil {
 		if parts, _ := options.Replaces.Origin.Native.([]*part); len(parts) > 1 {
-			return updateParts(parts, options.Replaces, c)
+			return updateParts(parts, options.Replaces, c, options.Block)
+		} else if len(parts) == 1 {
+			old = parts[0]
 		}
 	}
-	p := &part{stored: encodeMetadata(c.Metadata), tensors: c.Tensors}
+	p := &part{name: name, stored: encodeMetadata(c.Metadata), tensors: c.Tensors}
 	if groups := model.Split(c.Tensors, options.MaxShardSize); len(groups) > 1 {
 		return layOutParts(p, name, groups)
 	}
 	if parts, ok := c.Origin.Native.([]*part); ok {
 		p.unpadded = parts[0].unpadded && len(c.Tensors) == 0
 	}
-	data, err := p.lay()
-	return []model.Output{{Name: name, Data: data}}, err
+	output, err := p.layOver(old, options.Block)
+	return []model.Output{output}, err
 }
 
 // layOutParts splits whole as llama-gguf-split does: the first part has the metadata.
@@ -39,17 +42,19 @@ func layOutParts(whole *part, name string, groups [][]*model.Tensor) ([]model.Ou
 		if i == 0 {
 			p.stored = whole.stored
 		}
-		var err error
-		if outputs[i], err = p.layNumbered(i, len(groups), len(whole.tensors)); err != nil {
-			return nil, err
+		p.number(i, len(groups), len(whole.tensors))
+		data, err := p.lay()
+		if err != nil {
+			return nil, model.ShardError(p.name, err)
 		}
+		outputs[i] = model.Output{Name: p.name, Data: data}
 	}
 	return outputs, nil
 }
 
 // updateParts returns the parts that change when old becomes c. It keeps their number, which
 // is in their names. Every part records the number of tensors, so a change to that rewrites them all.
-func updateParts(parts []*part, old, c *model.Container) (outputs []model.Output, _ error) {
+func updateParts(parts []*part, old, c *model.Container, block int64) (outputs []model.Output, _ error) {
 	// No reader but ours takes parts of mixed versions or byte orders.
 	outdated := slices.ContainsFunc(parts, func(p *part) bool { return p.bigEndian || p.version == 1 })
 	for i, tensors := range model.Distribute(c.Tensors, len(parts), func(i int) []*model.Tensor { return parts[i].tensors }) {
@@ -61,23 +66,19 @@ func updateParts(parts []*part, old, c *model.Container) (outputs []model.Output
 		if !changed && slices.EqualFunc(parts[i].tensors, tensors, model.Untouched) {
 			continue
 		}
-		output, err := p.layNumbered(i, len(parts), len(c.Tensors))
+		p.number(i, len(parts), len(c.Tensors))
+		output, err := p.layOver(parts[i], block)
 		if err != nil {
-			return nil, err
+			return nil, model.ShardError(p.name, err)
 		}
 		outputs = append(outputs, output)
 	}
 	return outputs, nil
 }
 
-// layNumbered lays out p as part number, from 0, of count parts that hold so many tensors in all.
-func (p *part) layNumbered(number, count, tensors int) (model.Output, error) {
+// number marks p as part number, from 0, of count parts that hold so many tensors in all.
+func (p *part) number(number, count, tensors int) {
 	p.stored = p.stored.With(model.Entry{Key: splitNumberKey, Value: int64(number), Type: "uint16"}).
 		With(model.Entry{Key: splitCountKey, Value: int64(count), Type: "uint16"}).
 		With(model.Entry{Key: splitTensorsKey, Value: int64(tensors), Type: "int32"})
-	data, err := p.lay()
-	if err != nil {
-		return model.Output{}, model.ShardError(p.name, err)
-	}
-	return model.Output{Name: p.name, Data: data}, nil
 }

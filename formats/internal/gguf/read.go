@@ -66,6 +66,7 @@ func readPart(name string, src mmapio.Source) (*part, error) {
 	if err := p.readMetadata(d, keys); err != nil {
 		return nil, err
 	}
+	p.stored = withoutPadding(p.stored)
 	alignment, err := alignmentOf(p.stored)
 	if err != nil {
 		return nil, err

@@ -32,12 +32,7 @@ func (p *part) lay() (mmapio.Source, error) {
 	if err != nil {
 		return nil, err
 	}
-	header := le.AppendUint32([]byte(magic), currentVersion)
-	header = le.AppendUint64(le.AppendUint64(header, uint64(len(p.tensors))), uint64(len(p.stored)))
-	for _, entry := range p.stored {
-		header = le.AppendUint32(appendString(header, entry.Key), typeID(entry.Type))
-		header = appendValue(header, entry.Value, entry.Type)
-	}
+	header := p.encodeKeys()
 	if err := checkReadable(header, len(p.stored)); err != nil {
 		return nil, err
 	}
@@ -59,6 +54,17 @@ func (p *part) lay() (mmapio.Source, error) {
 	}
 	pieces[0], pieces[1] = mmapio.Bytes(header), mmapio.Zeros(padding(int64(len(header)), alignment))
 	return mmapio.Join(pieces...), nil
+}
+
+// encodeKeys returns the header up to the descriptions of the tensors.
+func (p *part) encodeKeys() []byte {
+	header := le.AppendUint32([]byte(magic), currentVersion)
+	header = le.AppendUint64(le.AppendUint64(header, uint64(len(p.tensors))), uint64(len(p.stored)))
+	for _, entry := range p.stored {
+		header = le.AppendUint32(appendString(header, entry.Key), typeID(entry.Type))
+		header = appendValue(header, entry.Value, entry.Type)
+	}
+	return header
 }
 
 func appendTensor(out []byte, t *model.Tensor, offset int64) []byte {

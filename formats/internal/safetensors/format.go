@@ -34,6 +34,7 @@ var Format = &model.Format{
 	Layout:      layOut,
 	Exported:    true,
 	Splits:      true,
+	Patches:     true,
 }
 
 var dtypes = map[string]convert.DType{

@@ -12,17 +12,19 @@ import (
 )
 
 func layOut(c *model.Container, name string, options model.Options) ([]model.Output, error) {
+	var old []*model.Tensor
 	if options.Replaces != nil {
 		if index, sharded := options.Replaces.Origin.Native.(*shardindex.Index); sharded {
-			return updateShards(index, options.Replaces, c)
+			return updateShards(index, options.Replaces, c, options.Block)
 		}
+		old = options.Replaces.Tensors
 	}
 	c = torchsla.Lower(c)
 	if groups := model.Split(c.Tensors, options.MaxShardSize); len(groups) > 1 {
 		return layOutShards(c, name, groups)
 	}
-	data, err := layFile(c)
-	return []model.Output{{Name: name, Data: data}}, err
+	output, err := layOver(name, c, old, options.Block)
+	return []model.Output{output}, err
 }
 
 // layOutShards names the files as transformers does. The first shard has the metadata.
@@ -38,11 +40,11 @@ func layOutShards(c *model.Container, name string, groups [][]*model.Tensor) ([]
 			}
 		}
 		shards[i] = shardindex.Shard{Name: fmt.Sprintf("%s-%05d-of-%05d%s", stem, i+1, len(groups), extension), Container: shard}
-		data, err := layFile(shard)
+		output, err := layOver(shards[i].Name, shard, nil, 0)
 		if err != nil {
 			return nil, model.ShardError(shards[i].Name, err)
 		}
-		outputs = append(outputs, model.Output{Name: shards[i].Name, Data: data})
+		outputs = append(outputs, output)
 	}
 	text, err := shardindex.Encode(shards)
 	outputs[0] = model.Output{Name: stem + extension + ".index.json", Data: mmapio.Bytes(text)}

@@ -2,6 +2,7 @@ package safetensors
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 
 	"ztfs/formats/internal/shardindex"
@@ -10,7 +11,7 @@ import (
 )
 
 // updateShards lays out c, an edit of the sharded model old, and returns the files that change.
-func updateShards(index *shardindex.Index, old, c *model.Container) ([]model.Output, error) {
+func updateShards(index *shardindex.Index, old, c *model.Container, block int64) ([]model.Output, error) {
 	if len(c.Tensors) == 0 {
 		return nil, errors.New("an index cannot describe a model without tensors; write a single file with --output")
 	}
@@ -24,11 +25,14 @@ func updateShards(index *shardindex.Index, old, c *model.Container) ([]model.Out
 		if len(shard.Tensors) == 0 {
 			files = append(files, model.Output{Name: shard.Name})
 		} else if stale || !slices.EqualFunc(before.Tensors, shard.Tensors, model.Untouched) || !before.Metadata.Equal(shard.Metadata) {
-			data, err := layFile(shard.Container)
+			output, err := layOver(shard.Name, shard.Container, before.Tensors, block)
+			if block > 0 && len(before.Shadowed) > 0 {
+				err = fmt.Errorf("its second copy of tensor %q would have to be removed", before.Shadowed[0])
+			}
 			if err != nil {
 				return nil, model.ShardError(shard.Name, err)
 			}
-			files = append(files, model.Output{Name: shard.Name, Data: data})
+			files = append(files, output)
 		}
 	}
 	text, err := index.Update(shards)

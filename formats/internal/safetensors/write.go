@@ -54,21 +54,16 @@ func checkTensor(t *model.Tensor, origin model.Origin) error {
 	return nil
 }
 
-// layFile keeps the order of the tensors. The format allows no gaps between
+// joinFile keeps the order of the tensors. The format allows no gaps between
 // them, so all that can be aligned is the start of the data.
-func layFile(c *model.Container) (mmapio.Source, error) {
-	pieces := make([]mmapio.Source, 1, 1+len(c.Tensors))
+func joinFile(header []byte, c *model.Container) (mmapio.Source, error) {
+	pieces := append(make([]mmapio.Source, 0, 1+len(c.Tensors)), mmapio.Bytes(header))
 	for _, t := range c.Tensors {
 		if err := checkTensor(t, c.Origin); err != nil {
 			return nil, fmt.Errorf("tensor %q: %w", t.Name, err)
 		}
 		pieces = append(pieces, t.Data())
 	}
-	header, err := encodeHeader(c)
-	if err != nil {
-		return nil, err
-	}
-	pieces[0] = mmapio.Bytes(header)
 	return mmapio.Join(pieces...), nil
 }
 
