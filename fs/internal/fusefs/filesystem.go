@@ -34,9 +34,9 @@ type filesystem struct {
 	inodes *inodes
 	server *fuse.Server
 
-	openFolders sync.Map // the names in each open folder, by handle
-	handles     atomic.Uint64
-	pruner      pruner
+	openFolders            sync.Map // the names in each open folder, by handle
+	handles                atomic.Uint64
+	viewPruner, rootPruner pruner
 }
 
 func (f *filesystem) Init(server *fuse.Server) { f.server = server }
@@ -95,7 +95,9 @@ func (f *filesystem) Lookup(_ <-chan struct{}, in *fuse.InHeader, name string, o
 func (f *filesystem) enter(node tree.Node, name string, out *fuse.EntryOut) *inode {
 	n, first := f.inodes.remember(node, name)
 	if first && node.InView() {
-		f.pruner.add(f.server, n.id)
+		f.viewPruner.add(f.server, n.id, keptInViews)
+	} else if first {
+		f.rootPruner.add(f.server, n.id, keptInRoot)
 	}
 	out.NodeId = n.id
 	out.SetAttrTimeout(f.describe(&node, &out.Attr))

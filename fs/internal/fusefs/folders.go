@@ -64,7 +64,8 @@ func (f *filesystem) readDir(in *fuse.ReadIn, add func(fuse.DirEntry) (lookup *f
 			break
 		}
 		// The kernel does not count the dots, and would look a volatile name up again anyway.
-		if lookup != nil && i >= 2 && !node.Volatile {
+		// The inodes of a huge folder would be pruned before they were used.
+		if lookup != nil && i >= 2 && i < keptInRoot && !node.Volatile {
 			f.enter(node, name, lookup)
 		}
 	}

@@ -36,20 +36,23 @@ func (f *filesystem) refreshMirror(name string) {
 	}
 }
 
-// pruneBatch is half the number of inodes in views that the kernel is left to keep.
-const pruneBatch = 8192
+// The inodes that the kernel is left to keep. Their cached pages go with them.
+const (
+	keptInViews = 16 << 10
+	keptInRoot  = 128 << 10
+)
 
-// pruner asks the kernel to forget old inodes in views. There is no end to the
-// views, and it would otherwise keep them until the whole machine is short of memory.
+// pruner asks the kernel to forget old inodes. There is no end to the views, a model may
+// have millions of files, and it would otherwise keep them until the whole machine is short of memory.
 type pruner struct {
 	mu           sync.Mutex
 	older, newer []uint64
 }
 
-func (p *pruner) add(server *fuse.Server, id uint64) {
+func (p *pruner) add(server *fuse.Server, id uint64, kept int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.newer = append(p.newer, id); len(p.newer) < pruneBatch {
+	if p.newer = append(p.newer, id); len(p.newer) < kept/2 {
 		return
 	}
 	// Files before their folders. The kernel skips those in use; before Linux 6.18 it skips all.

@@ -18,7 +18,7 @@ func (a *Area) commit(f *File, records ...staging.Record) error {
 	var line []staging.Record
 	if f != nil && !f.declared {
 		line = append(line, staging.Record{Op: staging.OpDeclare, File: f.id, Path: disk.Path(f.origin), Size: f.content.size})
-		if a.overlay[f.origin].file == f {
+		if a.keep(f.path); f.path != "" {
 			line = append(line, staging.Record{Op: staging.OpLink, File: f.id, Path: disk.Path(f.origin)})
 		}
 	}
@@ -51,6 +51,7 @@ func (a *Area) apply(records []staging.Record, folder *staging.Folder) error {
 				a.advance(f.path)
 			}
 		default:
+			a.keep(path)
 			a.advance(path)
 			if old := a.overlay[path].file; old != nil && old.path == path {
 				old.path, displaced = "", append(displaced, old)

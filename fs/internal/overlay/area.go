@@ -10,6 +10,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+	"weak"
 
 	"ztfs/fs/internal/listing"
 	"ztfs/fs/internal/staging"
@@ -28,7 +29,8 @@ type Area struct {
 	writing     sync.RWMutex // taken before mu; shared by writes to data files, which a snapshot must not cut in two
 
 	mu        sync.RWMutex
-	overlay   map[string]entry // the paths that were changed or looked up
+	overlay   map[string]entry // the paths that were changed
+	unchanged unchanged
 	files     map[uint64]*File // the files that the journal has declared
 	lossy     map[*File]bool   // the files that have ever lost a write
 	lastID    uint64
@@ -60,7 +62,8 @@ func (e entry) changed(path string) bool {
 func NewArea(base listing.Dir, modTime time.Time, acquire func() (*staging.Folder, error)) *Area {
 	return &Area{
 		base: base, modTime: modTime, acquire: acquire,
-		overlay: map[string]entry{}, files: map[uint64]*File{}, lossy: map[*File]bool{},
+		unchanged: unchanged{files: map[string]weak.Pointer[File]{}},
+		overlay:   map[string]entry{}, files: map[uint64]*File{}, lossy: map[*File]bool{},
 		history: history{versions: map[string]uint64{}}, holds: map[uint64]int{},
 	}
 }
@@ -77,13 +80,17 @@ func (a *Area) find(path string) entry {
 	if e, known := a.overlay[path]; known {
 		return e
 	}
+	if f := a.unchanged.get(path); f != nil {
+		return entry{file: f}
+	}
 	data, exists := a.base.Find(path)
 	if data == nil {
 		return entry{folder: exists}
 	}
-	e := entry{file: a.newFile(a.newID(), path, data)}
-	a.overlay[path], e.file.path = e, path
-	return e
+	f := a.newFile(a.newID(), path, data)
+	f.path, f.number = path, a.numberOf(path, f.id)
+	a.unchanged.add(f)
+	return entry{file: f}
 }
 
 func (a *Area) newID() uint64 {
@@ -93,7 +100,7 @@ func (a *Area) newID() uint64 {
 
 func (a *Area) newFile(id uint64, origin string, data mmapio.Source) *File {
 	return &File{
-		area: a, id: id, origin: origin, mode: fs.FileMode(0o644), modTime: a.modTime,
+		area: a, id: id, number: id, origin: origin, mode: fs.FileMode(0o644), modTime: a.modTime,
 		content: content{size: data.Size(), origin: data, inherited: data.Size()},
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"runtime"
 	"syscall"
 	"testing"
 	"time"
@@ -159,6 +160,24 @@ func TestFullDiskIsClearedOfReplacedFiles(t *testing.T) {
 		require.NoError(t, err)
 	}
 	require.NoError(t, a.Close())
+}
+
+func TestUnchangedFileIsKeptOnlyWhileItIsUsed(t *testing.T) {
+	a, _ := newArea(t)
+	file, _ := a.Lookup("a")
+	first := file.Info()
+	runtime.GC()
+	file, _ = a.Lookup("a")
+	require.NotEqual(t, first.ID, file.Info().ID)
+	require.Equal(t, first.Number, file.Info().Number)
+
+	require.NoError(t, a.Rename("a", "b", Restored))
+	runtime.GC()
+	moved, _ := a.Lookup("b")
+	restored, _ := a.Lookup("a")
+	require.Equal(t, first.Number, moved.Info().Number)
+	require.NotEqual(t, first.Number, restored.Info().Number)
+	runtime.KeepAlive(file)
 }
 
 // On NFS, only the close of a data file may say that its writes have failed, and by then another file is being written.

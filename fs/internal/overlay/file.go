@@ -16,9 +16,9 @@ const maxFileSize = 1 << 60
 // File is a file of an [Area], changed or not. It keeps its identity through
 // renames, and outlives its name while it is open.
 type File struct {
-	area   *Area
-	id     uint64
-	origin string // the base's file that it began as, if any
+	area       *Area
+	id, number uint64
+	origin     string // the base's file that it began as, if any
 
 	// The rest is guarded by area.mu.
 	path          string // empty once it has lost its name
@@ -39,7 +39,9 @@ type File struct {
 // Info describes a [File].
 type Info struct {
 	// ID is unique in the area.
-	ID      uint64
+	ID uint64
+	// Number is unique too, and outlasts the File that stands for an unchanged file of the base.
+	Number  uint64
 	Size    int64
 	Mode    fs.FileMode
 	ModTime time.Time
@@ -51,7 +53,7 @@ type Info struct {
 func (f *File) Info() Info {
 	f.area.mu.RLock()
 	defer f.area.mu.RUnlock()
-	return Info{ID: f.id, Size: f.content.size, Mode: f.mode, ModTime: f.modTime, Version: f.version}
+	return Info{ID: f.id, Number: f.number, Size: f.content.size, Mode: f.mode, ModTime: f.modTime, Version: f.version}
 }
 
 // Size returns the present size.
@@ -168,6 +170,7 @@ func (f *File) Truncate(size int64) error {
 func (f *File) SetMode(mode fs.FileMode) {
 	f.area.mu.Lock()
 	defer f.area.mu.Unlock()
+	f.area.keep(f.path)
 	f.mode = mode.Perm()
 }
 
@@ -175,5 +178,6 @@ func (f *File) SetMode(mode fs.FileMode) {
 func (f *File) SetModTime(t time.Time) {
 	f.area.mu.Lock()
 	defer f.area.mu.Unlock()
+	f.area.keep(f.path)
 	f.modTime = t
 }
