@@ -66,7 +66,7 @@ func (e *tensorEdit) tensor(result *Edit) (*model.Tensor, error) {
 	case e.array != nil:
 		return e.fromArray(result)
 	case len(e.data) == 0 && e.hasNewSidecar():
-		return nil, fmt.Errorf("%s has no data; add %s%s, or remove it", e.sidecar.Path, e.stem, dataSuffix)
+		return nil, fmt.Errorf("%s has no data; add %s%s, or remove it; if it is no sidecar, move it into %s/", e.sidecar.Path, e.stem, dataSuffix, FilesDir)
 	case len(e.data) == 0:
 		return nil, nil
 	}

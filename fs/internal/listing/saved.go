@@ -41,7 +41,7 @@ func (l *Listing) takeSaved(strays []model.File, edits map[string]*tensorEdit, r
 		case failure != nil:
 			result.Problemf("%s cannot be imported: %v; to keep it as it is, move it into %s/", file.Name, failure, FilesDir)
 		case len(imports) == 0:
-			result.Problemf("%s is not NAME.bin, NAME.json, NAME.npy or a container; remove it, or move it into %s/", file.Name, FilesDir)
+			result.Problemf("%s is not NAME.bin, NAME.json, NAME.npy or a container in the root; remove it, or move it into %s/", file.Name, FilesDir)
 		default:
 			result.addFile(file)
 		}

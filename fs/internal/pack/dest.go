@@ -2,7 +2,9 @@ package pack
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -70,6 +72,9 @@ func CheckDest(dest string, settings staging.Settings, source *formats.Model) (*
 	format, err := FormatFor(dest, settings)
 	if err != nil {
 		return nil, err
+	}
+	if _, err := os.Stat(filepath.Dir(dest)); errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%s cannot be written, since the folder %s does not exist; make that first", dest, filepath.Dir(dest))
 	}
 	if settings.Folder != "" {
 		return format, checkFolder(filepath.Join(dest, settings.Folder), settings.Force)
