@@ -5,6 +5,7 @@ from bench.experiments import (
     indexes,
     kernels,
     memory,
+    quantizing,
     reads,
     remote,
     runtimes,
@@ -25,4 +26,5 @@ EXPERIMENTS: dict[str, Experiment] = {
     **memory.EXPERIMENTS,
     **remote.EXPERIMENTS,
     **runtimes.EXPERIMENTS,
+    **quantizing.EXPERIMENTS,
 }

@@ -51,7 +51,7 @@ def _repeat(call: Callable[[], object]) -> float:
 
 
 @cache
-def _libggml() -> ctypes.CDLL:
+def load_libggml() -> ctypes.CDLL:
     name = "libggml-base.so"
     candidates = [os.environ.get("ZTFS_LIBGGML", name)]
     for folder in map(Path, os.get_exec_path()):
@@ -78,7 +78,7 @@ def dequantize(source: str, target: str, space: Workspace) -> Iterator[Row]:
 
     def libggml() -> float:
         got = np.zeros_like(want)
-        kernel = _libggml()[f"dequantize_row_{source.replace('_k', '_K')}"]
+        kernel = load_libggml()[f"dequantize_row_{source.replace('_k', '_K')}"]
         kernel.argtypes, kernel.restype = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64], None
         seconds = _repeat(partial(kernel, blocks.ctypes.data, got.ctypes.data, got.size))
         np.testing.assert_array_equal(got, want)

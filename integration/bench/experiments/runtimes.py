@@ -1,26 +1,24 @@
-"""A Hugging Face folder to a bfloat16 GGUF that llama.cpp runs, against the Python way to convert it."""
+"""A Hugging Face folder to a bfloat16 GGUF that llama.cpp runs, against the Python way to convert it.
+
+$LLAMA_CPP_CONVERTER names llama.cpp's convert_hf_to_gguf.py, which no package installs.
+"""
 
 import importlib.util
 import os
-import subprocess
 import sys
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from huggingface_hub import snapshot_download
 from safetensors import safe_open
 
-from bench import access
-from bench.measure import Peaks, Stopwatch, contest
+from bench import access, hub
+from bench.measure import Peaks, contest, timed_output
 from bench.results import Experiment, Row, memory
-from bench.workspace import MIB, Unavailable, Workspace, run
+from bench.workspace import MIB, Unavailable, Workspace
 
 # Each model, and the name of its embeddings.
-MODELS = {
-    "openai-community/gpt2": "wte.weight",
-    "HuggingFaceTB/SmolLM2-135M-Instruct": "model.embed_tokens.weight",
-}
+MODELS = {hub.GPT2: "wte.weight", hub.SMOLLM: "model.embed_tokens.weight"}
 CONVERTER = "LLAMA_CPP_CONVERTER"
 LOAD_AND_SAVE = """
 import sys, torch, transformers
@@ -30,33 +28,14 @@ transformers.AutoTokenizer.from_pretrained(source).save_pretrained(copy)
 """
 
 
-def _download(name: str) -> Path:
-    files = ["model.safetensors", "config.json", "generation_config.json", "tokenizer*.json"]
-    try:
-        return Path(snapshot_download(name, allow_patterns=files))
-    except OSError as error:
-        raise Unavailable(f"{name} cannot be downloaded: {error}") from error
-
-
-def _peer(folder: Path) -> tuple[str, list[str | Path]]:
+def _peer(name: str, folder: Path) -> tuple[str, list[str | Path]]:
     """Returns its name, and its command but for the output."""
     if not importlib.util.find_spec("transformers"):
         raise Unavailable("transformers is not installed")
-    if script := os.environ.get(CONVERTER):
+    # The converter refuses the attention masks that GPT-2's checkpoint holds.
+    if (script := os.environ.get(CONVERTER)) and name != hub.GPT2:
         return "llama.cpp's converter", [sys.executable, script, folder, "--outtype", "bf16", "--outfile"]
     return "transformers' load and save", [sys.executable, "-c", LOAD_AND_SAVE, folder]
-
-
-def _timed(command: list[str | Path], output: Path, peaks: Peaks) -> float:
-    """Ends with the output on the disk."""
-    with Stopwatch() as watch:
-        quiet = subprocess.DEVNULL
-        with subprocess.Popen([*command, output], stdout=quiet, stderr=quiet) as process:
-            with peaks.watching(process.pid):
-                if process.wait():
-                    raise RuntimeError(f"{command[:3]} exited with {process.returncode}")
-        run("sync", *(output.iterdir() if output.is_dir() else [output]))
-    return watch.seconds
 
 
 def _check(model: Path, folder: Path, embeddings: str) -> None:
@@ -68,14 +47,14 @@ def _check(model: Path, folder: Path, embeddings: str) -> None:
 
 
 def to_gguf(name: str, space: Workspace) -> Iterator[Row]:
-    folder = _download(name)
-    peer, peer_command = _peer(folder)
+    folder = hub.download(name)
+    peer, peer_command = _peer(name, folder)
     ours, theirs = Peaks(), Peaks()
 
     def trial(command: list[str | Path], peaks: Peaks) -> float:
         access.warm(folder / "model.safetensors")
         with space.scratch() as scratch:
-            seconds = _timed(command, scratch / "model.gguf", peaks)
+            seconds = timed_output(command, scratch / "model.gguf", peaks)
             if peaks is ours:
                 _check(scratch / "model.gguf", folder, MODELS[name])
         return seconds
