@@ -35,15 +35,25 @@ func detect(head []byte, src mmapio.Source) bool {
 	return base != undefined
 }
 
+// usualUserBlock is MATLAB's. A search that passes it will probably look everywhere.
+const usualUserBlock = 512
+
 // findSuperblock looks at the start, and after a user block of any size: a power of two from 512 on.
 func findSuperblock(src mmapio.Source) (int64, error) {
-	found := make([]byte, len(magic))
+	var places []mmapio.Source
+	var bases []int64
 	for base := int64(0); base <= min(src.Size()-int64(len(magic)), model.MaxIndexBytes); base = max(2*base, 512) {
-		if err := mmapio.ReadFull(src, found, base); err != nil {
+		places, bases = append(places, mmapio.Slice(src, base, int64(len(magic)))), append(bases, base)
+	}
+	for i, place := range places {
+		found, err := mmapio.ReadAll(place)
+		switch {
+		case err != nil:
 			return undefined, err
-		}
-		if string(found) == magic {
-			return base, nil
+		case string(found) == magic:
+			return bases[i], nil
+		case bases[i] == usualUserBlock:
+			mmapio.Prefetch(places[i:]...)
 		}
 	}
 	return undefined, damaged("it has no superblock")

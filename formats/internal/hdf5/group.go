@@ -35,6 +35,11 @@ func (p *parser) links(o object) (links []link) {
 		}
 	}
 	slices.SortFunc(links, func(a, b link) int { return cmp.Compare(a.name, b.name) })
+	addresses := make([]int64, len(links))
+	for i, l := range links {
+		addresses[i] = l.address
+	}
+	p.prefetch(addresses)
 	return links
 }
 
@@ -54,7 +59,10 @@ func (p *parser) symbolTable(tree, heap int64) (links []link) {
 		p.spend(int64(len(name)))
 		return name
 	}
-	p.walkTree1(tree, p.sized(0, 0, 1), func(_ *fields, node int64) {
+	var nodes []int64
+	p.walkTree1(tree, p.sized(0, 0, 1), func(_ *fields, node int64) { nodes = append(nodes, node) })
+	p.prefetch(nodes)
+	for _, node := range nodes {
 		count := p.at(node, 8).signature("SNOD\x01").skip(1).int(2)
 		for entries := p.at(node+8, count*entrySize); len(entries.data) > 0 && p.err == nil; {
 			entry := p.fields(entries.bytes(entrySize))
@@ -65,7 +73,7 @@ func (p *parser) symbolTable(tree, heap int64) (links []link) {
 			}
 			links = append(links, l)
 		}
-	})
+	}
 	return links
 }
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"math/bits"
+	"slices"
 
 	"ztfs/formats/model"
 	"ztfs/mmapio"
@@ -16,9 +17,11 @@ const (
 	// undefined is an address or a limit whose bits are all set.
 	undefined = -1
 
-	// The index is many small structures, mostly near each other. It is read in pages, since the file may be remote.
-	pageSize = 64 << 10
-	maxPages = 256
+	// The index is many small structures, mostly near each other. It is read in pages.
+	pageSize = 4 << 10
+	maxPages = 4096
+	// objectSpan usually holds an object's header, and the roots of its trees.
+	objectSpan = 3 * pageSize
 
 	// Structures can refer to each other many times over. Parsing pays for what it
 	// reads and makes, roughly in bytes, from a budget that follows the file's size.
@@ -131,6 +134,20 @@ func (p *parser) load(address, size int64) []byte {
 		return nil
 	}
 	return data
+}
+
+// prefetch fetches structures of a remote file in parallel, since each lies beside its own data.
+func (p *parser) prefetch(addresses []int64) {
+	if !mmapio.IsFetched(p.src) {
+		return
+	}
+	var spans []mmapio.Source
+	for _, address := range slices.Sorted(slices.Values(addresses)) {
+		if start := address - address%pageSize; p.pages[start/pageSize] == nil {
+			spans = append(spans, mmapio.Slice(p.src, start, min(objectSpan, p.src.Size()-start)))
+		}
+	}
+	mmapio.Prefetch(spans...)
 }
 
 // peek reads a structure whose size is not yet known, and is at most limit.

@@ -70,23 +70,42 @@ func loadLegacy(in model.Input) (*checkpoint, error) {
 	if err != nil {
 		return nil, err
 	}
-	itemSizes := map[string]int64{}
+	ids := map[string]storageID{}
 	for _, persistent := range main.Persistent {
 		if id, ok := parseStorageID(persistent); ok {
-			itemSizes[id.key] = id.element.size
+			ids[id.key] = id
 		}
 	}
 	c, offset := &checkpoint{root: main.Value, size: main.End, file: in.Name, records: map[string]*record{}}, keys.End
 	for _, item := range sequence(keys.Value) {
 		key, _ := item.(string)
-		size, err := legacySize(in.Source, offset, key, itemSizes[key])
-		if err != nil {
+		if c.records[key], err = legacyRecord(in, offset, key, ids[key]); err != nil {
 			return nil, err
 		}
-		c.records[key], offset = rawRecord(in, offset+8, size), offset+8+size
+		offset += 8 + c.records[key].data.Size()
 	}
 	c.leaveOutTail(in.Source, offset)
 	return c, nil
+}
+
+// legacyRecord returns the storage whose count of elements lies at offset. In a remote file each
+// count would cost a request, so the pickle's own is taken, and the two are compared at the first read.
+func legacyRecord(in model.Input, offset int64, key string, id storageID) (*record, error) {
+	stated := min(max(id.whole, 0), maxElements) * id.element.size
+	if !mmapio.IsFetched(in.Source) || stated <= 0 || stated > in.Source.Size()-offset-8 {
+		size, err := legacySize(in.Source, offset, key, id.element.size)
+		return rawRecord(in, offset+8, size), err
+	}
+	r := rawRecord(in, offset+8, stated)
+	data := r.data
+	r.data = mmapio.Defer(stated, func() (mmapio.Source, error) {
+		size, err := legacySize(in.Source, offset, key, id.element.size)
+		if err == nil && size != stated {
+			err = fmt.Errorf("storage %.100q has %d bytes, but the index says %d; save the file again", key, size, stated)
+		}
+		return data, err
+	})
+	return r, nil
 }
 
 func legacySize(src mmapio.Source, offset int64, key string, itemSize int64) (int64, error) {

@@ -58,6 +58,8 @@ type storageID struct {
 	first, count int64
 	// packed says that several quantized values share a byte.
 	packed bool
+	// whole is the count of the storage itself, of which an old file may take a view.
+	whole int64
 }
 
 func parseStorageID(value any) (id storageID, ok bool) {
@@ -77,6 +79,7 @@ func parseStorageID(value any) (id storageID, ok bool) {
 	id.element = elementNamed(name)
 	id.key, ok = at(fields, 2).(string)
 	id.count, _ = at(fields, 4).(int64)
+	id.whole = id.count
 	if view := sequence(at(fields, 5)); view != nil {
 		id.first, _ = at(view, 1).(int64)
 		id.count, _ = at(view, 2).(int64)
