@@ -29,6 +29,7 @@ type File struct {
 	address string
 	disk    *diskcache.Entry // nil without a disk cache
 	chunks  []*chunk         // in order, and apart
+	sweeps  sweeps
 }
 
 func newFile(o *Object, address string) *File {

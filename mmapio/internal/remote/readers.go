@@ -20,6 +20,8 @@ const (
 	caution = 8
 	// maxIndex is more than the index at the start of any usual file.
 	maxIndex = 16 << 20
+	// maxHop is the largest tensor that a parser's skip is fetched through: it takes less time than a request.
+	maxHop = 256 << 10
 	// maxRangesAhead bounds the work of one read.
 	maxRangesAhead = 256
 )
@@ -38,6 +40,7 @@ type reader struct {
 	front  int64 // the offset in the file that it has come to
 	read   int64 // bytes of this range
 	run    int64 // bytes of this range and of those that led to it
+	hopped int64 // bytes of read that were skipped
 	credit int64
 	used   time.Time
 }
@@ -59,12 +62,17 @@ func (rs *readers) note(r Range, off, end int64) *reader {
 		gained = 0 // A parser goes over the same bytes many times.
 	} else if gap := off - current.front; gap > 0 && gap <= nearGap {
 		gained += gap
+	} else if gap > 0 && gap <= maxHop && r.isWhole() {
+		gained, current.hopped = gained+gap, current.hopped+gap
 	}
 	if end == r.end && current.front < end {
 		rs.credit += current.read + gained
 	}
 	current.front, current.used = max(current.front, end), time.Now()
 	current.read, current.run = current.read+gained, current.run+gained
+	if s := r.file.sweeps.note(off, end); s.isDense() && s.start < r.start && r.sequence == nil {
+		current.run = max(current.run, s.read)
+	}
 	return current
 }
 
@@ -108,9 +116,9 @@ func (r Range) isWhole() bool { return r.Size() == r.file.object.Size }
 
 // fetchAhead queues what the reader is likely to want after off: at least rest bytes, and at most window.
 func (r *reader) fetchAhead(off, rest, window int64) {
-	within := growth*max(r.read, 0) + r.credit
-	if r.isWhole() && r.read < maxIndex {
-		within = r.read / 2 // This may be an index, whose end only its parser knows.
+	within, requests := growth*max(r.read, 0)+r.credit, int64(2*maxPrefetches)
+	if r.isWhole() && r.read-r.hopped < maxIndex {
+		within, requests = r.read/2, 4 // This may be an index, whose end only its parser knows.
 	} else if r.read < nearGap {
 		within = r.credit
 	}
@@ -121,7 +129,7 @@ func (r *reader) fetchAhead(off, rest, window int64) {
 	if ahead = min(ahead, window); ahead <= 0 {
 		return
 	}
-	size := min(max(int64(1)<<bits.Len64(uint64(ahead/maxPrefetches/2)), minChunk), maxChunk)
+	size := min(max(int64(1)<<bits.Len64(uint64(ahead/requests)), minChunk), maxChunk)
 	for _, next := range r.onward(off) {
 		// A request is not cut short by the window, which would leave a sliver for each later read to fetch.
 		end := min(next.start+ahead, next.end)
