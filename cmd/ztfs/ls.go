@@ -33,6 +33,7 @@ func lsCommand() *cobra.Command {
 		})
 	addJSONFlag(command, &asJSON)
 	addStepFlags(command, o)
+	addCacheFlags(command, o)
 	return command
 }
 

@@ -55,6 +55,7 @@ func metaGetCommand() *cobra.Command {
 		})
 	command.Flags().BoolVar(&raw, "raw", false, "add no line break")
 	addStepFlags(command, o)
+	addCacheFlags(command, o)
 	return command
 }
 
