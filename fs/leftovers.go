@@ -147,6 +147,9 @@ func (v *Volume) adopt(file string) (err error) {
 			source = file // The folder stands for another model by now.
 		}
 	}
+	if source == v.origin.pinned() && mmapio.IsRemote(source) {
+		source = o.Source
+	}
 	if file == v.Dest && (source == "" != (o.Source == "") || source != o.Source && !paths.Same(FileOf(source), FileOf(o.Source))) {
 		return fmt.Errorf("the changes to %s were made to another source; name only %[1]s, to `ztfs mount --resume`, `commit` or `discard`", file)
 	}
@@ -215,16 +218,15 @@ func (v *Volume) fingerprints() (prints []disk.Fingerprint) {
 	if v.Model == nil {
 		return nil
 	}
-	for _, object := range v.Model.Objects {
+	objects := slices.Clone(v.Model.Objects)
+	for _, other := range v.others {
+		objects = append(objects, other.Objects...)
+	}
+	for _, object := range objects {
 		if file, isLocal := object.(*mmapio.File); isLocal {
 			prints = append(prints, disk.FingerprintOf(file.Info()))
 		} else {
 			prints = append(prints, disk.Fingerprint{Size: object.Size(), Version: object.Version()})
-		}
-	}
-	for _, other := range v.others {
-		for _, file := range other.Opened {
-			prints = append(prints, disk.FingerprintOf(file.Info()))
 		}
 	}
 	return prints
@@ -240,6 +242,9 @@ func (v *Volume) claim() (*staging.Folder, error) {
 	o := v.options
 	manifest := staging.Manifest{Source: disk.Path(o.Source), InPlace: v.Dest == "", Files: v.fingerprints(), Settings: o.Settings}
 	manifest.Steps = v.absoluteSteps()
+	if mmapio.IsRemote(o.Source) {
+		manifest.Source = disk.Path(v.origin.pinned())
+	}
 	if manifest.InPlace {
 		source := filepath.Join(paths.Real(filepath.Dir(o.Source)), filepath.Base(o.Source))
 		relative, _ := filepath.Rel(filepath.Dir(paths.Real(v.File())), source) // Both are absolute.

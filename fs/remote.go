@@ -20,6 +20,9 @@ type location struct {
 
 func (l location) address() string { return l.store.Address(l.name) }
 
+// pinned is the address to record, so that changes find their commit again after its branch has moved.
+func (l location) pinned() string { return mmapio.Pinned(l.store, l.name) }
+
 // splitMemory divides the memory for data between decoding and fetching ahead.
 func (o Options) splitMemory() (decoding, fetching int64) {
 	size := cmp.Or(o.CacheSize, defaultCacheSize)
@@ -77,14 +80,6 @@ func (v *Volume) openSource() (m *formats.Model, err error) {
 			"again with `ztfs mount --resume SOURCE DIR --output DEST`, or drop them with `ztfs discard`", err, v.folder.Path)
 	}
 	return nil, fmt.Errorf("%w; the changes in %s were made to it, so put it back, or drop them with `ztfs discard`", err, v.folder.Path)
-}
-
-// pinned returns the address of the very version that is shown, if that is not the source's own.
-func (v *Volume) pinned() string {
-	if address := mmapio.Pinned(v.origin.store, v.origin.name); address != v.origin.address() {
-		return address
-	}
-	return ""
 }
 
 // Fetched returns how many bytes of remote files have come over the network.

@@ -30,6 +30,7 @@ func (v *Volume) applySteps() (step.Chain, error) {
 type other struct {
 	*formats.Model
 	source string
+	found  location
 }
 
 // openOther opens a model that a step needs. Only flags name one, so no tree is being served yet,
@@ -46,13 +47,18 @@ func (v *Volume) openOther(source string) (*model.Container, error) {
 	if err != nil {
 		return nil, err
 	}
-	v.others = append(v.others, other{m, source})
+	v.others = append(v.others, other{m, source, found})
 	return m.Container, nil
 }
 
 // absoluteSteps returns the volume's steps in a form that means the same in any working directory.
 func (v *Volume) absoluteSteps() step.Flags {
 	address := func(source string) string {
+		for _, other := range v.others {
+			if other.source == source && mmapio.IsRemote(source) {
+				return other.found.pinned()
+			}
+		}
 		if path, err := paths.Absolute(source); err == nil && !mmapio.IsRemote(source) {
 			return path
 		}
