@@ -1,5 +1,7 @@
 package convert
 
+import "unsafe"
+
 // numberLoaders reads the types that float32 cannot hold or that have no kernel.
 var numberLoaders = map[DType]func([]byte) float64{
 	Bool:    func(b []byte) float64 { return float64(min(b[0], 1)) },
@@ -35,15 +37,19 @@ func Widen(t DType, dst []float64, src []byte) bool {
 	if !ok {
 		return false
 	}
+	widen := fastest[pair{Float32, Float64}]
 	buffer := floatBuffers.Get().(*floatBuffer)
 	defer floatBuffers.Put(buffer)
 	for len(src) >= block.Bytes && len(dst) > 0 {
 		elements := min(len(src)/block.Bytes*block.Elements, batchElements)
-		decode(buffer[:4*elements], src[:block.bytesOf(elements)])
-		n := min(elements, len(dst))
-		for i := range dst[:n] {
-			dst[i] = float64(loadFloat32(buffer[4*i : 4*i+4]))
+		floats := src[:block.bytesOf(elements)]
+		if t != Float32 {
+			decode(buffer[:4*elements], floats)
+			floats = buffer[:]
 		}
+		n := min(elements, len(dst))
+		// Kernels write little-endian bytes, which is how every supported processor holds a float64.
+		widen(unsafe.Slice((*byte)(unsafe.Pointer(&dst[0])), 8*n), floats[:4*n])
 		dst, src = dst[n:], src[block.bytesOf(elements):]
 	}
 	return true

@@ -25,8 +25,9 @@ func diffCommand() *cobra.Command {
 	var asJSON bool
 	command := newCommand("diff A B", "Compare two models, in any formats",
 		`List the tensors, metadata keys and files that were added, removed or changed from
-A to B, with the largest and the mean absolute error. The exit status is 0 if there
-is no difference, 1 if there is, and 2 for trouble.`,
+A to B. A changed tensor has the largest and the mean absolute error, the relative
+error and the cosine of its finite values, and its NaNs counted apart. The exit
+status is 0 if there is no difference, 1 if there is, and 2 for trouble.`,
 		func(args []string) error {
 			var result inspect.Differences
 			err := withVolume(o, args[0], func(a *fs.Volume) error {
@@ -81,9 +82,7 @@ func formatDifferences(r inspect.Differences) string {
 		if change.Attributes {
 			details = append(details, "other attributes")
 		}
-		if change.MaxError != nil {
-			details = append(details, fmt.Sprintf("largest error %.3g, mean %.3g", *change.MaxError, *change.MeanError))
-		}
+		details = append(details, formatErrors(change)...)
 		fmt.Fprintf(&text, "changed %s: %s\n", printable.Name(change.Name), cmp.Or(strings.Join(details, "; "), "other bytes"))
 	}
 	for i, names := range []inspect.Names{r.Metadata, r.Files} {
@@ -93,6 +92,25 @@ func formatDifferences(r inspect.Differences) string {
 		list("changed"+kind, names.Changed)
 	}
 	return text.String()
+}
+
+// formatErrors gives the errors of the finite values, and counts the others apart.
+func formatErrors(change inspect.Change) (details []string) {
+	if change.RelativeError != nil {
+		text := fmt.Sprintf("largest error %.3g, mean %.3g, relative %.3g", *cmp.Or(change.FiniteMaxError, change.MaxError),
+			*cmp.Or(change.FiniteMeanError, change.MeanError), *change.RelativeError)
+		if change.Cosine != nil {
+			text += fmt.Sprintf(", cosine %.6f", *change.Cosine)
+		}
+		details = append(details, text)
+	}
+	if a, b := change.A.NaN, change.B.NaN; a+b > 0 {
+		details = append(details, fmt.Sprintf("NaN: %d in A, %d in B", a, b))
+	}
+	if a, b := change.A.Inf, change.B.Inf; a+b > 0 {
+		details = append(details, fmt.Sprintf("infinite: %d in A, %d in B", a, b))
+	}
+	return details
 }
 
 func formatSide(side inspect.Side) string {

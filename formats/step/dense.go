@@ -27,8 +27,13 @@ func Dense(c *model.Container, cache *mmapio.Cache) *model.Container {
 	return mapTensors(torchsla.Matrix(c), func(t *model.Tensor) *model.Tensor { return densify(t, cache) })
 }
 
+// hasEntries reports whether t is sparse, with entries that each have a cell and a value of whole bytes.
+func hasEntries(t *model.Tensor) bool {
+	return isSparse(t) && t.DType().Block().Elements == 1 && (t.Layout != model.SparseCSR || len(t.Shape) == 2)
+}
+
 func densify(t *model.Tensor, cache *mmapio.Cache) *model.Tensor {
-	if !isSparse(t) || t.DType().Block().Elements != 1 || t.Layout == model.SparseCSR && len(t.Shape) != 2 {
+	if !hasEntries(t) {
 		return t
 	}
 	size, err := t.DType().Size(t.Shape)
@@ -80,7 +85,7 @@ func (d *dense) place(dst []byte, first int64, index *entryIndex) error {
 				}
 				sum, value := dst[(cell-first)*d.width:][:d.width], batch.values[int64(i)*d.width:][:d.width]
 				// Copying a lone entry keeps its bits: -0, and the payload of a NaN.
-				if !slices.ContainsFunc(sum, func(b byte) bool { return b != 0 }) {
+				if isZero(sum) {
 					copy(sum, value)
 				} else if !d.add(sum, value, batch.room[:]) {
 					return fmt.Errorf("element %d has several entries, which its type cannot add up; read .as/float32/.dense/", cell)
@@ -89,6 +94,10 @@ func (d *dense) place(dst []byte, first int64, index *entryIndex) error {
 		}
 	}
 	return nil
+}
+
+func isZero(value []byte) bool {
+	return !slices.ContainsFunc(value, func(b byte) bool { return b != 0 })
 }
 
 // An adder adds value to sum as NumPy would, with 8 bytes of room to work in. It reports whether it could.

@@ -37,9 +37,16 @@ type Change struct {
 	Attributes bool `json:"attributes,omitempty"`
 	// MaxError and MeanError are absolute, over the decoded values. They are nil
 	// when the shapes differ or the values cannot be told. NaN equals NaN, and is
-	// infinitely far from any number.
-	MaxError  *Distance `json:"max_error,omitempty"`
-	MeanError *Distance `json:"mean_error,omitempty"`
+	// infinitely far from any number, so that no threshold lets a new one pass.
+	MaxError  *Number `json:"max_error,omitempty"`
+	MeanError *Number `json:"mean_error,omitempty"`
+	// The rest is over the places where both tensors are finite. FiniteMaxError and
+	// FiniteMeanError are nil unless a NaN or an infinity has made those above infinite.
+	FiniteMaxError  *Number `json:"finite_max_error,omitempty"`
+	FiniteMeanError *Number `json:"finite_mean_error,omitempty"`
+	// RelativeError is |A-B| / |A| in the Euclidean norm. Cosine is nil if either is all zeros.
+	RelativeError *Number `json:"relative_error,omitempty"`
+	Cosine        *Number `json:"cosine,omitempty"`
 }
 
 // Side describes a tensor in one of the containers.
@@ -47,13 +54,14 @@ type Side struct {
 	DType  convert.DType `json:"dtype"`
 	Shape  []int64       `json:"shape"`
 	Layout string        `json:"layout,omitempty"`
+	NonFinite
 }
 
-// Distance is a number that may be infinite.
-type Distance float64
-
-// MarshalJSON writes infinity as metadata does: {"$float": "inf"}.
-func (d Distance) MarshalJSON() ([]byte, error) { return model.AppendJSON(nil, float64(d)), nil }
+// NonFinite counts the elements that are NaN, and those that are infinite.
+type NonFinite struct {
+	NaN int64 `json:"nan,omitempty"`
+	Inf int64 `json:"inf,omitempty"`
+}
 
 // Same reports whether there is no difference.
 func (r Differences) Same() bool {

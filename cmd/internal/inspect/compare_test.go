@@ -16,6 +16,7 @@ import (
 	"ztfs/formats/model"
 	"ztfs/formats/step"
 	"ztfs/internal/modeltest"
+	"ztfs/internal/values"
 	"ztfs/mmapio"
 )
 
@@ -70,7 +71,7 @@ func TestResultAsJSON(t *testing.T) {
 	require.JSONEq(t, `{
 		"added": ["new"], "removed": ["old"],
 		"changed": [
-			{"name": "w", "a": {"dtype": "float32", "shape": [1]}, "b": {"dtype": "float64", "shape": [1]},
+			{"name": "w", "a": {"dtype": "float32", "shape": [1]}, "b": {"dtype": "float64", "shape": [1], "nan": 1},
 			 "max_error": {"$float": "inf"}, "mean_error": {"$float": "inf"}},
 			{"name": "grown", "a": {"dtype": "int8", "shape": []}, "b": {"dtype": "int8", "shape": [2]}}
 		],
@@ -87,14 +88,14 @@ func TestErrors(t *testing.T) {
 	ones := model.NewTensor("w", convert.Uint8, []int64{1, 32}, mmapio.Bytes(bytes.Repeat([]byte{1}, 32)))
 	for name, c := range map[string]struct {
 		a, b          *model.Tensor
-		largest, mean Distance
+		largest, mean Number
 	}{
 		"across types":      {vector(convert.Int8, int8(1), -2), vector(convert.Float64, 1.5, 2), 4, 2.25},
 		"only the type":     {vector(convert.Int8, int8(1)), vector(convert.Float64, 1.0), 0, 0},
 		"only attributes":   {vector(convert.Int8, int8(1)), noted, 0, 0},
 		"no elements":       {vector[int8](convert.Int8), vector[int16](convert.Int16), 0, 0},
 		"equal non-numbers": {vector(convert.Float64, nan, inf, -inf, 1), vector(convert.Float64, nan, inf, -inf, 3), 2, 0.5},
-		"infinities":        {vector(convert.Float64, inf), vector(convert.Float64, -inf), Distance(inf), Distance(inf)},
+		"infinities":        {vector(convert.Float64, inf), vector(convert.Float64, -inf), Number(inf), Number(inf)},
 		"large integers":    {vector(convert.Int64, int64(1<<62), -1), vector(convert.Int64, int64(1<<62+3), 0), 3, 2},
 		"complex":           {vector(convert.Complex64, complex64(4+4i), 0), vector(convert.Float64, 1.0, 0), 5, 2.5},
 		"quantized":         {quantized.Tensors[0], ones, 1, 1},
@@ -103,8 +104,26 @@ func TestErrors(t *testing.T) {
 		"huge and sparse":   {sparse(1<<40, []int64{2}, 5), sparse(1<<40, []int64{2}, 1), 4, 4.0 / (1 << 40)},
 	} {
 		change := changeOf(t, c.a, c.b)
-		require.Equal(t, []*Distance{&c.largest, &c.mean}, []*Distance{change.MaxError, change.MeanError}, name)
+		require.Equal(t, []*Number{&c.largest, &c.mean}, []*Number{change.MaxError, change.MeanError}, name)
 	}
+}
+
+func TestNaNsAreCountedApart(t *testing.T) {
+	a, b := make([]float32, spanElements+2), make([]float32, spanElements+2)
+	a[0], a[spanElements], b[0], b[spanElements] = 3, 4, 4, 3
+	a[1], b[2], b[spanElements+1] = float32(math.Inf(1)), float32(math.NaN()), float32(math.NaN())
+	change := changeOf(t, vector(convert.Float32, a...), vector(convert.Float32, b...))
+	require.Equal(t, []NonFinite{{Inf: 1}, {NaN: 2}}, []NonFinite{change.A.NonFinite, change.B.NonFinite})
+	require.EqualValues(t, math.Inf(1), *change.MaxError)
+	require.InDeltaSlice(t, []float64{1, 2.0 / (spanElements - 1), math.Sqrt2 / 5, 24.0 / 25}, []float64{
+		float64(*change.FiniteMaxError), float64(*change.FiniteMeanError), float64(*change.RelativeError), float64(*change.Cosine),
+	}, 1e-15)
+}
+
+func TestZerosHaveNoDirection(t *testing.T) {
+	change := changeOf(t, vector(convert.Int8, int8(0)), vector(convert.Int8, int8(1)))
+	require.Nil(t, change.Cosine)
+	require.EqualValues(t, math.Inf(1), *change.RelativeError)
 }
 
 func TestNoErrorsWithoutValues(t *testing.T) {
@@ -114,7 +133,7 @@ func TestNoErrorsWithoutValues(t *testing.T) {
 
 func TestAChangeAnywhereIsFound(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		a := make([]float64, 1+rapid.IntRange(0, 3).Draw(t, "batches")*(batchElements-1))
+		a := make([]float64, 1+rapid.IntRange(0, 3).Draw(t, "batches")*(values.Batch-1))
 		b := slices.Clone(a)
 		b[len(b)-1-rapid.IntRange(0, len(b)-1).Draw(t, "from the end")] = -2
 		change := changeOf(t, vector(convert.Float64, a...), vector(convert.Float64, b...))

@@ -1,81 +1,98 @@
 package inspect
 
 import (
-	"bytes"
 	"encoding/binary"
 	"errors"
 	"math"
+	"math/cmplx"
 
+	"ztfs/cmd/internal/inspect/reduce"
 	"ztfs/convert"
 	"ztfs/formats/model"
-	"ztfs/mmapio"
+	"ztfs/internal/inorder"
+	"ztfs/internal/values"
 )
 
-// distance returns the largest absolute difference between the elements of a and b, and the sum of all.
-func (c *comparer) distance(a, b *model.Tensor, report func(share float64)) (largest, sum Distance, err error) {
+// spanElements is how much of a tensor one core takes at a time.
+const spanElements = 256 * values.Batch
+
+// distance is how far apart two arrays are.
+type distance struct {
+	// finite sums up the places where both are finite.
+	finite reduce.Gaps
+	places int64
+	// mismatched says that a NaN or an infinity faces something else.
+	mismatched bool
+	a, b       NonFinite
+}
+
+func (d *distance) merge(other *distance) {
+	d.finite, d.places, d.mismatched = d.finite.Join(other.finite), d.places+other.places, d.mismatched || other.mismatched
+	d.a = NonFinite{d.a.NaN + other.a.NaN, d.a.Inf + other.a.Inf}
+	d.b = NonFinite{d.b.NaN + other.b.NaN, d.b.Inf + other.b.Inf}
+}
+
+// measure compares plain tensors of one shape on all cores.
+func measure(a, b *model.Tensor, report func(share float64)) (*distance, error) {
+	var total distance
+	var queue inorder.Queue
 	elements, _ := convert.Elements(a.Shape)
-	for first := int64(0); first < elements; first += batchElements {
-		report(float64(first) / float64(elements))
-		x, errA := c.a.read(a, first)
-		y, errB := c.b.read(b, first)
+	for first := int64(0); first < elements; first += spanElements {
+		var span distance
+		end := first + min(spanElements, elements-first)
+		if queue.Go(func() error { return span.addRange(a, b, first, end) }, func() error {
+			total.merge(&span)
+			report(float64(end) / float64(elements))
+			return nil
+		}) != nil {
+			break
+		}
+	}
+	return &total, queue.Wait()
+}
+
+func (d *distance) addRange(a, b *model.Tensor, first, end int64) error {
+	s, t := a.DType(), b.DType()
+	readerA, readerB := values.NewReader(a, first, end), values.NewReader(b, first, end)
+	defer readerA.Close()
+	defer readerB.Close()
+	for ; first < end; first += values.Batch {
+		x, rawX, errA := readerA.Next()
+		y, rawY, errB := readerB.Next()
 		if err := errors.Join(errA, errB); err != nil {
-			return 0, 0, err
+			return err
 		}
-		if a.DType() == b.DType() && bytes.Equal(x, y) {
-			continue
-		}
-		var batchMax, batchSum float64 // Summing batch by batch keeps rounding errors small.
-		for _, gap := range c.gaps(a.DType(), b.DType(), x, y, min(batchElements, elements-first)) {
-			batchSum += gap
-			if gap > batchMax {
-				batchMax = gap
+		count := min(values.Batch, end-first)
+		if s.Kind() != convert.KindComplex && t.Kind() != convert.KindComplex {
+			gaps := reduce.GapsOf(x, y)
+			if s == t && (s == convert.Int64 || s == convert.Uint64) {
+				gaps = withWordGaps(gaps, rawX, rawY, s == convert.Int64)
+			}
+			if reduce.Finite(gaps.Sum) {
+				d.finite, d.places = d.finite.Join(gaps), d.places+count
+				continue
 			}
 		}
-		largest, sum = max(largest, Distance(batchMax)), sum+Distance(batchSum)
-	}
-	return largest, sum, nil
-}
-
-// read returns the bytes of the batch that starts at the element numbered first.
-func (b *buffers) read(t *model.Tensor, first int64) ([]byte, error) {
-	block := t.DType().Block()
-	off := first / int64(block.Elements) * int64(block.Bytes)
-	raw := b.raw[:min(int64(batchElements/block.Elements*block.Bytes), t.Data().Size()-off)]
-	return raw, mmapio.ReadFull(t.Data(), raw, off)
-}
-
-// gaps returns the absolute differences between n elements of type s in x, and of type t in y.
-func (c *comparer) gaps(s, t convert.DType, x, y []byte, n int64) []float64 {
-	a, b := c.a.values[:], c.b.values[:]
-	if s == t && (s == convert.Int64 || s == convert.Uint64) {
-		return wordGaps(a[:n], x, y, s == convert.Int64)
-	}
-	convert.Widen(s, a, x)
-	convert.Widen(t, b, y)
-	if s.Kind() != convert.KindComplex && t.Kind() != convert.KindComplex {
-		for i := range n {
-			a[i] = gap(a[i], b[i])
+		for i := range count {
+			d.addPair(element(s, x, i), element(t, y, i))
 		}
-		return a[:n]
 	}
-	for i := range n {
-		u, v := element(s, a, i), element(t, b, i)
-		a[i] = math.Hypot(gap(real(u), real(v)), gap(imag(u), imag(v)))
-	}
-	return a[:n]
+	return nil
 }
 
-// wordGaps subtracts 64-bit integers exactly, where float64 would round close ones together.
-func wordGaps(gaps []float64, x, y []byte, signed bool) []float64 {
+// withWordGaps subtracts 64-bit integers exactly, where float64 would round close ones together.
+func withWordGaps(g reduce.Gaps, x, y []byte, signed bool) reduce.Gaps {
 	bias := uint64(0)
 	if signed {
 		bias = 1 << 63
 	}
-	for i := range gaps {
-		u, v := binary.LittleEndian.Uint64(x[8*i:])^bias, binary.LittleEndian.Uint64(y[8*i:])^bias
-		gaps[i] = float64(max(u, v) - min(u, v))
+	g.Max, g.Sum, g.Squares = 0, 0, 0
+	for ; len(x) > 0; x, y = x[8:], y[8:] {
+		u, v := binary.LittleEndian.Uint64(x)^bias, binary.LittleEndian.Uint64(y)^bias
+		gap := float64(max(u, v) - min(u, v))
+		g.Max, g.Sum, g.Squares = max(g.Max, gap), g.Sum+gap, g.Squares+gap*gap
 	}
-	return gaps
+	return g
 }
 
 func element(t convert.DType, values []float64, i int64) complex128 {
@@ -85,12 +102,49 @@ func element(t convert.DType, values []float64, i int64) complex128 {
 	return complex(values[i], 0)
 }
 
-func gap(u, v float64) float64 {
-	switch difference := math.Abs(u - v); {
-	case !math.IsNaN(difference):
-		return difference
-	case u == v || math.IsNaN(u) && math.IsNaN(v):
-		return 0
+func (d *distance) addPair(u, v complex128) {
+	if oddA, oddB := d.a.count(u), d.b.count(v); oddA || oddB {
+		d.mismatched = d.mismatched || !alike(real(u), real(v)) || !alike(imag(u), imag(v))
+		return
 	}
-	return math.Inf(1)
+	dot := func(u, v complex128) float64 { return real(u)*real(v) + imag(u)*imag(v) }
+	gap := cmplx.Abs(u - v)
+	d.finite = d.finite.Join(reduce.Gaps{Max: gap, Sum: gap, Squares: gap * gap, AA: dot(u, u), BB: dot(v, v), AB: dot(u, v)})
+	d.places++
+}
+
+func alike(u, v float64) bool { return u == v || math.IsNaN(u) && math.IsNaN(v) }
+
+// count reports whether v is one of the numbers that n counts.
+func (n *NonFinite) count(v complex128) bool {
+	switch {
+	case math.IsNaN(real(v)) || math.IsNaN(imag(v)):
+		n.NaN++
+	case cmplx.IsInf(v):
+		n.Inf++
+	default:
+		return false
+	}
+	return true
+}
+
+// describe fills in the errors of a change to a tensor of so many elements.
+func (d *distance) describe(change *Change, elements int64) {
+	g := d.finite
+	change.A.NonFinite, change.B.NonFinite = d.a, d.b
+	change.MaxError, change.MeanError = number(g.Max), number(g.Sum/float64(max(elements, 1)))
+	if d.mismatched {
+		if d.places > 0 {
+			change.FiniteMaxError, change.FiniteMeanError = change.MaxError, number(g.Sum/float64(d.places))
+		}
+		change.MaxError, change.MeanError = number(math.Inf(1)), number(math.Inf(1))
+	}
+	if g.Squares > 0 {
+		change.RelativeError = number(math.Sqrt(g.Squares / g.AA))
+	} else if d.places > 0 {
+		change.RelativeError = number(0)
+	}
+	if norms := math.Sqrt(g.AA) * math.Sqrt(g.BB); norms > 0 && reduce.Finite(norms) {
+		change.Cosine = number(min(max(g.AB/norms, -1), 1))
+	}
 }

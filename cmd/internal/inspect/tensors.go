@@ -7,30 +7,23 @@ import (
 
 	"ztfs/convert"
 	"ztfs/formats/model"
-	"ztfs/formats/step"
+	"ztfs/internal/values"
 	"ztfs/mmapio"
 )
 
 const (
 	// chunkBytes keeps a chunk of each side in the second-level cache.
 	chunkBytes = 128 << 10
-	// batchElements is a multiple of every block, and fits a chunk in any type.
-	batchElements = chunkBytes / 16
 	// maxDense bounds the elements that two sparse tensors are expanded to, since a small file can name any number.
 	maxDense = 1 << 28
 )
 
 type comparer struct {
 	cache *mmapio.Cache
-	a, b  buffers
+	a, b  [chunkBytes]byte
 
 	progress       func(bytes int64)
 	done, reported int64 // bytes of the tensors before this one, and the most that progress was told
-}
-
-type buffers struct {
-	raw    [chunkBytes]byte
-	values [2 * batchElements]float64
 }
 
 // report tells progress that so many bytes of the current tensor are done, unless it knows.
@@ -57,14 +50,15 @@ func (c *comparer) tensors(a, b *model.Tensor) (*Change, error) {
 	if !ok || err != nil {
 		return change, err
 	}
-	largest, sum, err := c.distance(x, y, func(share float64) { c.report(int64(share * float64(a.Size()))) })
+	d, err := measure(x, y, func(share float64) { c.report(int64(share * float64(a.Size()))) })
 	elements, _ := convert.Elements(a.Shape)
-	mean := sum / Distance(max(elements, 1))
-	change.MaxError, change.MeanError = &largest, &mean
+	d.describe(change, elements)
 	return change, err
 }
 
-func side(t *model.Tensor) Side { return Side{t.DType(), append([]int64{}, t.Shape...), t.Layout} }
+func side(t *model.Tensor) Side {
+	return Side{DType: t.DType(), Shape: append([]int64{}, t.Shape...), Layout: t.Layout}
+}
 
 func (c *comparer) sameParts(a, b []model.Part, report func(int64)) (same bool, err error) {
 	same = slices.EqualFunc(a, b, func(a, b model.Part) bool { return a.Role == b.Role && a.DType == b.DType })
@@ -80,7 +74,7 @@ func (c *comparer) sameBytes(a, b mmapio.Source, report func(int64)) (bool, erro
 	}
 	for off := int64(0); off < a.Size(); off += chunkBytes {
 		n := min(chunkBytes, a.Size()-off)
-		x, y := c.a.raw[:n], c.b.raw[:n]
+		x, y := c.a[:n], c.b[:n]
 		if err := errors.Join(mmapio.ReadFull(a, x, off), mmapio.ReadFull(b, y, off)); err != nil || !bytes.Equal(x, y) {
 			return false, err
 		}
@@ -95,29 +89,18 @@ func (c *comparer) arrays(a, b *model.Tensor) (x, y *model.Tensor, ok bool, err 
 		if ok, err = c.sameParts(a.Parts[1:], b.Parts[1:], quiet); !ok || a.Layout != b.Layout {
 			return nil, nil, false, err
 		}
-		x, y = values(a), values(b)
-	} else {
-		x, y = c.decoded(a), c.decoded(b)
+		a, b = storedValues(a), storedValues(b)
 	}
-	return x, y, hasValues(x) && hasValues(y) && slices.Equal(x.Shape, y.Shape), nil
+	x, errA := values.Plain(a, c.cache)
+	y, errB := values.Plain(b, c.cache)
+	return x, y, errA == nil && errB == nil && slices.Equal(x.Shape, y.Shape), nil
 }
 
 func quiet(int64) {}
 
-func hasValues(t *model.Tensor) bool { return t.Plain() && convert.Widen(t.DType(), nil, nil) }
-
-// values returns the stored values of a sparse tensor.
-func values(t *model.Tensor) *model.Tensor {
+// storedValues returns the values of a sparse tensor's entries.
+func storedValues(t *model.Tensor) *model.Tensor {
 	block := t.DType().Block()
 	count := t.Data().Size() / int64(max(block.Bytes, 1)) * int64(block.Elements)
 	return model.NewTensor(t.Name, t.DType(), []int64{count}, t.Data())
-}
-
-// decoded returns t as a plain tensor if a view can make it one.
-func (c *comparer) decoded(t *model.Tensor) *model.Tensor {
-	lone := step.Dense(&model.Container{Tensors: []*model.Tensor{t}}, c.cache)
-	if !lone.Tensors[0].Plain() {
-		lone = step.Dense(step.As(lone, convert.Float32, step.Env{}), c.cache)
-	}
-	return lone.Tensors[0]
 }

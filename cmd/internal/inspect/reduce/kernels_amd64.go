@@ -1,0 +1,54 @@
+//go:build !noasm
+
+package reduce
+
+import "golang.org/x/sys/cpu"
+
+// vectorElements divides the number of values that the assembly is given.
+const vectorElements = 16
+
+var hasVectors = cpu.X86.HasAVX2 && cpu.X86.HasFMA
+
+// vectorized returns how many of the values the assembly takes.
+func vectorized(values []float64) int {
+	if !hasVectors {
+		return 0
+	}
+	return len(values) &^ (vectorElements - 1)
+}
+
+func extentOf(values []float64) extent {
+	n := vectorized(values)
+	e := portableExtent(values[n:])
+	if n > 0 {
+		e = e.join(extentAVX2(values[:n]))
+	}
+	return e
+}
+
+func spread(bins []byte, values []float64, mean, scale, first float64) float64 {
+	n := vectorized(values)
+	squares := portableSpread(bins[n:], values[n:], mean, scale, first)
+	if n > 0 {
+		squares += spreadAVX2(bins[:n], values[:n], mean, scale, first)
+	}
+	return squares
+}
+
+func gapsOf(a, b []float64) Gaps {
+	n := vectorized(a)
+	g := portableGaps(a[n:], b[n:])
+	if n > 0 {
+		g = g.Join(gapsAVX2(a[:n], b[:n]))
+	}
+	return g
+}
+
+//go:noescape
+func extentAVX2(values []float64) (e extent)
+
+//go:noescape
+func spreadAVX2(bins []byte, values []float64, mean, scale, first float64) (squares float64)
+
+//go:noescape
+func gapsAVX2(a, b []float64) (g Gaps)

@@ -1,0 +1,5 @@
+//go:build !amd64 || noasm
+
+package reduce
+
+var extentOf, spread, gapsOf = portableExtent, portableSpread, portableGaps
