@@ -27,15 +27,16 @@ type chunkWriter struct {
 }
 
 type piece struct {
-	plain    []byte
-	deflated bytes.Buffer
-	deflater *flate.Writer
+	plain            []byte
+	deflated, spare  bytes.Buffer
+	matcher, huffman *flate.Writer
 }
 
 func newChunkWriter(file *mmapio.Writer, level int) *chunkWriter {
 	return &chunkWriter{file: file, pieces: sync.Pool{New: func() any {
-		deflater, _ := flate.NewWriter(nil, cmp.Or(level, flate.DefaultCompression)) // The level has been checked.
-		return &piece{plain: make([]byte, pieceSize), deflater: deflater}
+		matcher, _ := flate.NewWriter(nil, cmp.Or(level, flate.DefaultCompression)) // The level has been checked.
+		huffman, _ := flate.NewWriter(nil, flate.HuffmanOnly)
+		return &piece{plain: make([]byte, pieceSize), matcher: matcher, huffman: huffman}
 	}}}
 }
 
@@ -131,13 +132,26 @@ func (p *piece) fill(data mmapio.Source, off int64, last bool) error {
 	if err := mmapio.ReadFull(data, p.plain, off); err != nil {
 		return err
 	}
-	p.deflated.Reset()
-	p.deflater.Reset(&p.deflated)
-	if _, err := p.deflater.Write(p.plain); err != nil {
+	if err := deflatePiece(&p.deflated, p.matcher, p.plain, last); err != nil || p.deflated.Len() < len(p.plain)/2 {
+		return err
+	}
+	// Up to level 6, flate stores a block in which it finds no repeat. Weights have
+	// none, but their exponents are skewed, so Huffman codes alone shrink them.
+	err := deflatePiece(&p.spare, p.huffman, p.plain, last)
+	if p.spare.Len() < p.deflated.Len() {
+		p.deflated, p.spare = p.spare, p.deflated
+	}
+	return err
+}
+
+func deflatePiece(out *bytes.Buffer, deflater *flate.Writer, plain []byte, last bool) error {
+	out.Reset()
+	deflater.Reset(out)
+	if _, err := deflater.Write(plain); err != nil {
 		return err
 	}
 	if last {
-		return p.deflater.Close()
+		return deflater.Close()
 	}
-	return p.deflater.Flush()
+	return deflater.Flush()
 }

@@ -5,9 +5,11 @@ import (
 	"compress/flate"
 	"compress/gzip"
 	"compress/zlib"
+	"encoding/binary"
 	"fmt"
 	"io"
 	"math"
+	"math/rand/v2"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -161,6 +163,21 @@ func TestWrittenChunksAreStandardStreams(t *testing.T) {
 			}
 			require.True(t, bytes.Equal(modeltest.Bytes(t, c.Tensors[i].Data()), plain.Bytes()), "%s in %s", tensor.Name, name)
 		}
+	}
+}
+
+func TestEveryLevelCompressesWeights(t *testing.T) {
+	var weights []byte
+	for random := rand.New(rand.NewPCG(1, 2)); len(weights) < pieceSize+100_000; {
+		weights = binary.LittleEndian.AppendUint16(weights, uint16(math.Float32bits(0.02*float32(random.NormFloat64()))>>16))
+	}
+	c := &model.Container{Tensors: []*model.Tensor{model.NewTensor("w", convert.BFloat16, []int64{int64(len(weights) / 2)}, mmapio.Bytes(weights))}}
+	for _, level := range []int{0, 1, 6, 7} {
+		options := with("gzip")
+		options.Compression.Level = level
+		data := modeltest.Write(t, Format, c, options)
+		require.Less(t, len(data), len(weights)*8/10, "level %d; zlib leaves 79%%", level)
+		modeltest.RequireSameTensors(t, c.Tensors, mustRead(t, data).Tensors)
 	}
 }
 
