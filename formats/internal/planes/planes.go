@@ -54,6 +54,11 @@ func split16(exponents, fractions, values []byte) {
 }
 
 func join16(values, exponents, fractions []byte) {
+	done := join16Vectors(values, exponents, fractions)
+	join16Portable(values[2*done:], exponents[done:], fractions[done:])
+}
+
+func join16Portable(values, exponents, fractions []byte) {
 	i := 0
 	for ; i+4 <= len(exponents); i += 4 {
 		e, f := scatter(le.Uint32(exponents[i:i+4])), scatter(le.Uint32(fractions[i:i+4]))

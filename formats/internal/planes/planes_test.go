@@ -40,6 +40,19 @@ func FuzzSplitAndJoin(f *testing.F) {
 	})
 }
 
+func TestJoinAgreesWithThePortableKernel(t *testing.T) {
+	var exponents, fractions []byte
+	for i := range 1 << 16 {
+		exponents, fractions = append(exponents, byte(i>>8)), append(fractions, byte(i))
+	}
+	for skip := range 33 {
+		got, want := make([]byte, 2<<16), make([]byte, 2<<16)
+		join16(got[2*skip:], exponents[skip:], fractions[skip:])
+		join16Portable(want[2*skip:], exponents[skip:], fractions[skip:])
+		require.True(t, bytes.Equal(want, got), "from value %d", skip)
+	}
+}
+
 func TestRoundStaysWithinTheError(t *testing.T) {
 	var values []byte // every 16-bit pattern, which also leads the wider types through all exponents
 	for _, i := range rand.New(rand.NewPCG(1, 2)).Perm(1 << 16) {

@@ -7,6 +7,7 @@ import (
 	"io"
 	"sync"
 
+	"ztfs/formats/internal/literals"
 	"ztfs/formats/internal/planes"
 	"ztfs/formats/internal/zfp"
 	"ztfs/formats/internal/zipfile"
@@ -27,7 +28,7 @@ type scratch [pieceBytes * 3 / 2]byte
 
 var scratches = sync.Pool{New: func() any { return new(scratch) }}
 
-// decode returns the size bytes that the stages turned into chunks. Only the
+// decode returns the size bytes that the stages turned into chunks. At most the
 // chunks' own streams are cached; joining and widening happen in each read.
 // streams counts the chunks of the whole blob.
 func decode(cache *mmapio.Cache, stages []stage, chunks []*zipfile.Entry, size int64, streams int) (mmapio.Source, error) {
@@ -64,9 +65,14 @@ func decodeZstd(cache *mmapio.Cache, chunk *zipfile.Entry, size int64, streams i
 		return nil, fmt.Errorf("%d bytes of zstd are too few for its shape", chunk.Size)
 	}
 	stored := chunk.Data(cache)
-	return cache.Stream(size, func() (io.ReadCloser, error) {
+	stream := cache.Stream(size, func() (io.ReadCloser, error) {
 		return mmapio.OpenZstdAmong(&summed{Source: stored, want: chunk.CRC}, streams)
-	}), nil
+	})
+	// Finding the blocks reads the chunk a second time, which is cheap only in a local file.
+	if _, local := mmapio.Locate(stored, 0); local && size > 0 {
+		return literals.Open(stored, chunk.CRC, stream), nil
+	}
+	return stream, nil
 }
 
 // summed checks the CRC of a chunk that one reader goes through in order, since tsar's zstd frames have no checksum.
@@ -145,7 +151,8 @@ func piecewise(size int64, width int, fill func(dst, buffer []byte, first int64)
 		buffer := scratches.Get().(*scratch)
 		defer scratches.Put(buffer)
 		for len(dst) > 0 && err == nil {
-			n := min(len(dst), pieceBytes)
+			// Pieces end where the blocks of their planes do, so that none is decoded twice.
+			n := min(len(dst), pieceBytes-int(first*int64(width)%pieceBytes))
 			err = fill(dst[:n], buffer[:], first)
 			dst, first = dst[n:], first+int64(n/width)
 		}

@@ -5,6 +5,7 @@ import (
 	"io"
 	"sync"
 
+	"ztfs/formats/internal/literals"
 	"ztfs/internal/inorder"
 
 	"github.com/klauspost/compress/zstd"
@@ -35,11 +36,11 @@ func (p *plan) encode(w io.Writer, chunk, workers int, matcher *zstd.Encoder) er
 		matcher.Reset(w)
 		return errors.Join(p.writePieces(matcher, chunk, workers), matcher.Close())
 	case literalsOnly:
-		_, _ = io.WriteString(w, frameStart) // An error sticks.
+		_, _ = io.WriteString(w, literals.FrameStart) // An error sticks.
 		if err := p.writePieces(w, chunk, workers); err != nil {
 			return err
 		}
-		_, err := io.WriteString(w, frameEnd)
+		_, err := io.WriteString(w, literals.FrameEnd)
 		return err
 	}
 	return p.writePieces(w, chunk, workers)
@@ -53,7 +54,7 @@ func (p *plan) writePieces(w io.Writer, chunk, workers int) error {
 		err := queue.Go(func() error {
 			piece, err := p.piece(&b.piece, i)
 			if data = b.plane(piece, p.stages, chunk); p.codings[chunk] == literalsOnly {
-				data = appendLiterals(b.coded[:0], data)
+				data = literals.AppendBlocks(b.coded[:0], data)
 			}
 			return err
 		}, func() error {

@@ -8,6 +8,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"ztfs/convert"
+	"ztfs/formats/internal/literals"
 	"ztfs/formats/internal/planes"
 	"ztfs/mmapio"
 )
@@ -155,11 +156,11 @@ func (b *bench) allSurvive(n *narrowing, v values) (bool, error) {
 
 // try returns the better coding for a plane, and the size that it gives.
 func (b *bench) try(plane []byte, matcher *zstd.Encoder) (coding, int) {
-	literals := len(frameStart+frameEnd) + len(appendLiterals(b.coded[:0], plane))
+	plain := len(literals.FrameStart+literals.FrameEnd) + len(literals.AppendBlocks(b.coded[:0], plane))
 	matches := len(matcher.EncodeAll(plane, b.coded[:0]))
 	// A literal takes a bit at least, so less means a constant sample. The rest of the plane may be only nearly so.
-	if matches < literals || literals < len(plane)/8 {
+	if float64(matches) < worthwhile*float64(plain) || plain < len(plane)/8 {
 		return withMatches, matches
 	}
-	return literalsOnly, literals
+	return literalsOnly, plain
 }

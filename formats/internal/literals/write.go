@@ -1,4 +1,4 @@
-package tsar
+package literals
 
 import (
 	"encoding/binary"
@@ -9,22 +9,16 @@ import (
 	"github.com/klauspost/compress/huff0"
 )
 
-// This file writes zstd frames that hold only literals. A plane of weights has
-// skewed bytes but no repeats, and looking for some costs both time and size.
-// Such blocks are also independent, so all cores can work on one frame.
-
 const (
-	// frameStart is the magic, no flags, and a window of 128 KiB.
-	frameStart = "\x28\xb5\x2f\xfd\x00\x38"
-	// frameEnd is an empty raw block that is marked as the last.
-	frameEnd = "\x01\x00\x00"
+	// FrameStart is the magic, no flags, and a window of 128 KiB.
+	FrameStart = "\x28\xb5\x2f\xfd\x00\x38"
+	// FrameEnd is an empty raw block that is marked as the last.
+	FrameEnd = "\x01\x00\x00"
 
 	blockBytes = 64 << 10
 
-	rawBlock, runBlock, compressedBlock = 0, 1, 2
-
 	// huffmanLiterals starts the 5-byte header of literals in four streams with a table of their own.
-	huffmanLiterals = 2 | 3<<2
+	huffmanLiterals = huffmanCoded | 3<<2
 	// leastHuffmanBytes is the size below which a table cannot pay for itself.
 	leastHuffmanBytes = 64
 )
@@ -32,8 +26,8 @@ const (
 // Blocks that shrink by less than 2^-8 stay raw, which decodes much faster.
 var huffmanScratches = sync.Pool{New: func() any { return &huff0.Scratch{Reuse: huff0.ReusePolicyNone, WantLogLess: 8} }}
 
-// appendLiterals appends blocks that hold data.
-func appendLiterals(out, data []byte) []byte {
+// AppendBlocks appends blocks that hold data.
+func AppendBlocks(out, data []byte) []byte {
 	coder := huffmanScratches.Get().(*huff0.Scratch)
 	defer huffmanScratches.Put(coder)
 	for block := range slices.Chunk(data, blockBytes) {
