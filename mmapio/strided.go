@@ -138,7 +138,7 @@ func (s *strided) fill(p []byte, off int64) error {
 			outer.count = min(n/outer.pitch, outer.count-off/outer.pitch%outer.count)
 			n = outer.count * outer.pitch
 			slices.SortFunc(box, widestFirst)
-			err = s.gather(p[:n], s.origin(off), box, g)
+			err = s.gatherBox(p[:n], s.origin(off), box, g)
 		}
 		if err != nil {
 			return err
@@ -149,7 +149,7 @@ func (s *strided) fill(p []byte, off int64) error {
 }
 
 type gatherer struct {
-	buffer [gatherBytes]byte
+	buffer [gatherBytes + gatherBytes/4]byte // with room for [padded]
 	// box is what is gathered, and tile the part of it that is in buffer. Each axis at least doubles a size that fits int64.
 	box, tile [64]axis
 }
@@ -196,16 +196,25 @@ func (s *strided) gatherTile(dst []byte, origin int64, tile []axis, buffer []byt
 	before, span, near := footprint(tile, s.run)
 	if !near {
 		before, span, _ = footprint(tile[1:], s.run)
-		reads, tile[0].stride = tile[0].count, span
+		reads, tile[0].stride = tile[0].count, padded(span)
 	}
 	for i := range reads {
-		if err := ReadFull(s.src, buffer[i*span:][:span], origin+i*stride-before); err != nil {
+		if err := ReadFull(s.src, buffer[i*tile[0].stride:][:span], origin+i*stride-before); err != nil {
 			return err
 		}
 	}
 	slices.SortFunc(tile, outermostFirst)
 	scatter(dst, buffer, before, tile, s.run)
 	return nil
+}
+
+// padded keeps rows from lying a large power of two apart, where they would share a few sets of the processor's cache.
+func padded(span int64) int64 {
+	const cacheLine = 64
+	if span%(4*cacheLine) == 0 {
+		return span + cacheLine
+	}
+	return span
 }
 
 // footprint returns how many bytes of the source a box covers before its first
@@ -218,32 +227,4 @@ func footprint(box []axis, run int64) (before, span int64, near bool) {
 		span += a.distance() * (a.count - 1)
 	}
 	return before, span, near
-}
-
-// scatter copies the box whose first run is at src[from].
-func scatter(dst, src []byte, from int64, box []axis, run int64) {
-	a := box[0]
-	end := a.count * a.pitch
-	switch {
-	case len(box) > 1:
-		for to := int64(0); to < end; to, from = to+a.pitch, from+a.stride {
-			scatter(dst[to:], src, from, box[1:], run)
-		}
-	case run == 1:
-		for to := int64(0); to < end; to, from = to+a.pitch, from+a.stride {
-			dst[to] = src[from]
-		}
-	case run == 2:
-		for to := int64(0); to < end; to, from = to+a.pitch, from+a.stride {
-			*(*[2]byte)(dst[to:]) = [2]byte(src[from:])
-		}
-	case run == 4:
-		for to := int64(0); to < end; to, from = to+a.pitch, from+a.stride {
-			*(*[4]byte)(dst[to:]) = [4]byte(src[from:])
-		}
-	default:
-		for to := int64(0); to < end; to, from = to+a.pitch, from+a.stride {
-			copy(dst[to:to+run], src[from:])
-		}
-	}
 }

@@ -165,3 +165,22 @@ func BenchmarkStrided(b *testing.B) {
 		})
 	}
 }
+
+func TestTransposedFileEqualsANaiveGather(t *testing.T) {
+	storage, path := storageOf(9<<20), filepath.Join(t.TempDir(), "file")
+	require.NoError(t, os.WriteFile(path, storage, 0o600))
+	file, err := mmapio.Open(path)
+	require.NoError(t, err)
+	defer file.Close()
+	for _, itemSize := range []int64{2, 4, 8} {
+		for _, shape := range [][]int64{{1027, 1021}, {256, 4096}, {7, 9}} {
+			want, _ := gatherNaively(nil, storage, 3, int(itemSize), shape, []int64{itemSize, itemSize * shape[0]})
+			got, err := mmapio.ReadAll(mmapio.FromColumnMajor(mmapio.Slice(file, 3, file.Size()-3), itemSize, shape...))
+			require.NoError(t, err)
+			require.True(t, bytes.Equal(want, got), "%d bytes, shape %v", itemSize, shape)
+		}
+	}
+	require.NoError(t, os.Truncate(path, 8<<20))
+	_, err = mmapio.ReadAll(mmapio.FromColumnMajor(file, 4, 1024, 1024))
+	require.ErrorIs(t, err, mmapio.ErrChanged)
+}
