@@ -19,6 +19,12 @@ type MountOptions struct {
 	AllowOther bool
 	// NoExec and Sync are the options of mount(8).
 	NoExec, Sync bool
+	// NoPassthrough makes every read come to this process, which checks the source for changes.
+	NoPassthrough bool
+	// Preload decodes a file when it is first opened, into memory that the kernel serves by itself.
+	Preload bool
+	// PreloadSize bounds that memory. It is half the machine's if 0; any other value implies Preload.
+	PreloadSize int64
 }
 
 // Mount serves the volume's tree on dir, a result of [MountPoint]. It refuses to hide
@@ -42,5 +48,7 @@ func (v *Volume) Mount(dir string, options MountOptions, needed ...string) (*Ser
 	return fusefs.Mount(v.tree, dir, fusefs.Options{
 		Source: cmp.Or(v.Dest, v.Source()), MayStall: v.network != nil,
 		AllowOther: options.AllowOther, NoExec: options.NoExec, Sync: options.Sync,
+		NoPassthrough: options.NoPassthrough, Preload: options.Preload || options.PreloadSize > 0, PreloadSize: options.PreloadSize,
+		Sources: v.localFiles(),
 	})
 }

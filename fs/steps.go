@@ -76,13 +76,22 @@ func (v *Volume) absoluteSteps() step.Flags {
 	return absolute
 }
 
-// newestTime returns the latest time of the local files that the root is made from, so that it moves whenever a shard or an adapter does.
+// localFiles returns the local containers that the root is made from.
+func (v *Volume) localFiles() (files []*mmapio.File) {
+	if v.Model != nil {
+		files = append(files, v.Model.Opened...)
+	}
+	for _, m := range v.others {
+		files = append(files, m.Opened...)
+	}
+	return files
+}
+
+// newestTime returns the latest time of the local files, so that it moves whenever a shard or an adapter does.
 func (v *Volume) newestTime() (newest time.Time) {
-	for _, m := range append(slices.Clone(v.others), other{Model: v.Model}) {
-		for _, file := range m.Opened {
-			if modTime := file.Info().ModTime(); modTime.After(newest) {
-				newest = modTime
-			}
+	for _, file := range v.localFiles() {
+		if modTime := file.Info().ModTime(); modTime.After(newest) {
+			newest = modTime
 		}
 	}
 	return newest

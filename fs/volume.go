@@ -170,7 +170,7 @@ func (v *Volume) buildTree() error {
 	base := listing.New(chain.Container)
 	base.Cache = v.cache
 	v.tree = tree.New(tree.Config{
-		Steps: chain, Base: base, Area: overlay.NewArea(base, modTime, v.claim), Access: v.options.Access, ModTime: modTime,
+		Source: v.Model, Steps: chain, Base: base, Area: overlay.NewArea(base, modTime, v.claim), Access: v.options.Access, ModTime: modTime,
 		Log: v.options.Log, SpaceDir: filepath.Dir(paths.Real(v.File())),
 	})
 	return nil

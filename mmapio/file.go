@@ -113,19 +113,3 @@ func (f *File) Close() error {
 	}
 	return errors.Join(err, f.file.Close())
 }
-
-// OpenOnEachRead returns the file that info describes at the cost of no
-// descriptor, for when there may be more files than descriptors.
-func OpenOnEachRead(path string, info fs.FileInfo) Source {
-	return Func(info.Size(), func(p []byte, off int64) error {
-		file, err := Open(path)
-		if err != nil {
-			return err
-		}
-		defer file.Close()
-		if now := file.Info(); !os.SameFile(info, now) || now.Size() != info.Size() || !now.ModTime().Equal(info.ModTime()) {
-			return fmt.Errorf("%s: %w", path, ErrChanged)
-		}
-		return ReadFull(file, p, off)
-	})
-}

@@ -36,6 +36,12 @@ are kept in FILE.staging/ beside it, and packed on unmount.`,
 	addWriteFlags(command, &m.Settings)
 	addStepFlags(command, &m.Options)
 	addCacheFlags(command, &m.Options)
+	flags.BoolVar(&m.Preload, "preload", false, "decode a file when it is first opened, into memory that the kernel serves by itself")
+	flags.Var(parsed{"SIZE", func(text string) (err error) {
+		m.PreloadSize, err = parseSizeFrom(1, text)
+		return err
+	}}, "preload-size", "memory for preloaded files (default half the machine's); implies --preload")
+	flags.BoolVar(&m.NoPassthrough, "no-passthrough", false, "check the source for changes at every read, not only at every open")
 	flags.BoolVar(&m.AllowOther, "allow-other", false, "let other users read the mount")
 	flags.BoolVar(&m.NoExec, "noexec", false, "let no file of the mount be run")
 	flags.BoolVar(&m.Sync, "sync", false, "make each write durable before it returns")

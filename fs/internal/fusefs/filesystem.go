@@ -34,6 +34,9 @@ type filesystem struct {
 	inodes *inodes
 	server *fuse.Server
 
+	passthrough bool       // the kernel takes backing files from this process
+	preloader   *preloader // nil without --preload
+
 	openFolders            sync.Map // the names in each open folder, by handle
 	handles                atomic.Uint64
 	viewPruner, rootPruner pruner
@@ -95,9 +98,9 @@ func (f *filesystem) Lookup(_ <-chan struct{}, in *fuse.InHeader, name string, o
 func (f *filesystem) enter(node tree.Node, name string, out *fuse.EntryOut) *inode {
 	n, first := f.inodes.remember(node, name)
 	if first && node.InView() {
-		f.viewPruner.add(f.server, n.id, keptInViews)
+		f.prune(f.viewPruner.add(n.id, keptInViews))
 	} else if first {
-		f.rootPruner.add(f.server, n.id, keptInRoot)
+		f.prune(f.rootPruner.add(n.id, keptInRoot))
 	}
 	out.NodeId = n.id
 	out.SetAttrTimeout(f.describe(&node, &out.Attr))
@@ -107,7 +110,11 @@ func (f *filesystem) enter(node tree.Node, name string, out *fuse.EntryOut) *ino
 	return n
 }
 
-func (f *filesystem) Forget(id, lookups uint64) { f.inodes.forget(id, lookups) }
+func (f *filesystem) Forget(id, lookups uint64) {
+	if n := f.inodes.forget(id, lookups); n != nil {
+		f.dropBacking(n)
+	}
+}
 
 // describe fills out, and returns how long that holds.
 func (f *filesystem) describe(node *tree.Node, out *fuse.Attr) time.Duration {

@@ -17,6 +17,12 @@ type inode struct {
 	// name is the path that it was last looked up by, for the log.
 	name   string
 	primed atomic.Bool
+
+	// opening guards the rest, but for reads of backing. It is held while the file is preloaded.
+	opening    sync.Mutex
+	opens      int
+	unreadable bool // preloading it has failed for good
+	backing    atomic.Pointer[backing]
 }
 
 // inodes is the table of them. An inode stays until the kernel has forgotten it
@@ -47,19 +53,33 @@ func (t *inodes) remember(node tree.Node, name string) (n *inode, first bool) {
 	return n, n.lookups == 1
 }
 
-func (t *inodes) forget(id, lookups uint64) {
+// retain counts a lookup of our own. An open that was interrupted goes on after the kernel has forgotten its inode.
+func (t *inodes) retain(id uint64) *inode {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	n := t.byID[id]
+	if n != nil {
+		n.lookups++
+	}
+	return n
+}
+
+// forget returns the inode if that was its last lookup.
+func (t *inodes) forget(id, lookups uint64) (gone *inode) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	n := t.byID[id]
 	if n == nil || id == fuse.FUSE_ROOT_ID {
-		return
+		return nil
 	}
-	if n.lookups -= min(lookups, n.lookups); n.lookups == 0 {
-		delete(t.byID, id)
-		if t.byKey[n.Key] == n {
-			delete(t.byKey, n.Key)
-		}
+	if n.lookups -= min(lookups, n.lookups); n.lookups > 0 {
+		return nil
 	}
+	delete(t.byID, id)
+	if t.byKey[n.Key] == n {
+		delete(t.byKey, n.Key)
+	}
+	return n
 }
 
 // retire gives the next node with this key a new number. The kernel never revives a folder that it has removed.

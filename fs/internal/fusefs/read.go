@@ -2,7 +2,6 @@ package fusefs
 
 import (
 	"sync"
-	"syscall"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
@@ -11,24 +10,6 @@ import (
 
 // mappedReply is the size from which a copy costs more than the page faults of the mapping.
 const mappedReply = 64 << 10
-
-func (f *filesystem) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
-	n := f.inodes.get(in.NodeId)
-	forWriting := in.Flags&syscall.O_ACCMODE != syscall.O_RDONLY
-	if forWriting && !f.mayWrite(&in.InHeader) {
-		return fuse.EACCES
-	}
-	if err := n.Open(forWriting); err != nil {
-		return f.status("open", n.name, err)
-	}
-	out.OpenFlags = fuse.FOPEN_KEEP_CACHE
-	if !forWriting {
-		// For a writer, close must wait for the pages that it dirtied through a mapping.
-		out.OpenFlags |= fuse.FOPEN_NOFLUSH
-		f.prime(n)
-	}
-	return fuse.OK
-}
 
 var smallBuffers = sync.Pool{New: func() any { return new([mappedReply]byte) }}
 
@@ -46,8 +27,6 @@ func (f *filesystem) prime(n *inode) {
 		f.server.InodeNotifyStoreCache(n.id, 0, buffer[:size])
 	}
 }
-
-func (f *filesystem) Release(_ <-chan struct{}, in *fuse.ReleaseIn) { f.inodes.get(in.NodeId).Close() }
 
 // Read fills the request or fails: the kernel takes a short reply for the end of
 // the file. It ignores cancellation, since EINTR under a mapping is SIGBUS.

@@ -9,6 +9,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"ztfs/fs/internal/tree"
+	"ztfs/mmapio"
 )
 
 const (
@@ -31,6 +32,14 @@ type Options struct {
 	MayStall bool
 	// NoExec and Sync are the options of mount(8).
 	NoExec, Sync bool
+
+	// NoPassthrough makes every read come to us.
+	NoPassthrough bool
+	// Preload copies files into at most PreloadSize bytes of memory, or half the machine's if that is 0.
+	Preload     bool
+	PreloadSize int64
+	// Sources are the local containers. A preloaded file no longer opens once one has changed.
+	Sources []*mmapio.File
 }
 
 // Server is a mounted tree.
@@ -68,6 +77,7 @@ func Mount(t *tree.Tree, dir string, options Options) (*Server, error) {
 		// Without this, cp -a fails on ACLs, and every write costs a question about capabilities.
 		DisableXAttrs:            true,
 		ExplicitDataCacheControl: true,
+		MaxStackDepth:            stackDepth(options),
 	}
 	if t.Access == tree.ReadOnly {
 		mountOptions.Options = append(mountOptions.Options, "ro")
@@ -92,6 +102,7 @@ func Mount(t *tree.Tree, dir string, options Options) (*Server, error) {
 	if err != nil {
 		return nil, explainMountError(dir, options, err)
 	}
+	files.startPassthrough(options)
 	s := &Server{served: make(chan struct{}), writers: files}
 	go func() {
 		defer close(s.served)

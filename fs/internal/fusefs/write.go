@@ -29,13 +29,12 @@ func (f *filesystem) change(in *fuse.InHeader, operation, name string, edit func
 	return f.status(operation, name, err)
 }
 
-func (f *filesystem) Create(_ <-chan struct{}, in *fuse.CreateIn, name string, out *fuse.CreateOut) fuse.Status {
+func (f *filesystem) Create(cancel <-chan struct{}, in *fuse.CreateIn, name string, out *fuse.CreateOut) fuse.Status {
 	n, status := f.create(&in.InHeader, name, in.Mode, &out.EntryOut)
 	if !status.Ok() {
 		return status
 	}
-	out.OpenFlags = fuse.FOPEN_KEEP_CACHE
-	return f.status("create", n.name, n.Open(true))
+	return f.Open(cancel, &fuse.OpenIn{InHeader: fuse.InHeader{NodeId: n.id, Caller: in.Caller}, Flags: in.Flags}, &out.OpenOut)
 }
 
 func (f *filesystem) Mknod(_ <-chan struct{}, in *fuse.MknodIn, name string, out *fuse.EntryOut) fuse.Status {

@@ -3,7 +3,6 @@ package fusefs
 import (
 	"slices"
 	"sync"
-	"syscall"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 )
@@ -25,8 +24,6 @@ type writtenFile struct {
 	// The kernel waits for FLUSH, whereas an unmount drops a RELEASE that is on its way.
 	flushed bool
 }
-
-func forWriting(flags uint32) bool { return flags&syscall.O_ACCMODE != syscall.O_RDONLY }
 
 func (w *writers) count(id uint64, handles int) {
 	w.mu.Lock()

@@ -59,6 +59,13 @@ func (f *File) Info() Info {
 // Size returns the present size.
 func (f *File) Size() int64 { return f.Info().Size }
 
+// Original returns the base's data that f began as.
+func (f *File) Original() mmapio.Source {
+	f.area.mu.RLock()
+	defer f.area.mu.RUnlock()
+	return f.content.origin
+}
+
 // Open keeps the data of f until Close, even if it loses its name. It fails if
 // the data is known to be unreadable, unless the caller may be about to replace it.
 func (f *File) Open(forWriting bool) error {

@@ -11,7 +11,6 @@ import (
 
 	"ztfs/formats"
 	"ztfs/formats/model"
-	"ztfs/formats/step"
 	"ztfs/fs/internal/listing"
 	"ztfs/mmapio"
 )
@@ -40,7 +39,7 @@ func newExports(s *stage) listing.Dir {
 	e := &exports{container: s.chain.Container, models: map[string]*export{}}
 	for _, format := range formats.All() {
 		if format.Exported {
-			lay := mmapio.Once(func() (mmapio.Source, error) { return layOut(s.chain, format) })
+			lay := mmapio.Once(func() (mmapio.Source, error) { return s.layOut(format) })
 			e.models["model"+format.Extensions[0]] = &export{format, lay}
 		}
 	}
@@ -62,10 +61,13 @@ func (e *exports) findBeside() (besideModels, error) {
 	return beside, err
 }
 
-func layOut(chain step.Chain, format *model.Format) (mmapio.Source, error) {
-	c, err := chain.For(format)
+func (s *stage) layOut(format *model.Format) (mmapio.Source, error) {
+	c, err := s.chain.For(format)
 	if err != nil {
 		return nil, err
+	}
+	if s.source != nil && isFileOf(s.source, c, format) {
+		return s.source.Objects[0], nil
 	}
 	var findings model.Findings
 	if format.Check(c, model.Options{}, &findings); len(findings.Problems) > 0 {
@@ -76,6 +78,14 @@ func layOut(chain step.Chain, format *model.Format) (mmapio.Source, error) {
 		return nil, err
 	}
 	return outputs[0].Data, nil
+}
+
+// isFileOf reports whether source is one file that holds c in the current form of format. That file
+// is then the export, however its writer spelled the header, so that the kernel can serve it by itself.
+func isFileOf(source *formats.Model, c *model.Container, format *model.Format) bool {
+	encoded := func(t *model.Tensor) bool { return t.Parts[0].Stored == nil || t.Parts[0].Stored.Encoding != model.Raw }
+	return source.Format == format && len(source.Objects) == 1 && source.Origin.Notice == "" &&
+		slices.Equal(c.Tensors, source.Tensors) && c.Metadata.Equal(source.Metadata) && !slices.ContainsFunc(c.Tensors, encoded)
 }
 
 // Find implements [listing.Dir].

@@ -67,6 +67,17 @@ func (n *Node) Attr() Attr {
 // InView reports whether the node is computed from others.
 func (n *Node) InView() bool { return isView(n.Key.path) }
 
+// Fixed returns the data of a file that no write to the tree can change, and otherwise nil.
+func (n *Node) Fixed() mmapio.Source {
+	switch {
+	case n.view != nil:
+		return n.Data
+	case n.file == nil || n.writable || n.Volatile:
+		return nil
+	}
+	return n.file.Original()
+}
+
 // Open must be followed by one Close, if it succeeds. It stages nothing.
 func (n *Node) Open(forWriting bool) error {
 	switch {

@@ -42,9 +42,9 @@ type cachedStage struct {
 func (t *Tree) newSnapshot(previous edition) (_ *snapshot, sound bool) {
 	failures := t.Area.FailedReads()
 	changes, version := t.Area.Changes()
-	s := &snapshot{edition: edition{previous.serial + 1, version, t.ModTime}, root: newStage(t.Steps, t.Base)}
+	s := &snapshot{edition: edition{previous.serial + 1, version, t.ModTime}, root: newStage(t.Source, t.Steps, t.Base)}
 	if c, _ := t.Base.Apply(changes); c != t.Base.Container { // The pack reports the problems.
-		s.root = newStage(t.Steps.Restart(c), listing.New(c))
+		s.root = newStage(t.Source, t.Steps.Restart(c), listing.New(c))
 	}
 	if version > 0 {
 		// rsync compares whole seconds, and skips a file that has the time that it had.

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"ztfs/formats"
 	"ztfs/formats/step"
 	"ztfs/fs/internal/listing"
 	"ztfs/fs/internal/overlay"
@@ -34,6 +35,8 @@ const stagingDir = ".staging"
 
 // Config is what a tree is made from.
 type Config struct {
+	// Source is the model as it was opened, or nil for a new one.
+	Source *formats.Model
 	// Steps is the model after the steps that flags asked for, and Base is its files.
 	Steps   step.Chain
 	Base    *listing.Listing

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 
+	"ztfs/formats"
 	"ztfs/formats/model"
 	"ztfs/formats/step"
 	"ztfs/fs/internal/listing"
@@ -80,13 +81,14 @@ func parseView(path string) (p viewPath) {
 
 // stage is the container as seen after some views, and the folders that show it.
 type stage struct {
+	source    *formats.Model
 	chain     step.Chain
 	files     *listing.Listing
 	fileViews map[string]func() listing.Dir
 }
 
-func newStage(chain step.Chain, files *listing.Listing) *stage {
-	s := &stage{chain: chain, files: files, fileViews: map[string]func() listing.Dir{}}
+func newStage(source *formats.Model, chain step.Chain, files *listing.Listing) *stage {
+	s := &stage{source: source, chain: chain, files: files, fileViews: map[string]func() listing.Dir{}}
 	for name, build := range fileViews {
 		s.fileViews[name] = sync.OnceValue(func() listing.Dir { return build(s) })
 	}
@@ -98,7 +100,7 @@ func (s *stage) then(next viewStep) (*stage, error) {
 	if err != nil {
 		return nil, absent(next.folder, err)
 	}
-	return newStage(chain, listing.New(chain.Container)), nil
+	return newStage(s.source, chain, listing.New(chain.Container)), nil
 }
 
 // narrow returns the stage with no tensor but the one that file is named after.
@@ -108,7 +110,7 @@ func (s *stage) narrow(file string) *stage {
 		tensors = append(tensors, t)
 	}
 	c := s.chain.Container.WithTensors(tensors)
-	return newStage(s.chain.Restart(c), listing.New(c))
+	return newStage(s.source, s.chain.Restart(c), listing.New(c))
 }
 
 // folder returns the files that the last view of p shows of the stage.
