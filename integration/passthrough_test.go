@@ -196,7 +196,9 @@ func TestDamagedFileIsNotPreloaded(t *testing.T) {
 	c := harness.Sample()
 	c.Tensors[0] = model.NewTensor("embed", convert.Uint8, []int64{1 << 20}, mmapio.Zeros(1<<20))
 	s.WriteModel("zeros.safetensors", c)
-	s.Run("ztfs convert zeros.safetensors m.zt --compress zstd; dd if=/dev/zero of=m.zt bs=8 seek=8 count=1 conv=notrunc")
+	s.Run("ztfs convert zeros.safetensors m.zt --compress zstd")
+	const frameMagic = "\x28\xb5\x2f\xfd"
+	s.Write("m.zt", []byte(strings.Replace(string(s.Read("m.zt")), frameMagic, "oops", 1)))
 	s.Mount("m.zt --preload", "mnt")
 	s.Fails(1, "cat mnt/embed.bin", "Input/output error")
 	assert.Contains(t, s.Log(), `"embed.bin" cannot be preloaded`)
