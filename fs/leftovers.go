@@ -49,7 +49,9 @@ func StagedFileOf(source string) string {
 
 // Recover waits for a running pack of file and finishes an interrupted one. It returns the changes that are pending then, or nil.
 func Recover(ctx context.Context, file string, log *log.Logger) (*Pending, error) {
-	return staging.Recovery{Log: log}.Recover(ctx, file)
+	recovery := staging.Recovery{Log: log}
+	finishPacksBeside(ctx, file, recovery)
+	return recovery.Recover(ctx, file)
 }
 
 // ForcePack finishes an interrupted pack of file, even if the model's files have changed since. It reports whether there was one.
@@ -60,7 +62,11 @@ func ForcePack(ctx context.Context, file string, log *log.Logger) (finished bool
 }
 
 func (v *Volume) recover(file string) (*Pending, error) {
-	return staging.Recovery{Disk: v.options.disk, Log: v.options.Log}.Recover(v.ctx, file)
+	return v.recovery().Recover(v.ctx, file)
+}
+
+func (v *Volume) recovery() staging.Recovery {
+	return staging.Recovery{Disk: v.options.disk, Log: v.options.Log}
 }
 
 // HasStagingFolder reports whether anything lies in the place of the staging folder of file.
@@ -95,7 +101,7 @@ func (v *Volume) takeLeftovers() error {
 	if o.Source == "" || mmapio.IsRemote(o.Source) {
 		return nil
 	}
-	v.finishPacksBeside(o.Source)
+	finishPacksBeside(v.ctx, o.Source, v.recovery())
 	file := FileOf(o.Source)
 	if o.Leftovers == Resume {
 		file = StagedFileOf(o.Source)
@@ -123,12 +129,12 @@ func (v *Volume) takeLeftovers() error {
 	return nil
 }
 
-// finishPacksBeside finishes the interrupted packs of folders and of new shards, which are not staged under the name that opens them.
-func (v *Volume) finishPacksBeside(source string) {
-	dir, name := filepath.Split(source)
-	for _, file := range []string{source, pack.StagedIn(source), pack.StagedIn(dir), filepath.Join(dir, formats.WholeName(name))} {
+// finishPacksBeside finishes the interrupted packs in and next to source. That of a folder or of shards is
+// not staged under every name that opens them, and a file that is half patched cannot say which it belongs to.
+func finishPacksBeside(ctx context.Context, source string, recovery staging.Recovery) {
+	for _, file := range slices.Concat(staging.FilesIn(source), staging.FilesIn(filepath.Dir(source))) {
 		if staging.Replacing(file) && file != FileOf(source) {
-			_, _ = v.recover(file) // If the model is not whole, opening it says so.
+			_, _ = recovery.Recover(ctx, file) // If the model is not whole, opening it says so.
 		}
 	}
 }

@@ -18,6 +18,8 @@ type Request struct {
 	// Output is an absolute path to pack to instead. If it ends in a slash, it is a model's folder.
 	Output string `json:"output,omitempty"`
 	Force  bool   `json:"force,omitempty"`
+	// Patch, unless nil, takes the place of the volume's [Settings.Patch].
+	Patch *bool `json:"patch,omitempty"`
 
 	changes []listing.Change // packed besides the staged ones
 }
@@ -33,6 +35,7 @@ func override(settings, given staging.Settings) staging.Settings {
 		Folder:       cmp.Or(given.Folder, settings.Folder),
 		MaxShardSize: cmp.Or(given.MaxShardSize, settings.MaxShardSize),
 		Partitions:   cmp.Or(given.Partitions, settings.Partitions),
+		Patch:        given.Patch || settings.Patch,
 	}
 }
 
@@ -61,6 +64,11 @@ func (v *Volume) prepare(request Request) (*pack.Plan, error) {
 		}
 		if dest != v.Dest {
 			job.Dest, job.Settings = dest, settings
+		}
+	}
+	if request.Patch != nil {
+		if job.Patch = *request.Patch; job.Patch && job.Dest != "" {
+			return nil, fmt.Errorf("--in-place changes the source, and this pack writes %s; leave it out", job.Dest)
 		}
 	}
 	job.Force, job.Confirmed = job.Force || request.Force, request.Force

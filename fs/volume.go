@@ -140,6 +140,11 @@ func (v *Volume) open() (err error) {
 	} else if err := pack.CheckInPlace(v.Model); err != nil && o.Access != tree.ReadOnly && v.folder == nil {
 		v.refuseWrites(fmt.Errorf("%w; to edit it, write another file with --output", err))
 	}
+	if o.Settings.Patch && v.Dest == "" && v.folder == nil && v.Refusal == nil {
+		if err := pack.CheckPatchable(v.Model); err != nil {
+			return err
+		}
+	}
 	if err := v.buildTree(); err != nil {
 		return err
 	}

@@ -117,6 +117,17 @@ func addForceFlag(command *cobra.Command, force *bool) {
 	command.Flags().BoolVar(force, "force", false, "replace an existing file, or pack although every tensor is removed")
 }
 
+// addInPlaceFlag calls set only if the flag is given, since --in-place=false overrides what a mount was told.
+func addInPlaceFlag(command *cobra.Command, set func(on bool)) {
+	command.Flags().VarPF(toggle(set), "in-place", "", "patch a safetensors or GGUF file instead of rewriting it").NoOptDefVal = "true"
+}
+
+// addRequestFlags adds the flags of a command that packs over the source.
+func addRequestFlags(command *cobra.Command, request *fs.Request) {
+	addForceFlag(command, &request.Force)
+	addInPlaceFlag(command, func(on bool) { request.Patch = &on })
+}
+
 // checkWriteFlags finds the wrong calls among the flags for writing dest.
 func checkWriteFlags(dest string, s fs.Settings) error {
 	if err := fs.CheckSettings(dest, s); err != nil {

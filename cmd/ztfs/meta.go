@@ -59,10 +59,10 @@ func metaGetCommand() *cobra.Command {
 	return command
 }
 
-// editMetadata packs source in place, with the metadata that edit returns.
-func editMetadata(source string, force bool, edit func(*fs.Volume) (model.Metadata, error)) error {
+// editMetadata packs over source, with the metadata that edit returns.
+func editMetadata(source string, request fs.Request, edit func(*fs.Volume) (model.Metadata, error)) error {
 	o := newOptions()
-	o.Access, o.Leftovers, o.Settings.Force = fs.ReadWrite, fs.Refuse, force
+	o.Access, o.Leftovers, o.Settings.Force = fs.ReadWrite, fs.Refuse, request.Force
 	return withVolume(o, source, func(v *fs.Volume) error {
 		if v.Refusal != nil {
 			return fmt.Errorf("%w (`ztfs convert` makes a copy)", v.Refusal)
@@ -71,21 +71,20 @@ func editMetadata(source string, force bool, edit func(*fs.Volume) (model.Metada
 		if err != nil {
 			return err
 		}
-		request := fs.Request{Force: force}
 		request.SetMetadata(m)
 		return packAndReport(v, request)
 	})
 }
 
 func metaRemoveCommand() *cobra.Command {
-	var force bool
+	var request fs.Request
 	command := newCommand("rm SOURCE KEY", "Remove a key", "", func(args []string) error {
-		return editMetadata(args[0], force, func(v *fs.Volume) (model.Metadata, error) {
+		return editMetadata(args[0], request, func(v *fs.Volume) (model.Metadata, error) {
 			_, err := findKey(v, args[1])
 			return v.Model.Metadata.Without(args[1]), err
 		})
 	})
-	addForceFlag(command, &force)
+	addRequestFlags(command, &request)
 	return command
 }
 
@@ -93,7 +92,7 @@ func metaSetCommand() *cobra.Command {
 	var (
 		file      string
 		valueType model.Type
-		force     bool
+		request   fs.Request
 	)
 	command := newCommand("set SOURCE KEY [VALUE]", "Set a key",
 		`Set KEY to VALUE, or to the content of --file. The key keeps its type unless --type
@@ -110,7 +109,7 @@ key that llama.cpp knows gets the type that llama.cpp demands.`,
 					return err
 				}
 			}
-			return editMetadata(args[0], force, func(v *fs.Volume) (model.Metadata, error) {
+			return editMetadata(args[0], request, func(v *fs.Volume) (model.Metadata, error) {
 				entry, err := newEntry(v, args[1], string(text), valueType)
 				if err != nil {
 					return nil, fmt.Errorf("%s: key %q: %w; correct the value, or give another --type", args[0], args[1], err)
@@ -124,7 +123,7 @@ key that llama.cpp knows gets the type that llama.cpp demands.`,
 		valueType, err = model.ParseType(text)
 		return err
 	}}, "type", "uint32, float32, bool, string, array<string> and so on")
-	addForceFlag(command, &force)
+	addRequestFlags(command, &request)
 	return command
 }
 

@@ -33,6 +33,7 @@ are kept in FILE.staging/ beside it, and packed on unmount.`,
 	flags.BoolVar(&m.Create, "create", false, "SOURCE is new and starts empty; implies --rw")
 	addPathFlag(command, &m.Output, "output", "DEST", "pack to DEST, edited or not, and leave SOURCE alone; implies --rw")
 	flags.BoolVar(&m.resume, "resume", false, "take up changes that were left behind")
+	addInPlaceFlag(command, func(on bool) { m.Settings.Patch = on })
 	addWriteFlags(command, &m.Settings)
 	addStepFlags(command, &m.Options)
 	addCacheFlags(command, &m.Options)
@@ -85,11 +86,13 @@ func (m *mountFlags) complete(source, dir string) (err error) {
 		m.Access = fs.ReadWrite
 	}
 	switch {
+	case m.Settings.Patch && (dest != "" || m.readOnly || len(m.Steps) > 0 || m.Settings.DType != ""):
+		err = usagef("--in-place patches SOURCE itself, so it goes with none of --ro, --create, --output and steps")
 	case m.resume:
 		m.Leftovers = fs.Resume
 	case dest != "":
 		err = checkWriteFlags(dest, m.Settings)
-	case m.Settings != fs.Settings{DType: m.Settings.DType, Force: m.Settings.Force}:
+	case m.Settings != fs.Settings{DType: m.Settings.DType, Force: m.Settings.Force, Patch: m.Settings.Patch}:
 		err = usagef("--format, --compress, --max-error, --max-shard-size and --partitions are for a new container; add --output or --create")
 	case m.Settings.DType != "": // With no pack to convert, the root does.
 		m.Steps["dtype"], m.Settings.DType = []string{string(m.Settings.DType)}, ""

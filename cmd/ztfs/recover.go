@@ -14,6 +14,7 @@ import (
 func commitCommand() *cobra.Command {
 	o := newOptions()
 	o.Access, o.Leftovers, o.Record = fs.ReadWrite, fs.Resume, daemon.Recorder("")
+	var request fs.Request
 	command := newCommand("commit FILE", "Pack changes that were left behind",
 		`Pack the changes to FILE that a crash, a shutdown or a failed pack left behind.
 For a mount with --create or --output, FILE is the new container.`,
@@ -22,11 +23,11 @@ For a mount with --create or --output, FILE is the new container.`,
 			if pending == nil {
 				return err
 			}
-			return withVolume(o, file, func(v *fs.Volume) error {
-				return packAndReport(v, fs.Request{Force: o.Settings.Force})
-			})
+			request.Force = o.Settings.Force
+			return withVolume(o, file, func(v *fs.Volume) error { return packAndReport(v, request) })
 		})
 	addPathFlag(command, &o.Output, "output", "DEST", "pack to DEST instead, as when the disk is full")
+	addInPlaceFlag(command, func(on bool) { request.Patch = &on })
 	addWriteFlags(command, &o.Settings)
 	addCacheFlags(command, o)
 	command.PreRunE = func(*cobra.Command, []string) error {

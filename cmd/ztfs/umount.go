@@ -23,7 +23,7 @@ cannot be packed, every problem is listed and DIR stays mounted.`,
 	command.Aliases = []string{"unmount"}
 	command.Flags().BoolVar(&request.Discard, "discard", false, "drop the changes")
 	addPathFlag(command, &request.Output, "output", "DEST", "pack to DEST instead, and leave the container alone")
-	addForceFlag(command, &request.Force)
+	addRequestFlags(command, &request.Request)
 	command.MarkFlagsMutuallyExclusive("discard", "output")
 	return command
 }

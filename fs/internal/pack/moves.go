@@ -34,10 +34,13 @@ func (p *Plan) planMoves(plan replace.Plan) (moves []replace.Move) {
 		dest := paths.Real(out.path) // A symlink stays, and leads to the new file.
 		top := firstMissing(dest)
 		temporary := plan.TemporaryFor(top)
+		if out.patch != nil {
+			temporary = plan.LogFor(dest)
+		}
 		out.temporary = temporary + dest[len(top):]
 		if !planned[top] {
 			planned[top] = true
-			moves = append(moves, replace.Move{From: disk.Path(temporary), To: disk.Path(top), Old: disk.FingerprintAt(top)})
+			moves = append(moves, replace.Move{From: disk.Path(temporary), To: disk.Path(top), Old: disk.FingerprintAt(top), Patch: out.patch})
 		}
 	}
 	return moves

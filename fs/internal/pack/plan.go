@@ -13,6 +13,7 @@ import (
 	"ztfs/formats/model"
 	"ztfs/formats/step"
 	"ztfs/fs/internal/listing"
+	"ztfs/fs/internal/replace"
 	"ztfs/fs/internal/staging"
 	"ztfs/internal/printable"
 	"ztfs/mmapio"
@@ -51,6 +52,8 @@ type output struct {
 	least, estimate int64
 	// standalone says that it is a whole container, which can be opened to check it.
 	standalone bool
+	// patch is set if Data is the redo log of a change in place.
+	patch *replace.Patch
 }
 
 // Prepare judges a job. Of the tensors it reads only those that were replaced, up to
@@ -158,7 +161,12 @@ func (p *Plan) prepareInPlace(c *model.Container) {
 	if notice := source.Origin.Notice; notice != "" {
 		p.findings.Warnf("%s", notice)
 	}
-	p.options.Replaces = source.Container
+	if p.options.Replaces = source.Container; p.job.Patch {
+		if err := p.preparePatches(c); err != nil {
+			p.findings.Problemf("%v", err)
+		}
+		return
+	}
 	outputs, err := p.format.Layout(c, filepath.Base(source.Path), p.options)
 	if err != nil {
 		p.findings.Problemf("%v", err)

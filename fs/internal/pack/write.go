@@ -25,6 +25,11 @@ func (p *Plan) Write(d disk.Disk, folder *staging.Folder, progress Progress) err
 	if err := folder.BeginPack(); err != nil {
 		return err
 	}
+	if p.options.Block > 0 {
+		if err := folder.BeginPatch(); err != nil {
+			return err
+		}
+	}
 	moves := p.planMoves(folder.Plan())
 	if err := p.writeTemporaries(d, moves, progress); err != nil {
 		_ = removeTemporaries(d, moves) // The next attempt removes them too.
@@ -86,7 +91,7 @@ func (o output) write(d disk.Disk, progress func(int64)) (int64, error) {
 	if err = o.Write(w); err == nil {
 		err = w.Flush()
 	}
-	if err == nil && old != nil {
+	if err == nil && old != nil && o.patch == nil {
 		err = keepAccess(file, o.path, old)
 	}
 	if err == nil {

@@ -19,6 +19,8 @@ type Move struct {
 	Old disk.Fingerprint `json:"old"`
 	// New is the fingerprint of From, which [Plan.Run] fills in. The plans of the first release lack it.
 	New disk.Fingerprint `json:"new,omitzero"`
+	// Patch is nil unless To is changed in place.
+	Patch *Patch `json:"patch,omitempty"`
 }
 
 func absent(path disk.Path) bool {
@@ -28,6 +30,9 @@ func absent(path disk.Path) bool {
 
 // begun reports whether the move seems to have been made.
 func (m Move) begun() bool {
+	if m.Patch != nil {
+		return !m.Patch.untouched
+	}
 	// Where times are coarse, the new file can have the old one's fingerprint.
 	same := m.From != "" && m.New == m.Old && m.New != disk.Fingerprint{}
 	return absent(cmp.Or(m.From, m.To)) && (same || disk.FingerprintAt(string(m.To)) != m.Old)
@@ -37,7 +42,7 @@ func (m Move) begun() bool {
 func (m Move) check(force bool) error {
 	now, want := disk.FingerprintAt(string(m.To)), m.Old
 	switch {
-	case m.From == "" && absent(m.To):
+	case m.Patch != nil, m.From == "" && absent(m.To):
 		return nil
 	case m.From == "" || !absent(m.From):
 	case !m.begun() || absent(m.To) || now.Size != cmp.Or(m.New, now).Size && now.Size == m.Old.Size:
@@ -55,6 +60,7 @@ func (m Move) check(force bool) error {
 type (
 	conflict Move
 	missing  Move
+	replaced Move
 )
 
 func (c conflict) Error() string {
@@ -62,5 +68,9 @@ func (c conflict) Error() string {
 }
 
 func (m missing) Error() string {
-	return fmt.Sprintf("%s, the new content of %s, is missing", m.From, m.To)
+	return fmt.Sprintf("%s, the new content of %s, is missing or damaged", m.From, m.To)
+}
+
+func (r replaced) Error() string {
+	return fmt.Sprintf("%s is no longer the file that was being patched in place", r.To)
 }

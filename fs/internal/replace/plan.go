@@ -1,5 +1,5 @@
 // Package replace replaces several files as one step in effect. It first stores a
-// plan of the renames, which anyone who finds it after a crash can finish.
+// plan of the renames and patches, which anyone who finds it after a crash can finish.
 package replace
 
 import (
@@ -47,8 +47,15 @@ func (p Plan) TemporaryFor(dest string) string {
 	if sameDevice(dir, p.Dir) {
 		dir = p.Dir
 	}
+	return filepath.Join(dir, nameFor(dest)+".new")
+}
+
+// LogFor returns where to write the redo log of a [Patch] of dest.
+func (p Plan) LogFor(dest string) string { return filepath.Join(p.Dir, nameFor(dest)+".redo") }
+
+func nameFor(dest string) string {
 	sum := sha256.Sum256([]byte(dest))
-	return filepath.Join(dir, fmt.Sprintf(".ztfs-%x.new", sum[:8]))
+	return fmt.Sprintf(".ztfs-%x", sum[:8])
 }
 
 func sameDevice(a, b string) bool {
@@ -67,9 +74,18 @@ func (p Plan) Run(moves []Move) error {
 			moves[i].New = disk.FingerprintAt(string(move.From))
 		}
 	}
-	err := p.syncParents(temporaries)
+	defer closePatched(moves)
+	err := p.openPatched(moves)
+	for _, move := range patches(moves) {
+		if move.Patch.untouched = true; err == nil {
+			err = move.survey()
+		}
+	}
 	if err == nil {
-		err = p.Disk.WriteJSON(p.path(), p.rebase(moves, filepath.Rel))
+		err = p.syncParents(temporaries)
+	}
+	if err == nil {
+		err = p.write(moves)
 	}
 	if err == nil {
 		err = p.carryOut(moves, false)
@@ -80,21 +96,19 @@ func (p Plan) Run(moves []Move) error {
 // Resume carries out the stored plan, and reports whether it held: one that has changed
 // nothing yet is withdrawn if it fails. With force, a begun plan also replaces files that
 // have changed since, as all have in a copy that did not keep their times.
-func (p Plan) Resume(force bool) (replaced bool, err error) {
+func (p Plan) Resume(force bool) (held bool, err error) {
 	moves, err := p.read()
 	if err != nil {
 		return false, err
 	}
-	err = p.withdrawIfUntouched(moves, p.carryOut(moves, force && slices.ContainsFunc(moves, Move.begun)))
-	if errors.Is(err, ErrUnfinished) {
+	defer closePatched(moves)
+	if err = p.openPatched(moves); err == nil {
+		err = p.carryOut(moves, force && slices.ContainsFunc(moves, Move.begun))
+	}
+	if err = p.withdrawIfUntouched(moves, err); errors.Is(err, ErrUnfinished) {
 		return false, err
 	}
 	return err == nil, nil
-}
-
-func (p Plan) read() (moves []Move, err error) {
-	err = disk.ReadJSON(p.path(), &moves)
-	return p.rebase(moves, func(base, path string) (string, error) { return filepath.Join(base, path), nil }), err
 }
 
 // Progress is how far a stored plan has got.
@@ -110,7 +124,7 @@ const (
 // Progress looks at the plan's files, and changes nothing.
 func (p Plan) Progress() Progress {
 	switch moves, err := p.read(); {
-	case err != nil:
+	case err != nil, len(patches(moves)) > 0:
 	case !slices.ContainsFunc(moves, Move.begun):
 		return Untouched
 	case !slices.ContainsFunc(moves, func(m Move) bool { return !m.begun() || m.check(false) != nil }):
@@ -119,25 +133,17 @@ func (p Plan) Progress() Progress {
 	return Partial
 }
 
-// rebase maps paths to and from the plan's, which are relative so that a model can be moved with its folder.
-func (p Plan) rebase(moves []Move, convert func(base, path string) (string, error)) []Move {
-	moves = slices.Clone(moves)
-	for i := range moves {
-		for _, path := range []*disk.Path{&moves[i].From, &moves[i].To} {
-			if *path != "" {
-				converted, _ := convert(p.Dir, string(*path)) // Two absolute paths always have a relation.
-				*path = disk.Path(converted)
-			}
-		}
-	}
-	return moves
-}
-
 func (p Plan) carryOut(moves []Move, force bool) error {
 	var targets []string
 	for _, move := range moves {
 		targets = append(targets, string(move.To))
 		if err := move.check(force); err != nil {
+			return err
+		}
+	}
+	// A patch can still find that it does not apply, so those go first.
+	for _, move := range patches(moves) {
+		if err := p.applyPatch(move, func() error { return p.write(moves) }); err != nil {
 			return err
 		}
 	}
@@ -169,6 +175,9 @@ func (p Plan) withdrawIfUntouched(moves []Move, cause error) error {
 		} else if errors.As(cause, new(missing)) {
 			return mmapio.Mark(ErrUnfinished, fmt.Errorf("an interrupted pack cannot be finished: %w; put that back, "+
 				"or remove %s to keep the mix of old and new files", cause, p.Dir))
+		} else if errors.As(cause, new(replaced)) {
+			return mmapio.Mark(ErrUnfinished, fmt.Errorf("an interrupted pack cannot be finished: %w; put that file back, "+
+				"or remove %s to keep what is there now and drop the changes", cause, p.Dir))
 		}
 		return fmt.Errorf("%w: %w", cause, ErrUnfinished)
 	}

@@ -47,6 +47,14 @@ type Settings struct {
 	Folder       string `json:"folder,omitempty"`
 	MaxShardSize int64  `json:"max_shard_size,omitempty"`
 	Partitions   int    `json:"partitions,omitempty"`
+	// Patch is --in-place: a pack over the source changes its files instead of replacing them.
+	Patch bool `json:"patch,omitempty"`
+}
+
+// BeginPatch closes the folder to a ztfs that knows no redo log.
+func (f *Folder) BeginPatch() error {
+	f.Manifest.Version = layoutVersion
+	return f.disk.WriteJSON(f.join(manifestFile), f.Manifest)
 }
 
 func (f *Folder) readManifest() error {

@@ -1,0 +1,50 @@
+package disk
+
+import (
+	"errors"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// Range is a run of a file's bytes.
+type Range struct {
+	Start int64 `json:"start"`
+	End   int64 `json:"end"`
+}
+
+// Insert moves the whole content up by size, a multiple of the filesystem's block, without copying it. A crash can
+// cut that short: the file then has its new size, and the hole lies between the blocks that have moved and the rest.
+func (f *File) Insert(size int64) error {
+	return f.disk.do("insert", f.file.Name(), func() error { return insertRange(f.file, size) })
+}
+
+// Collapse takes a hole that [File.Insert] left out of the file. A crash can leave the hole further on instead.
+func (f *File) Collapse(hole Range) error {
+	return f.disk.do("collapse", f.file.Name(), func() error { return collapseRange(f.file, hole) })
+}
+
+// Touch sets the file's time to the present.
+func (f *File) Touch() error {
+	return f.disk.do("touch", f.file.Name(), func() error { return unix.Utimes(f.file.Name(), nil) })
+}
+
+// Allocated returns the runs of whole blocks that are not holes.
+func (f *File) Allocated() (ranges []Range, _ error) {
+	info, err := f.file.Stat()
+	if err != nil {
+		return nil, err
+	}
+	block := int64(info.Sys().(*syscall.Stat_t).Blksize)
+	for r := (Range{}); ; ranges = append(ranges, r) {
+		if r.Start, err = f.file.Seek(r.End, unix.SEEK_DATA); errors.Is(err, unix.ENXIO) {
+			return ranges, nil
+		} else if err != nil {
+			return nil, err
+		}
+		if r.End, err = f.file.Seek(r.Start, unix.SEEK_HOLE); err != nil {
+			return nil, err
+		}
+		r.End = (r.End + block - 1) / block * block
+	}
+}

@@ -1,0 +1,192 @@
+package replace
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io"
+	"os"
+	"slices"
+	"time"
+
+	"ztfs/fs/internal/disk"
+	"ztfs/mmapio"
+
+	"golang.org/x/sys/unix"
+)
+
+// Patch makes a [Move] change its file in place. The move's From is then a redo log: the new
+// bytes of Ranges, one after another. Writing them again does no harm, so that finishes a patch
+// from wherever a crash left it. Only the shift must happen once, and the file's size tells whether it has.
+type Patch struct {
+	// Shift is how many bytes are first inserted at the start of the file.
+	Shift int64 `json:"shift,omitempty"`
+	// Ranges are in order, and count from the start of the shifted file.
+	Ranges []disk.Range `json:"ranges"`
+
+	// The rest is filled in by [Plan.Run].
+
+	LogSum uint32 `json:"log_crc32"`
+	// SampleSum covers some of the bytes that stay. A torn file has no telling
+	// time, so this is what keeps the patch off another model of the same name.
+	SampleSum uint32 `json:"sample_crc32"`
+	// Allocated is the file's map before the shift, by which one that was cut short is recognized.
+	Allocated []disk.Range `json:"allocated,omitempty"`
+	// Shifted says that the shift is on disk. Until then, no range is written.
+	Shifted bool `json:"shifted,omitempty"`
+
+	file      *disk.File // locked while the plan is carried out
+	untouched bool       // known only to the process that made the plan
+}
+
+const (
+	samples    = 64
+	sampleSize = 4 << 10
+
+	// lockPatience outlasts the moment between a program's close and its mount's.
+	lockPatience = time.Second
+	// readerGrace lets other mounts finish the reads that they have checked already.
+	readerGrace = 20 * time.Millisecond
+	// coarsestTime is the largest step of a filesystem's times, that of FAT.
+	coarsestTime = 2 * time.Second
+)
+
+// openPatched locks the files that are patched. A mount holds a shared lock on one that
+// the kernel serves by passthrough, since it can no longer check each read of that.
+func (p Plan) openPatched(moves []Move) (err error) {
+	for _, move := range patches(moves) {
+		for deadline := time.Now().Add(lockPatience); ; time.Sleep(readerGrace) {
+			move.Patch.file, err = p.Disk.Lock(string(move.To), os.O_RDWR, unix.LOCK_EX|unix.LOCK_NB)
+			if !errors.Is(err, disk.ErrLocked) || time.Now().After(deadline) {
+				break
+			}
+		}
+		switch {
+		case errors.Is(err, disk.ErrLocked):
+			return fmt.Errorf("%s cannot be patched in place while a program has it locked, or open through a mount's passthrough; "+
+				"close it there, or mount with --no-passthrough", move.To)
+		case errors.Is(err, os.ErrNotExist):
+			return replaced(move)
+		case err != nil:
+			return err
+		}
+	}
+	return nil
+}
+
+func closePatched(moves []Move) {
+	for _, move := range patches(moves) {
+		if move.Patch.file != nil {
+			_ = move.Patch.file.Close() // What was written has been synced, or has failed.
+		}
+	}
+}
+
+func patches(moves []Move) []Move {
+	return slices.DeleteFunc(slices.Clone(moves), func(m Move) bool { return m.Patch == nil })
+}
+
+// survey records what recovery will need to know of the file as it is.
+func (m Move) survey() (err error) {
+	patch := m.Patch
+	if err := patch.file.Sync(); err != nil { // It may have been copied a moment ago.
+		return err
+	}
+	if patch.Shift > 0 {
+		if patch.Allocated, err = patch.file.Allocated(); err != nil {
+			return err
+		}
+	}
+	if patch.LogSum, err = m.sumLog(); err != nil {
+		return err
+	}
+	if patch.SampleSum, err = m.sumSamples(patch.Shift); err == nil && disk.FingerprintAt(string(m.To)) != m.Old {
+		return conflict(m)
+	}
+	return err
+}
+
+func (m Move) sumLog() (uint32, error) {
+	log, err := os.Open(string(m.From))
+	if err != nil {
+		return 0, err
+	}
+	defer log.Close()
+	sum := crc32.NewIEEE()
+	_, err = io.Copy(sum, log)
+	return sum.Sum32(), err
+}
+
+// sumSamples reads bytes that the patch keeps, from all over a file that has yet to move up by pending.
+func (m Move) sumSamples(pending int64) (uint32, error) {
+	sum, ranges, size := crc32.NewIEEE(), m.Patch.Ranges, m.Old.Size+m.Patch.Shift
+	start := m.Patch.Shift
+	for i := range int64(samples) {
+		for start = max(start, size/samples*i); len(ranges) > 0 && ranges[0].Start <= start; ranges = ranges[1:] {
+			start = max(start, ranges[0].End)
+		}
+		end := size
+		if len(ranges) > 0 {
+			end = ranges[0].Start
+		}
+		if _, err := io.Copy(sum, io.NewSectionReader(m.Patch.file, start-pending, min(end-start, sampleSize))); err != nil {
+			return 0, err
+		}
+	}
+	return sum.Sum32(), nil
+}
+
+// applyPatch carries out one move. save stores the plan again.
+func (p Plan) applyPatch(m Move, save func() error) error {
+	patch := m.Patch
+	if sum, err := m.sumLog(); errors.Is(err, os.ErrNotExist) || err == nil && sum != patch.LogSum {
+		return missing(m)
+	} else if err != nil {
+		return err
+	}
+	pending, err := m.pendingShift()
+	if err != nil {
+		return err
+	}
+	if sum, err := m.sumSamples(pending); err != nil || sum != patch.SampleSum {
+		return cmp.Or(err, error(replaced(m)))
+	}
+	if err := p.warnReaders(m); err != nil {
+		return err
+	}
+	if err := m.shift(pending, save); err != nil {
+		return err
+	}
+	return m.redo()
+}
+
+// warnReaders moves the file's time before any byte changes, since that is what other mounts check.
+func (p Plan) warnReaders(m Move) error {
+	for deadline := time.Now().Add(coarsestTime); ; {
+		if err := m.Patch.file.Touch(); err != nil {
+			return err
+		}
+		if m.Patch.untouched = false; !p.Disk.Simulated {
+			time.Sleep(readerGrace)
+		}
+		if disk.FingerprintAt(string(m.To)) != m.Old || time.Now().After(deadline) {
+			return nil
+		}
+	}
+}
+
+func (m Move) redo() error {
+	log, err := mmapio.Open(string(m.From))
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	from, buffer := mmapio.NewReader(log), make([]byte, min(max(log.Size(), 1), 1<<20))
+	for _, r := range m.Patch.Ranges {
+		if _, err := io.CopyBuffer(io.NewOffsetWriter(m.Patch.file, r.Start), io.LimitReader(from, r.End-r.Start), buffer); err != nil {
+			return err
+		}
+	}
+	return m.Patch.file.Sync()
+}
