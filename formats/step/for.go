@@ -2,9 +2,11 @@ package step
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"ztfs/convert"
+	"ztfs/formats/internal/dequant"
 	"ztfs/formats/internal/runtime"
 	"ztfs/formats/model"
 )
@@ -25,12 +27,31 @@ var forStep = &Step{
 	},
 }
 
-func forLlamaCpp(c *model.Container, env Env) (*model.Container, error) {
+func forLlamaCpp(c *model.Container, env Env) (_ *model.Container, err error) {
+	if !runtime.SpelledForLlamaCpp(c) {
+		if c, err = applyScales(c, env); err != nil {
+			return nil, err
+		}
+	}
 	return runtime.ForLlamaCpp(plain(c, env), env.Notices)
 }
 
-func forTransformers(c *model.Container, env Env) (*model.Container, error) {
+func forTransformers(c *model.Container, env Env) (_ *model.Container, err error) {
+	if !runtime.SpelledForLlamaCpp(c) && !runtime.QuantizedForTransformers(c) {
+		if c, err = applyScales(c, env); err != nil {
+			return nil, err
+		}
+	}
 	return runtime.ForTransformers(plain(c, env), env.Notices)
+}
+
+// applyScales is --dequant, but it leaves ggml's blocks alone, which llama.cpp takes as they are.
+func applyScales(c *model.Container, env Env) (*model.Container, error) {
+	result, err := dequant.Apply(c, env.Cache)
+	if err == nil && !slices.Equal(c.Tensors, result.Tensors) {
+		env.Notices.Addf("the runtime cannot take this model's quantized weights, so they are given as float32; --dtype makes them smaller")
+	}
+	return result, err
 }
 
 // plain turns tensors of several parts, which neither runtime takes, into single arrays.

@@ -133,9 +133,6 @@ func (t *translation) readConfig() {
 	for key, value := range t.family.defaults {
 		t.config.Default(key, value)
 	}
-	if t.config.Has("quantization_config") {
-		t.config.Refuse("quantization_config", "llama.cpp cannot take such weights; give --dequant too")
-	}
 	if t.config.Has("auto_map") {
 		t.Addf("config.json names code of its own (auto_map), which is not read: the model is taken for transformers' own %s", t.family.modelType)
 	}

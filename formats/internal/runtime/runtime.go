@@ -54,16 +54,22 @@ func Translated(c *model.Container) bool { return c.Origin.Native == translated{
 // SpelledForLlamaCpp reports whether c names an architecture of llama.cpp, whatever its container.
 func SpelledForLlamaCpp(c *model.Container) bool { return c.Metadata.Get(architectureKey) != nil }
 
-// Quantized reports whether c has a config.json with a quantization_config.
-func Quantized(c *model.Container) bool {
+// QuantizedForTransformers reports whether c's config.json tells transformers which quantizer to load it with.
+// MLX writes a quantization_config too, which transformers cannot follow.
+func QuantizedForTransformers(c *model.Container) bool {
 	config := start(c, nil).folder.Object(configFile)
-	return config.Has("quantization_config") || config.Object("text_config").Has("quantization_config")
+	for _, holder := range []*fields.Fields{config, config.Object("text_config")} {
+		if slices.ContainsFunc([]string{"quant_method", "load_in_4bit", "load_in_8bit"}, holder.Object("quantization_config").Has) {
+			return !config.Has("quantization")
+		}
+	}
+	return false
 }
 
 var errNoConfig = errors.New("the model has neither a config.json nor the key general.architecture, so its family is unknown; " +
 	"give the folder that holds its config.json and tokenizer")
 
-// ForLlamaCpp returns c, whose tensors are plain, as llama.cpp spells it.
+// ForLlamaCpp returns c, whose tensors are plain and need no scales, as llama.cpp spells it.
 func ForLlamaCpp(c *model.Container, notices *model.Notices) (*model.Container, error) {
 	if SpelledForLlamaCpp(c) {
 		return c, nil

@@ -28,7 +28,6 @@ func TestWhatLlamaCppCannotExpressIsNamed(t *testing.T) {
 		{"llama", object{"partial_rotary_factor": 0.5}, "partial_rotary_factor is 0.5"},
 		{"llama", object{"rope_scaling": object{"type": "spiral"}}, `rope_type is "spiral"`},
 		{"llama", object{"rope_scaling": object{"type": "yarn", "factor": 2, "beta_fast": 8}}, "beta_fast is 8"},
-		{"llama", object{"quantization_config": object{"quant_method": "gptq"}}, "quantization_config"},
 		{"qwen2", object{"rope_parameters": object{"rope_type": "llama3"}}, `rope_type is "llama3"`},
 		{"qwen2", object{"use_sliding_window": true, "max_window_layers": 1}, "use_sliding_window is true"},
 		{"qwen2", object{"head_dim": 16}, "head_dim is 16"},
