@@ -189,5 +189,8 @@ var yarn = scaling{
 				parameters.Set(pair[0], t.keys.Number(key))
 			}
 		}
+		if !t.keys.Flag(t.key("rope.scaling.yarn_truncate"), true) {
+			parameters.Set("truncate", false)
+		}
 	},
 }

@@ -2,7 +2,6 @@ package runtime
 
 import (
 	"maps"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -149,27 +148,8 @@ func (t *translation) gather(c *model.Container) {
 	t.AddAbout("llama.cpp has no use for these tensors, so they are left out: %s", unused...)
 }
 
-var fusedExperts = regexp.MustCompile(`^(.*\.experts)\.(gate_up|down)_proj(\.weight)?$`)
-
-// unfuse splits what transformers 5 can save as one tensor for all experts. The gate's rows come first.
-func (t *translation) unfuse(name string, tensor *model.Tensor) map[string]*model.Tensor {
-	match := fusedExperts.FindStringSubmatch(name)
-	if match == nil || t.family.expertNames == nil || !tensor.Plain() || len(tensor.Shape) != 3 || tensor.Shape[0] != experts(t) ||
-		tensor.Shape[0] > maxExperts {
-		return map[string]*model.Tensor{name: tensor}
-	}
-	parts := t.family.expertNames[2:]
-	if match[2] == "gate_up" {
-		parts = t.family.expertNames[:2]
-	}
-	pieces := map[string]*model.Tensor{}
-	for i, piece := range split(tensor, tensor.Shape[0]*int64(len(parts))) {
-		pieces[match[1]+"."+strconv.Itoa(i/len(parts))+"."+parts[i%len(parts)]+".weight"] = piece
-	}
-	return pieces
-}
-
 func (t *translation) tensorsFromGGUF(c *model.Container) {
+	t.unfuseGGUF()
 	for _, m := range t.family.modules {
 		if m.bias != "" && m.bias != always {
 			t.config.Set(m.bias, t.config.Flag(m.bias, false) || t.source[strings.Replace(m.gguf, "#", "0", 1)+".bias"] != nil)

@@ -16,13 +16,17 @@ func (t *tokenizer) readByteLevelPipeline(p *pipeline) {
 		}
 	}
 	var patterns []string
-	for _, s := range p.PreTokenizer.flatten() {
+	stages := p.PreTokenizer.flatten()
+	// A known pattern that stands alone before ByteLevel matches all text, so to keep only its matches is to isolate them.
+	isolates := func(s *stage) bool {
+		return s.Behavior == "Isolated" || s.Behavior == "Removed" && s.Invert && len(stages) == 2
+	}
+	for _, s := range stages {
 		switch {
 		case s.Type == "Digits" && s.IndividualDigits:
 			patterns = append(patterns, digitPattern)
-		// Each known pattern matches all text, so to keep only the matches is to isolate them.
-		case s.Type == "Split" && s.Pattern.Regex != "" && (s.Behavior == "Isolated" || s.Behavior == "Removed" && s.Invert):
-			patterns = append(patterns, s.Pattern.Regex)
+		case s.Type == "Split" && s.Pattern.Regex != "" && isolates(s):
+			patterns = append(patterns, respell.Replace(s.Pattern.Regex))
 		case s.Type != "ByteLevel":
 			t.refuse("pre-tokenizer", s)
 		case orElse(s.AddPrefixSpace, true):

@@ -27,10 +27,13 @@ const (
 	lead         = `[^\r\n\p{L}\p{N}]?`
 	upper        = `[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]`
 	lower        = `[\p{Ll}\p{Lm}\p{Lo}\p{M}]`
+	ideographs   = "[\u4e00-\u9fa5\u0800-\u4e00\uac00-\ud7ff]+"
 	blanks       = `|\s*[\r\n]+|\s+(?!\S)|\s+`
 
 	llama3Pattern = contractions + `|` + lead + `\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*` + blanks
 	qwen2Pattern  = contractions + `|` + lead + `\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*` + blanks
+	qwen35Pattern = contractions + `|` + lead + `[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*` + blanks
+	seedPattern   = contractions + `|` + lead + `\p{L}+|\p{N}{1}| ?[^\s\p{L}\p{N}\r\n]+` + blanks
 	tekkenPattern = lead + upper + `*` + lower + `+|` + lead + upper + `+` + lower + `*` +
 		`|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*` + blanks
 	gpt4oPattern = lead + upper + `*` + lower + `+` + contractions + `?|` + lead + upper + `+` + lower + `*` + contractions + `?` +
@@ -38,14 +41,20 @@ const (
 )
 
 var splitters = []*splitter{
-	{names: []string{"gpt-2", "phi-2", "mpt", "olmo"}, patterns: []string{gpt2Pattern}},
-	{names: []string{"smollm", "starcoder", "refact", "command-r"}, patterns: []string{digitPattern, gpt2Pattern}},
-	{names: []string{"llama-bpe", "llama3", "llama-v3"}, patterns: []string{llama3Pattern}, wholeWords: true, addBOS: true},
+	{names: []string{"gpt-2", "phi-2", "mpt", "olmo", "mellum", "a.x-4.0", "trillion", "granite-docling"}, patterns: []string{gpt2Pattern}},
+	{names: []string{"smollm", "starcoder", "refact", "command-r", "minerva-7b"}, patterns: []string{digitPattern, gpt2Pattern}},
+	{names: []string{"llama-bpe", "llama3", "llama-v3", "falcon3", "midm-2.0"}, patterns: []string{llama3Pattern}, wholeWords: true, addBOS: true},
 	{names: []string{"dbrx", "smaug-bpe"}, patterns: []string{llama3Pattern}},
-	{names: []string{"qwen2", "deepseek-r1-qwen"}, patterns: []string{qwen2Pattern}, nfc: true},
-	{names: []string{"tekken"}, patterns: []string{tekkenPattern}, wholeWords: true, addBOS: true},
+	{names: []string{"qwen2", "deepseek-r1-qwen", "megrez"}, patterns: []string{qwen2Pattern}, nfc: true},
+	{names: []string{"qwen35"}, patterns: []string{qwen35Pattern}},
+	{names: []string{"seed-coder"}, patterns: []string{seedPattern}},
+	{names: []string{"deepseek-coder"}, patterns: []string{`[\r\n]`, `\s?\p{L}+`, `\s?\p{P}+`, ideographs, digitPattern}},
+	{names: []string{"tekken", "pixtral"}, patterns: []string{tekkenPattern}, wholeWords: true, addBOS: true},
 	{names: []string{"gpt-4o"}, patterns: []string{gpt4oPattern}},
 }
+
+// respell turns other ways to write a pattern into those above.
+var respell = strings.NewReplacer("\r", `\r`, "\n", `\n`, `(?:'[sS]|'[tT]|'[rR][eE]|'[vV][eE]|'[mM]|'[lL][lL]|'[dD])`, contractions)
 
 func splitterNamed(name string) *splitter {
 	for _, s := range splitters {
