@@ -106,27 +106,26 @@ func (f *interruptible) Open(interrupt <-chan struct{}, request *fuse.OpenIn, ou
 
 var readBuffers = sync.Pool{New: func() any { return new([maxRequest]byte) }}
 
-func (f *interruptible) Read(interrupt <-chan struct{}, request *fuse.ReadIn, _ []byte) (fuse.ReadResult, fuse.Status) {
-	var status fuse.Status
-	in, result := *request, &bufferedResult{buffer: readBuffers.Get().(*[maxRequest]byte)}
-	if !f.await(interrupt, in.Pid, func() { result.ReadResult, status = f.RawFileSystem.Read(nil, &in, result.buffer[:in.Size]) }, result.Done) {
+// Read copies the data to go-fuse's own buffer. A result could not keep ours, since go-fuse calls its Done before it has sent the bytes.
+func (f *interruptible) Read(interrupt <-chan struct{}, request *fuse.ReadIn, dest []byte) (fuse.ReadResult, fuse.Status) {
+	var (
+		result fuse.ReadResult
+		status fuse.Status
+	)
+	in, buffer := *request, readBuffers.Get().(*[maxRequest]byte)
+	release := func() {
+		if result != nil {
+			result.Done()
+		}
+		readBuffers.Put(buffer)
+	}
+	if !f.await(interrupt, in.Pid, func() { result, status = f.RawFileSystem.Read(nil, &in, buffer[:in.Size]) }, release) {
 		return nil, fuse.EINTR
 	}
+	defer release()
 	if !status.Ok() {
-		result.Done()
 		return nil, status
 	}
-	return result, status
-}
-
-type bufferedResult struct {
-	fuse.ReadResult
-	buffer *[maxRequest]byte
-}
-
-func (r *bufferedResult) Done() {
-	if r.ReadResult != nil {
-		r.ReadResult.Done()
-	}
-	readBuffers.Put(r.buffer)
+	data, status := result.Bytes(dest)
+	return fuse.ReadResultData(dest[:copy(dest, data)]), status
 }
