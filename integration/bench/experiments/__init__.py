@@ -1,6 +1,7 @@
 """The experiments behind the table of ratios, by the names that --only matches."""
 
 from bench.experiments import (
+    containers,
     conversions,
     indexes,
     kernels,
@@ -17,6 +18,7 @@ from bench.results import Experiment
 
 EXPERIMENTS: dict[str, Experiment] = {
     **reads.EXPERIMENTS,
+    **containers.EXPERIMENTS,
     **conversions.EXPERIMENTS,
     **kernels.EXPERIMENTS,
     **indexes.EXPERIMENTS,
