@@ -2,137 +2,174 @@ package formats
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 
 	"ztfs/formats/model"
+	"ztfs/mmapio"
 )
 
-// candidate is a file that may be the model of its folder.
-type candidate struct {
-	name   string
-	format *model.Format // nil if the file is no container or index
-	entry  bool
+// loaderNames are what torch-sla, transformers, diffusers and PEFT look for, each in its own order.
+var loaderNames = []string{
+	"metadata.json",
+	"model.safetensors", "model.safetensors.index.json",
+	"diffusion_pytorch_model.safetensors.index.json", "diffusion_pytorch_model.safetensors",
+	"pytorch_model.bin", "pytorch_model.bin.index.json",
+	"diffusion_pytorch_model.bin", "diffusion_pytorch_model.bin.index.json",
+	"adapter_model.safetensors", "adapter_model.bin",
 }
 
-func isEntry(format *model.Format, name string) bool {
-	return slices.ContainsFunc(format.Entries, func(pattern string) bool {
-		matched, _ := path.Match(pattern, strings.ToLower(name))
-		return matched
-	})
-}
+// onnxName is what Optimum and Transformers.js load, of all the precisions in a folder.
+const onnxName = "model.onnx"
 
-// classify goes by the name, so that a damaged model is refused with its cause
-// rather than passed over. But names such as x.bin say little, so for a format
-// that ztfs only reads the content must agree.
-func (f *finder) classify(name string) candidate {
-	c := candidate{name: path.Base(name), format: ownerOfExtension(name)}
-	if i := slices.IndexFunc(table, func(format *model.Format) bool { return isEntry(format, c.name) }); i >= 0 {
-		c.format, c.entry = table[i], true
-	}
-	if c.format == nil || c.format.Writable() {
-		return c
-	}
-	// Only an extension marks a failed download as a container: any folder may have an empty metadata.json.
-	err := f.peek(name, func(*model.Format, model.Input) {})
-	if err != nil && (ownerOfExtension(name) == nil || !errors.As(err, new(failedDownload))) {
-		c.format = nil
-	}
-	return c
-}
+var (
+	// weightsStems name a folder's main weights, whatever their format.
+	weightsStems = []string{"model", "pytorch_model", "diffusion_pytorch_model", "consolidated", "weights"}
+	// trainerState matches what a trainer saves beside the weights.
+	trainerState = regexp.MustCompile(`^(training_args|optimizer|scheduler|scaler|(rng_state|random_states)(_\d+)?)\.(bin|pt|pth|pkl)$`)
+)
 
-func isWritable(name string) bool {
-	format := ownerOfExtension(name)
-	return format != nil && format.Writable()
-}
-
-func (c candidate) stem() string { return strings.TrimSuffix(c.name, path.Ext(c.name)) }
-
-func (c candidate) rank() int {
-	if i := slices.Index(preferred, c.format); i >= 0 {
-		return i - len(preferred)
-	}
-	if !c.format.Writable() {
-		return len(table) + slices.Index(table, c.format)
-	}
-	return slices.Index(table, c.format)
-}
-
-func (f *finder) resolveFolder(dir string) (string, error) {
+// candidatesIn goes by names alone.
+func (f *finder) candidatesIn(dir string) (found []candidate, err error) {
 	entries, err := f.listFiles(dir)
-	names := namesOf(entries)
-	if err != nil {
-		return "", err
-	}
-	if slices.Contains(names, model.MetadataFile) && !slices.ContainsFunc(names, isWritable) {
-		return "", fmt.Errorf("%s is a mount or an extracted tree, not a container; name the container, or make one with `ztfs pack`", f.store.Address(dir))
-	}
-	var found []candidate
-	for _, name := range names {
+	for _, entry := range entries {
 		// Hidden files are scratch, or the "._" twins that macOS leaves.
-		if c := f.classify(path.Join(dir, name)); c.format != nil && name[0] != '.' {
+		c := byName(path.Join(dir, entry.Name))
+		if c.format != nil && (entry.Name[0] != '.' || slices.Contains(c.format.Entries, entry.Name)) {
 			found = append(found, c)
 		}
 	}
-	if len(found) == 0 {
-		return "", fmt.Errorf("%s holds no model at its top level (its files: %s); name the model's file or its own folder", f.store.Address(dir), quoteSome(names))
-	}
-	models, err := f.choose(dir, found)
-	if err != nil {
-		return "", err
-	}
-	if len(models) > 1 {
-		return "", fmt.Errorf("%s holds several models (%s); name one of them", f.store.Address(dir), quoteSome(models))
-	}
-	return path.Join(dir, models[0]), nil
+	return groupShards(found), err
 }
 
-// choose returns the names of the distinct models among the candidates.
-func (f *finder) choose(dir string, found []candidate) ([]string, error) {
-	best := slices.MinFunc(found, func(a, b candidate) int { return cmp.Compare(a.rank(), b.rank()) })
-	indexed := slices.ContainsFunc(found, func(c candidate) bool { return c.entry && c.format == best.format })
-	found = slices.DeleteFunc(found, func(c candidate) bool {
-		if c.format == best.format {
-			return indexed && !c.entry
-		}
-		return indexed || !c.format.Writable() || c.stem() == best.stem()
-	})
-	var models []string
-	isShard := map[string]bool{}
-	for _, c := range found {
-		first, err := f.firstPart(path.Join(dir, c.name))
-		if err != nil {
-			return nil, err
-		}
-		models = append(models, path.Base(first))
-		if len(found) > 1 {
-			for _, shard := range f.shardsOf(first) {
-				isShard[shard] = shard != c.name
-			}
+// modelsIn returns the distinct models at the top of dir, or the one that a loader would take.
+func (f *finder) modelsIn(dir string) ([]candidate, error) {
+	found, err := f.candidatesIn(dir)
+	if err != nil {
+		return nil, err
+	}
+	entries, _ := f.listFiles(dir) // It has just been listed.
+	if len(found) > 1 {
+		named := path.Join(dir, f.configuredWeights(dir, entries))
+		if i := slices.IndexFunc(found, func(c candidate) bool { return c.name == named }); i >= 0 {
+			return found[i : i+1], nil
 		}
 	}
-	slices.Sort(models)
-	models = slices.Compact(models)
-	if roots := slices.DeleteFunc(slices.Clone(models), func(name string) bool { return isShard[name] }); len(roots) > 0 {
-		return roots, nil
+	models := f.choose(found)
+	if len(models) == 1 && len(found) > 1 {
+		if others := f.choose(f.replacements(models[0], found, namesOf(entries))); len(others) == 1 {
+			return others, nil
+		}
 	}
 	return models, nil
 }
 
-func quoteSome(names []string) string {
-	const most = 12
-	if len(names) == 0 {
-		return "none"
+// configuredWeights returns the file that config.json tells transformers to load, or "".
+func (f *finder) configuredWeights(dir string, entries []mmapio.Entry) string {
+	i := slices.Index(namesOf(entries), configFile)
+	if i < 0 || entries[i].Err != nil || entries[i].Size > maxConfigBytes {
+		return ""
 	}
-	quoted := make([]string, min(len(names), most))
-	for i := range quoted {
-		quoted[i] = fmt.Sprintf("%q", names[i])
+	data, release := mmapio.OpenLater(f.ctx, f.store, path.Join(dir, configFile), entries[i])
+	text, _ := mmapio.ReadAll(data) // Whoever needs the config reports what is wrong with it.
+	_ = release()
+	value, _ := model.ParseJSON(text)
+	config, _ := value.(model.Metadata)
+	name, _ := config.Get("transformers_weights").(string)
+	return name
+}
+
+// choose looks into no more files than it must.
+func (f *finder) choose(found []candidate) []candidate {
+	// A numbered set without an index is what no loader takes, so it comes after all that one would.
+	for _, isSet := range []bool{false, true} {
+		for _, name := range loaderNames {
+			if chosen := f.named(found, name, isSet); chosen != nil {
+				return chosen
+			}
+		}
 	}
-	if len(names) > most {
-		quoted = append(quoted, fmt.Sprintf("and %d more", len(names)-most))
+	for _, tier := range []int{writtenTier, readTier, fallbackTier} {
+		inTier := slices.DeleteFunc(slices.Clone(found), func(c candidate) bool { return c.tier() > tier })
+		if chosen := f.named(inTier, onnxName, false); chosen != nil {
+			return chosen
+		}
+		var weights []candidate
+		for _, c := range inTier {
+			if c.isTrainerState() {
+				continue
+			}
+			if c = f.confirm(c); c.format != nil && c.tier() <= tier {
+				weights = append(weights, c)
+			}
+		}
+		if len(weights) > 0 {
+			return f.withoutShards(preferredOf(weights))
+		}
 	}
-	return strings.Join(quoted, ", ")
+	return slices.DeleteFunc(slices.Clone(found), func(c candidate) bool { return !c.isTrainerState() || f.confirm(c).format == nil })
+}
+
+// named returns the one candidate that is the given file, or is a complete set of its shards.
+func (f *finder) named(found []candidate, name string, isSet bool) []candidate {
+	i := slices.IndexFunc(found, func(c candidate) bool {
+		return c.complete == isSet && (c.base() == name || isSet && wholeName(c.base()) == name)
+	})
+	if i < 0 || f.confirm(found[i]).format == nil {
+		return nil
+	}
+	return found[i : i+1]
+}
+
+func (c candidate) isTrainerState() bool { return trainerState.MatchString(c.base()) }
+
+// preferredOf drops the formats that only hold the same model again, and whatever an entry stands for.
+func preferredOf(found []candidate) []candidate {
+	best := slices.MinFunc(found, func(a, b candidate) int { return cmp.Compare(a.rank(), b.rank()) })
+	indexed := slices.ContainsFunc(found, func(c candidate) bool { return c.entry && c.rank() == best.rank() })
+	withoutExtension := func(c candidate) string { return strings.TrimSuffix(c.name, path.Ext(c.name)) }
+	return slices.DeleteFunc(found, func(c candidate) bool {
+		if c.rank() == best.rank() {
+			return indexed && !c.entry
+		}
+		return indexed || !c.format.Writable() || c.fallback || withoutExtension(c) == withoutExtension(best)
+	})
+}
+
+// withoutShards drops the files that another lists as its shards.
+func (f *finder) withoutShards(found []candidate) []candidate {
+	isShard := map[string]bool{}
+	for _, c := range found {
+		if len(found) > 1 && c.format.Shards != nil {
+			for _, shard := range f.shardsOf(c.name) {
+				isShard[shard] = shard != c.base()
+			}
+		}
+	}
+	if roots := slices.DeleteFunc(slices.Clone(found), func(c candidate) bool { return isShard[c.base()] }); len(roots) > 0 {
+		return roots
+	}
+	return found
+}
+
+// replacements returns what may stand in for an index whose shards are not all present: a complete
+// set that it does not list, or, if none of its shards was fetched, the weights in another form.
+func (f *finder) replacements(index candidate, found []candidate, present []string) []candidate {
+	if !index.entry || !strings.Contains(index.base(), ".index.") {
+		return nil
+	}
+	listed := f.shardsOf(index.name)
+	missing := slices.DeleteFunc(slices.Clone(listed), func(shard string) bool {
+		_, found := slices.BinarySearch(present, shard)
+		return found || strings.Contains(shard, "/")
+	})
+	if len(missing) == 0 {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(found), func(c candidate) bool {
+		isOtherForm := len(missing) == len(listed) && c.name != index.name && !c.fallback && slices.Contains(weightsStems, c.stem())
+		return !isOtherForm && (!c.complete || slices.Contains(listed, c.base()))
+	})
 }

@@ -71,7 +71,7 @@ func (f *finder) peek(name string, look func(*model.Format, model.Input)) error 
 	return err
 }
 
-// list returns what dir holds, except what ztfs put there.
+// list returns what dir holds, except what ztfs, Git and download tools put there.
 func (f *finder) list(dir string) ([]mmapio.Entry, error) {
 	if entries, known := f.lists[dir]; known {
 		return entries, nil
@@ -81,7 +81,8 @@ func (f *finder) list(dir string) ([]mmapio.Entry, error) {
 		return nil, err
 	}
 	f.lists[dir] = slices.DeleteFunc(slices.Clone(entries), func(e mmapio.Entry) bool {
-		return strings.HasSuffix(e.Name, paths.StagingSuffix) || strings.HasPrefix(e.Name, ".ztfs")
+		return strings.HasSuffix(e.Name, paths.StagingSuffix) || strings.HasPrefix(e.Name, ".ztfs") || e.Name == ".git" ||
+			e.IsDir && (e.Name == ".cache" || strings.HasSuffix(e.Name, ".files"))
 	})
 	return f.lists[dir], nil
 }
@@ -89,6 +90,11 @@ func (f *finder) list(dir string) ([]mmapio.Entry, error) {
 func (f *finder) listFiles(dir string) ([]mmapio.Entry, error) {
 	entries, err := f.list(dir)
 	return slices.DeleteFunc(slices.Clone(entries), func(e mmapio.Entry) bool { return e.IsDir }), err
+}
+
+// isPassing reports a failure, as of a network, that says nothing about what a store holds.
+func isPassing(err error) bool {
+	return errors.Is(err, mmapio.ErrTemporary) || errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded)
 }
 
 func namesOf(entries []mmapio.Entry) []string {

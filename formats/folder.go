@@ -8,7 +8,6 @@ import (
 	"strings"
 	"sync"
 
-	"ztfs/formats/model"
 	"ztfs/mmapio"
 )
 
@@ -91,31 +90,4 @@ func (f *folder) close() (err error) {
 	}
 	f.siblings, f.releases = nil, nil
 	return err
-}
-
-// otherFiles returns the top-level files that are no containers or indexes, nor
-// ztfs's own, and whose names the container's own files have not taken.
-func (f *folder) otherFiles(own []model.File) ([]model.File, error) {
-	entries, err := f.listFiles(f.dir)
-	if err != nil {
-		return nil, err
-	}
-	taken := map[string]bool{}
-	for _, file := range own {
-		top, _, _ := strings.Cut(file.Name, "/")
-		taken[top] = true
-	}
-	var files []model.File
-	for _, entry := range entries {
-		name := path.Join(f.dir, entry.Name)
-		if entry.Err != nil || taken[entry.Name] || f.byName[entry.Name] != nil || f.classify(name).format != nil {
-			continue
-		}
-		data, release := mmapio.OpenLater(f.ctx, f.store, name, entry)
-		if err := f.confine(name); err != nil {
-			data = mmapio.Broken(entry.Size, err)
-		}
-		files, f.releases = append(files, model.File{Name: entry.Name, Data: data}), append(f.releases, release)
-	}
-	return files, nil
 }

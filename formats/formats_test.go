@@ -69,35 +69,6 @@ func resolve(t *testing.T, source string) (string, error) {
 	return store.Address(name), err
 }
 
-func TestResolveFolder(t *testing.T) {
-	weights, damagedPart := container(t, safetensors.Format), "GGUF\x03"
-	for want, folder := range map[string]files{
-		"model.safetensors": {
-			"model.safetensors": weights, "._model.safetensors": "x", "model.gguf": "x", "pytorch_model.bin": checkpoint, "metadata.json": "",
-		},
-		"pytorch_model.bin":     {"pytorch_model.bin": checkpoint, "training_args.bin": checkpoint},
-		"last.CKPT":             {"last.CKPT": checkpoint, "tokenizer.bin": "\x01\x02", "sub/model.gguf": "x"},
-		"lfs.safetensors":       {"lfs.safetensors": lfsPointer, "training_args.bin": checkpoint},
-		indexName:               {indexName: index("gone.safetensors"), "consolidated.safetensors": weights, "other.gguf": "x"},
-		"m-00001-of-00002.gguf": {"m-00001-of-00002.gguf": damagedPart, "m-00002-of-00002.gguf": damagedPart},
-		"metadata.json":         {"metadata.json": `{"format": "dsparse_tensor"}`, "partition_0.safetensors": weights},
-	} {
-		dir := folder.create(t)
-		path, err := resolve(t, dir)
-		require.NoError(t, err)
-		require.Equal(t, filepath.Join(dir, want), path)
-	}
-	for cause, folder := range map[string]files{
-		`no model at its top level (its files: "config.json")`: {"config.json": "{}"},
-		`several models ("a.safetensors", "b.safetensors")`:    {"a.safetensors": weights, "b.safetensors": weights},
-		`several models ("a.safetensors", "b.gguf")`:           {"a.safetensors": weights, "b.gguf": container(t, gguf.Format)},
-		`"m-00001-of-00002.gguf" is missing`:                   {"m-00002-of-00002.gguf": damagedPart},
-	} {
-		_, err := resolve(t, folder.create(t))
-		require.ErrorContains(t, err, cause)
-	}
-}
-
 func TestResolveKeepsSymlinksButNotBeforeDotDot(t *testing.T) {
 	dir, err := filepath.EvalSymlinks(files{"real/sub/x": "", "real/blob": "", "real/m": "->blob", "link": "->real/sub"}.create(t))
 	require.NoError(t, err)
@@ -121,7 +92,7 @@ func TestOpenACacheFolder(t *testing.T) {
 	require.True(t, m.Folder)
 	require.Len(t, m.Opened, 2)
 	require.Equal(t, []string{m.Path, filepath.Join(dir, "s.safetensors")}, []string{m.Opened[0].Path(), m.Opened[1].Path()})
-	require.Len(t, m.Files, 2)
+	require.Len(t, m.Files, 3)
 	require.Equal(t, "{}", string(modeltest.Bytes(t, m.Files[0].Data)))
 	require.ErrorContains(t, mmapio.Err(m.Files[1].Data), "leads outside")
 

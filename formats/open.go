@@ -1,11 +1,13 @@
 package formats
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"path"
 	"slices"
+	"strings"
 
 	"ztfs/formats/model"
 	"ztfs/mmapio"
@@ -17,14 +19,17 @@ type Model struct {
 	Format *model.Format
 	// Path is the address of the result of [Resolve]: for a local model, an absolute path.
 	Path string
-	// Folder says that the source was a folder, whose other files have joined Files.
+	// Folder says that the source was a folder. Dir is then the address of the
+	// one whose other files have joined Files: that of Path, or one above it.
 	Folder bool
+	Dir    string
 	// Objects holds every container, shard and index. That of Path comes first.
 	Objects []mmapio.Object
 	// Opened holds the same files if the model is local, and is empty otherwise.
 	// Their paths are absolute, with symlinks not resolved.
 	Opened []*mmapio.File
-	// PartOf is the path of the index that lists a local Path as a shard, if there is one.
+	// PartOf is set if Path must not be replaced on its own. It is the path of the index that lists
+	// a local Path as a shard, or of the file that Path is the first piece of.
 	PartOf string
 
 	siblings *folder
@@ -34,53 +39,100 @@ type Model struct {
 func Open(ctx context.Context, store mmapio.Store, name string, cache *mmapio.Cache) (*Model, error) {
 	f := newFinder(ctx, store)
 	defer f.keep("", nil)
-	file, isFolder, err := f.resolve(name)
+	chosen, isFolder, err := f.resolve(name)
 	if err != nil {
 		return nil, err
 	}
-	m := &Model{Path: store.Address(file), Folder: isFolder, siblings: newFolder(f, file)}
-	if err := m.read(file, cache); err != nil {
+	if !isFolder {
+		name = ""
+	}
+	return f.open(chosen, name, cache)
+}
+
+// OpenInFolder opens the folder dir with the given file below it as its model, whichever [Resolve] would choose.
+func OpenInFolder(ctx context.Context, store mmapio.Store, dir, file string, cache *mmapio.Cache) (*Model, error) {
+	f := newFinder(ctx, store)
+	defer f.keep("", nil)
+	found, err := f.candidatesIn(path.Dir(file))
+	if err != nil {
+		return nil, err
+	}
+	chosen := byName(file)
+	if i := slices.IndexFunc(found, func(c candidate) bool { return c.name == file }); i >= 0 {
+		chosen = found[i]
+	}
+	return f.open(chosen, dir, cache)
+}
+
+// open is given the folder that the user named, or "".
+func (f *finder) open(chosen candidate, dir string, cache *mmapio.Cache) (*Model, error) {
+	m := &Model{Path: f.store.Address(chosen.name), Folder: dir != "", siblings: newFolder(f, chosen.name)}
+	err := m.read(chosen, cache)
+	switch {
+	case err != nil:
+	case m.Folder:
+		chosen.format = m.Format
+		err = m.addOtherFiles(dir, chosen)
+	case len(m.Opened) == 1:
+		m.PartOf = f.indexOf(chosen.name, m.Format)
+	}
+	if err == nil {
+		err = m.Validate()
+	}
+	if err != nil {
 		m.Close()
 		return nil, fmt.Errorf("%s: %w", m.Path, err)
 	}
 	return m, nil
 }
 
-func (m *Model) read(name string, cache *mmapio.Cache) error {
-	file, err := m.siblings.open(path.Base(name))
+func (m *Model) read(chosen candidate, cache *mmapio.Cache) (err error) {
+	in := model.Input{Name: chosen.base(), Shards: chosen.shards, Folder: m.siblings, Cache: cache}
+	parts, err := m.siblings.byteParts(chosen.name)
 	if err != nil {
 		return err
 	}
-	if m.Format, err = detect(file); err != nil {
+	if first, _ := parseBytePart(chosen.name); parts != nil {
+		in.Name, m.PartOf = path.Base(first.whole), m.siblings.store.Address(first.whole)
+		in.Source, err = m.siblings.join(parts)
+	} else {
+		in.Source, err = m.siblings.open(in.Name)
+	}
+	if err != nil {
+		return err
+	}
+	if m.Format, err = detect(in.Source); err != nil {
 		return err
 	}
 	m.siblings.onlyShards = m.Format.Shards != nil || m.Format.First != nil
-	input := model.Input{Name: path.Base(name), Source: file, Folder: m.siblings, Cache: cache}
-	if m.Container, err = m.Format.Read(input); err != nil {
+	if m.Container, err = m.Format.Read(in); err != nil {
 		return m.blameShard(err)
 	}
-	for _, s := range m.siblings.opened() {
-		m.Objects = append(m.Objects, s.object)
-		if local, ok := s.object.(*mmapio.File); ok && isLocal(m.siblings.store) {
-			m.Opened = append(m.Opened, local)
-		}
+	m.listObjects(in)
+	if parts != nil {
+		m.Notices = append(m.Notices, fmt.Sprintf("%s was cut into %d pieces, up to %s, which are read as one file",
+			in.Name, len(parts), path.Base(parts[len(parts)-1])))
+	} else if match := shardNumber.FindStringSubmatch(in.Name); m.Folder && len(m.Objects) == 1 && match != nil && strings.TrimLeft(match[5], "0") != "1" {
+		m.Notices = append(m.Notices, fmt.Sprintf("%s is named as one of several shards, but the others are not in its folder", in.Name))
 	}
-	if m.Folder {
-		others, err := m.siblings.otherFiles(m.Files)
-		if err != nil {
-			return err
-		}
-		m.Files = slices.Concat(m.Files, others)
-	} else if len(m.Opened) == 1 {
-		m.PartOf = m.siblings.indexOf(name, m.Format)
-	}
-	return m.Validate()
+	return nil
 }
 
-// isLocal tells a local store from one that merely serves some files from a local cache.
-func isLocal(store mmapio.Store) bool {
-	_, local := store.(mmapio.Local)
-	return local
+// listObjects records the files that were read, and which of them each omission lies in.
+func (m *Model) listObjects(entry model.Input) {
+	_, isLocal := m.siblings.store.(mmapio.Local) // Another store may serve some files from a local cache.
+	byName := map[string]mmapio.Source{entry.Name: entry.Source}
+	for _, s := range m.siblings.opened() {
+		m.Objects, byName[s.name] = append(m.Objects, s.object), s.object
+		if isLocal {
+			m.Opened = append(m.Opened, s.object.(*mmapio.File))
+		}
+	}
+	for i := range m.LeftOut {
+		o := &m.LeftOut[i]
+		o.File = cmp.Or(o.File, entry.Name)
+		o.Whole = byName[o.File]
+	}
 }
 
 // blameShard gives a better cause than err if a shard is no model at all, as in a clone without Git LFS.

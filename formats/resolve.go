@@ -18,23 +18,27 @@ import (
 func Resolve(ctx context.Context, store mmapio.Store, name string) (string, error) {
 	f := newFinder(ctx, store)
 	defer f.keep("", nil)
-	file, _, err := f.resolve(name)
-	return file, err
+	chosen, _, err := f.resolve(name)
+	return chosen.name, err
 }
 
-func (f *finder) resolve(name string) (file string, isFolder bool, err error) {
+func (f *finder) resolve(name string) (chosen candidate, isFolder bool, err error) {
 	entry, err := f.store.Stat(f.ctx, name)
-	switch {
-	case err != nil:
-	case entry.IsDir:
-		file, err = f.resolveFolder(name)
-	default:
-		file, err = f.firstPart(name)
+	if chosen.name = name; err == nil && entry.IsDir {
+		chosen, err = f.modelOf(name)
 	}
-	return file, entry.IsDir, err
+	if err == nil {
+		chosen.name, err = f.firstPart(chosen.name)
+	}
+	return chosen, entry.IsDir, err
 }
 
 func (f *finder) firstPart(name string) (string, error) {
+	if parts, err := f.byteParts(name); err != nil {
+		return "", err
+	} else if parts != nil {
+		return parts[0], nil
+	}
 	first := name
 	_ = f.peek(name, func(format *model.Format, in model.Input) { // Open reports what is wrong with the file.
 		if format.First != nil {

@@ -36,15 +36,36 @@ func FileOf(source string) string {
 	return file
 }
 
-// StagedFileOf is [FileOf], except that it prefers the one file in a folder that has
-// changes staged: the model that is chosen today need not be the one that was edited.
-func StagedFileOf(source string) string {
+// StagedFilesOf returns [FileOf] if that has a staging folder or no other file has, and then the other files
+// in the folder source that have one: the model that is chosen today need not be the one that was edited.
+func StagedFilesOf(source string) []string {
 	file := FileOf(source)
 	dir, _ := paths.Absolute(source)
-	if staged := staging.FilesIn(dir); len(staged) == 1 && !staging.HasFolder(file) {
-		return staged[0]
+	staged := staging.FilesIn(dir)
+	if deeper := filepath.Dir(file); deeper != dir && paths.Within(dir, deeper) {
+		staged = append(staged, staging.FilesIn(deeper)...)
 	}
-	return file
+	staged = slices.DeleteFunc(staged, func(other string) bool { return paths.Real(other) == paths.Real(file) })
+	if len(staged) == 0 || staging.HasFolder(file) {
+		return append([]string{file}, staged...)
+	}
+	return staged
+}
+
+// StagedFileOf returns the one of [StagedFilesOf] that a command on source is about, and mentions the others.
+func StagedFileOf(source string, log *log.Logger) (string, error) {
+	staged := StagedFilesOf(source)
+	if len(staged) > 1 && staged[0] != FileOf(source) {
+		return "", fmt.Errorf("%s holds changes to several files (%s); name one of them", source, printable.Some(staged))
+	}
+	mentionStaged(staged[1:], log)
+	return staged[0], nil
+}
+
+func mentionStaged(files []string, log *log.Logger) {
+	for _, file := range files {
+		log.Printf("warning: %s has a staging folder, but is not the model of its folder; see `ztfs status %s`", file, printable.Argument(file))
+	}
 }
 
 // Recover waits for a running pack of file and finishes an interrupted one. It returns the changes that are pending then, or nil.
@@ -85,7 +106,7 @@ func PendingError(file string, pending *staging.Pending) error {
 }
 
 // takeLeftovers deals with changes to the destination and to the source, and adopts at most one folder.
-func (v *Volume) takeLeftovers() error {
+func (v *Volume) takeLeftovers() (err error) {
 	o := &v.options
 	if v.Dest != "" {
 		pending, err := v.recover(v.Dest)
@@ -103,8 +124,10 @@ func (v *Volume) takeLeftovers() error {
 	}
 	finishPacksBeside(v.ctx, o.Source, v.recovery())
 	file := FileOf(o.Source)
-	if o.Leftovers == Resume {
-		file = StagedFileOf(o.Source)
+	if o.Leftovers != Resume {
+		mentionStaged(slices.DeleteFunc(StagedFilesOf(o.Source), func(other string) bool { return other == file }), o.Log)
+	} else if file, err = StagedFileOf(o.Source, o.Log); err != nil {
+		return err
 	}
 	pending, err := v.recover(file)
 	switch {
@@ -149,8 +172,12 @@ func (v *Volume) adopt(file string) (err error) {
 	source := string(recorded.Source)
 	if recorded.InPlace {
 		source = filepath.Join(filepath.Dir(v.folder.Path), source)
-		if !paths.Same(FileOf(source), file) {
-			source = file // The folder stands for another model by now.
+		switch inFolder := filepath.Join(paths.Real(filepath.Dir(file)), filepath.Base(file)); {
+		case paths.Same(FileOf(source), file):
+		case source != inFolder && paths.Within(source, inFolder):
+			v.edited = inFolder // The folder stands for another model by now.
+		default:
+			source = file
 		}
 	}
 	if source == v.origin.pinned() && mmapio.IsRemote(source) {

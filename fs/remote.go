@@ -2,6 +2,7 @@ package fs
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 
@@ -16,6 +17,15 @@ var errRemote = errors.New("ztfs never writes to a remote source; to edit it, wr
 type location struct {
 	store mmapio.Store
 	name  string
+	// model, if set, is the path of the file to take as the model of a local folder.
+	model string
+}
+
+func (l location) open(ctx context.Context, cache *mmapio.Cache) (*formats.Model, error) {
+	if l.model != "" {
+		return formats.OpenInFolder(ctx, l.store, l.name, l.model[1:], cache)
+	}
+	return formats.Open(ctx, l.store, l.name, cache)
 }
 
 func (l location) address() string { return l.store.Address(l.name) }
@@ -69,7 +79,7 @@ func (v *Volume) openSource() (m *formats.Model, err error) {
 	if source != v.origin.address() {
 		v.origin, err = v.locate(source)
 	}
-	if err == nil {
+	if v.origin.model = v.edited; err == nil {
 		m, err = v.openRecovered(v.origin)
 	}
 	switch {

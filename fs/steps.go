@@ -48,6 +48,7 @@ func (v *Volume) openOther(source string) (*model.Container, error) {
 		return nil, err
 	}
 	v.others = append(v.others, other{m, source, found})
+	v.tellOf(m)
 	return m.Container, nil
 }
 

@@ -3,6 +3,7 @@
 package fs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -84,6 +85,8 @@ type Volume struct {
 	network *mmapio.Network // nil unless some source is remote
 	notices *model.Notices
 	others  []other
+	// edited is the file of Source, a folder, that adopted changes were made to, if that is not its model today.
+	edited string
 	// outdated says that resumed changes were made to an earlier content of the source.
 	outdated bool
 
@@ -128,6 +131,7 @@ func (v *Volume) open() (err error) {
 		if v.Model, err = v.openSource(); err != nil {
 			return err
 		}
+		v.tellOf(v.Model)
 	}
 	if v.Dest != "" {
 		if _, err := pack.CheckDest(v.Dest, o.Settings, v.Model); err != nil && v.folder == nil {
@@ -201,9 +205,9 @@ func (v *Volume) openRecovered(l location) (*formats.Model, error) {
 	if mmapio.IsRemote(source) {
 		return formats.Open(v.ctx, l.store, l.name, v.cache)
 	}
-	file := FileOf(source)
+	file := cmp.Or(l.model, FileOf(source))
 	for range 5 {
-		m, err := formats.Open(v.ctx, l.store, l.name, v.cache)
+		m, err := l.open(v.ctx, v.cache)
 		if !staging.Replacing(file) && (err != nil || pack.CheckUnchanged(m) == nil) {
 			return m, err
 		}

@@ -27,7 +27,8 @@ func diffCommand() *cobra.Command {
 		`List the tensors, metadata keys and files that were added, removed or changed from
 A to B. A changed tensor has the largest and the mean absolute error, the relative
 error and the cosine of its finite values, and its NaNs counted apart. The exit
-status is 0 if there is no difference, 1 if there is, and 2 for trouble.`,
+status is 0 if there is no difference, 1 if there is or a part could not be
+compared, and 2 for trouble.`,
 		func(args []string) error {
 			var result inspect.Differences
 			err := withVolume(o, args[0], func(a *fs.Volume) error {
@@ -91,6 +92,14 @@ func formatDifferences(r inspect.Differences) string {
 		list("removed"+kind, names.Removed)
 		list("changed"+kind, names.Changed)
 	}
+	if r.Graph {
+		text.WriteString("changed graph\n")
+	}
+	for _, o := range r.LeftOut {
+		if label := omissionLabels[o.Source][o.Outcome]; label != "" && o.Counts() {
+			list(label, []string{o.Name})
+		}
+	}
 	return text.String()
 }
 
@@ -111,6 +120,12 @@ func formatErrors(change inspect.Change) (details []string) {
 		details = append(details, fmt.Sprintf("infinite: %d in A, %d in B", a, b))
 	}
 	return details
+}
+
+// omissionLabels name a part that both sources have only once.
+var omissionLabels = map[string]map[inspect.Outcome]string{
+	"a": {inspect.Alone: "removed unshown", inspect.Changed: "changed unshown", inspect.NotCompared: "not compared"},
+	"b": {inspect.Alone: "added unshown"},
 }
 
 func formatSide(side inspect.Side) string {

@@ -3,6 +3,7 @@ package main
 import (
 	"bufio"
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -26,7 +27,7 @@ func lsCommand() *cobra.Command {
 		func(args []string) error {
 			return withVolume(o, args[0], func(v *fs.Volume) error {
 				if asJSON {
-					return listJSON(v.Container(), v.Model.Format)
+					return listJSON(v.Container(), v.Model.Format, v.LeftOut())
 				}
 				return listTable(v.Container())
 			})
@@ -72,7 +73,7 @@ func encodingOf(t *model.Tensor) string {
 }
 
 // listJSON gives each tensor's sidecar, one a line, with where it is stored: its main part, and each of several.
-func listJSON(c *model.Container, format *model.Format) error {
+func listJSON(c *model.Container, format *model.Format, leftOut []model.Omission) error {
 	text := model.AppendString([]byte(`{"format": `), format.Name)
 	text = append(text, `, "tensors": [`...)
 	out := results()
@@ -93,7 +94,10 @@ func listJSON(c *model.Container, format *model.Format) error {
 			text = text[:0]
 		}
 	}
-	_, err := out.Write(append(text, "\n]}\n"...))
+	omissions, err := json.Marshal(leftOut)
+	if err == nil {
+		_, err = out.Write(fmt.Appendf(text, "\n], \"left_out\": %s}\n", omissions))
+	}
 	return err
 }
 

@@ -58,7 +58,9 @@ func discardCommand() *cobra.Command {
 
 // findLeftovers returns no changes if there is nothing to do, or an error.
 func findLeftovers(o *fs.Options, source string) (file string, pending *fs.Pending, err error) {
-	file = fs.StagedFileOf(source)
+	if file, err = fs.StagedFileOf(source, messages); err != nil {
+		return file, nil, err
+	}
 	if o.Settings.Force && o.Output == "" {
 		if finished, err := fs.ForcePack(context.Background(), file, messages); err != nil {
 			return file, nil, err

@@ -106,17 +106,28 @@ func selectStatuses(all []modelStatus, name string) ([]modelStatus, error) {
 			return []modelStatus{status}, nil
 		}
 	}
-	file := fs.StagedFileOf(name)
-	if info, err := os.Stat(file); err != nil || info.IsDir() {
-		file = cmp.Or(lastMountedOn(path), file)
+	var statuses []modelStatus
+	for _, file := range fs.StagedFilesOf(name) {
+		if info, err := os.Stat(file); err != nil || info.IsDir() {
+			file = cmp.Or(lastMountedOn(path), file)
+		}
+		for _, status := range statusesOf(all, file) {
+			if !slices.ContainsFunc(statuses, func(s modelStatus) bool { return s.File == status.File && s.MountPoint == status.MountPoint }) {
+				statuses = append(statuses, status)
+			}
+		}
 	}
-	matching := slices.DeleteFunc(all, func(s modelStatus) bool {
+	return statuses, nil
+}
+
+func statusesOf(all []modelStatus, file string) []modelStatus {
+	matching := slices.DeleteFunc(slices.Clone(all), func(s modelStatus) bool {
 		return !paths.Same(s.File, file) && s.Source != file && (s.Source == "" || !paths.Same(fs.FileOf(s.Source), file))
 	})
 	if len(matching) == 0 {
 		matching = append(matching, modelStatus{State: "unmounted", Info: daemon.Info{File: file}})
 	}
-	return matching, nil
+	return matching
 }
 
 // lastMountedOn lets `umount DIR; ztfs status DIR` tell how that pack ended.

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -18,8 +19,11 @@ func verifyCommand() *cobra.Command {
 				bar := progress{label: "verifying"}
 				faults := inspect.Verify(v.Container(), bar.update)
 				bar.clear()
-				if err := printFaults(withoutSecrets(args[0]), len(v.Container().Tensors), faults, asJSON); err != nil || len(faults) == 0 {
+				if err := printFaults(withoutSecrets(args[0]), v, faults, asJSON); err != nil || len(faults) == 0 {
 					return err
+				}
+				if !slices.ContainsFunc(faults, func(f inspect.Fault) bool { return !f.Unsupported }) {
+					return fmt.Errorf("%s has parts that ztfs cannot decode, and so could not check; the rest is sound", args[0])
 				}
 				return fmt.Errorf("%s is damaged; download or copy it again", args[0])
 			})
@@ -30,9 +34,10 @@ func verifyCommand() *cobra.Command {
 	return command
 }
 
-func printFaults(source string, tensors int, faults []inspect.Fault, asJSON bool) (err error) {
+func printFaults(source string, v *fs.Volume, faults []inspect.Fault, asJSON bool) (err error) {
+	tensors := len(v.Container().Tensors)
 	if asJSON {
-		return printJSON(map[string]any{"ok": len(faults) == 0, "tensors": tensors, "faults": faults})
+		return printJSON(map[string]any{"ok": len(faults) == 0, "tensors": tensors, "faults": faults, "left_out": v.LeftOut()})
 	}
 	if len(faults) == 0 {
 		_, err = fmt.Fprintf(results(), "%s: %d tensors, no damage found\n", source, tensors)

@@ -24,21 +24,13 @@ type Container struct {
 	Exports func(*Container) []File
 	// LeftOut is what the source holds that is not shown.
 	LeftOut []Omission
+	// Notices are what else the user should know of how the source was read.
+	Notices []string
 	// Dropped names the tensors that filters have taken out.
 	Dropped []string
 	// Renamed gives, for a tensor that has been renamed, its name in the source. It covers dropped tensors too.
 	Renamed map[string]string
 	Origin  Origin
-}
-
-// Omission is a part of a source that ztfs does not show: a file, an archive member, trailing bytes.
-type Omission struct {
-	Name string `json:"name"`
-	Size int64  `json:"size"`
-	// Reason completes "NAME is left out: ", and gives the remedy if there is one.
-	Reason string `json:"reason"`
-	// Data is nil unless the part is a run of bytes that can be compared.
-	Data mmapio.Source `json:"-"`
 }
 
 // Origin says where a container was read from. It is zero for a new one.
@@ -56,6 +48,8 @@ type Origin struct {
 	Beside func(name string, limit int64) ([]byte, error)
 	// Native is the format's own record of the container, for its writer.
 	Native any
+	// Program, if set, returns the graph around the tensors, without their data, for comparing.
+	Program func() mmapio.Source
 	// Outline is set if the file holds a program around its tensors. Given the
 	// container as edited or viewed, it parts the two, for a format that keeps both.
 	Outline func(*Container) (*Outline, error)

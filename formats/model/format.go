@@ -34,6 +34,9 @@ type Format struct {
 	// First returns the name of the part by which the input's model is read, which may be its own.
 	First func(Input) string
 
+	// Fallback says that a file of this format is the model of its folder only if nothing else is.
+	Fallback bool
+
 	// The rest is nil for a format that is only read.
 
 	// Codecs are the values that --compress takes, besides "none".
@@ -72,6 +75,8 @@ type Input struct {
 	// Name is the file's name within Folder.
 	Name   string
 	Source mmapio.Source
+	// Shards, if set, names a numbered set of files that has no index. Name is the first of them.
+	Shards []string
 	Folder Folder
 	Cache  *mmapio.Cache
 }

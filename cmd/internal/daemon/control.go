@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"ztfs/formats/model"
 	"ztfs/fs"
 	"ztfs/mmapio"
 )
@@ -28,6 +29,8 @@ type Info struct {
 	Log    string `json:"log,omitempty"`
 	// Fetched counts the bytes of remote files that have come over the network.
 	Fetched int64 `json:"fetched_bytes"`
+	// LeftOut is what the source holds that the mount does not show.
+	LeftOut []model.Omission `json:"left_out,omitempty"`
 }
 
 type greeting struct {

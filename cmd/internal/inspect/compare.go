@@ -4,6 +4,7 @@ package inspect
 import (
 	"fmt"
 	"os"
+	"slices"
 
 	"ztfs/convert"
 	"ztfs/formats"
@@ -19,6 +20,9 @@ type Differences struct {
 	Changed  []Change `json:"changed"`
 	Metadata Names    `json:"metadata"`
 	Files    Names    `json:"files"`
+	// Graph says that both have a graph around their tensors, and not the same.
+	Graph   bool      `json:"graph_changed,omitempty"`
+	LeftOut []Omitted `json:"left_out"`
 }
 
 // Names are the metadata keys, or the files, that differ.
@@ -63,9 +67,10 @@ type NonFinite struct {
 	Inf int64 `json:"inf,omitempty"`
 }
 
-// Same reports whether there is no difference.
+// Same reports whether there is no difference, and nothing that could hide one.
 func (r Differences) Same() bool {
-	return len(r.Added)+len(r.Removed)+len(r.Changed)+r.Metadata.count()+r.Files.count() == 0
+	return len(r.Added)+len(r.Removed)+len(r.Changed)+r.Metadata.count()+r.Files.count() == 0 &&
+		!r.Graph && !slices.ContainsFunc(r.LeftOut, Omitted.Counts)
 }
 
 func (n Names) count() int { return len(n.Added) + len(n.Removed) + len(n.Changed) }
@@ -97,6 +102,12 @@ func Compare(a, b *model.Container, progress func(bytes int64)) (Differences, er
 	})
 	if err != nil {
 		return Differences{}, fmt.Errorf("file %w", err)
+	}
+	if result.Graph, err = c.programsDiffer(a.Origin, b.Origin); err != nil {
+		return Differences{}, fmt.Errorf("graph: %w", err)
+	}
+	if result.LeftOut, err = c.omissions(a.LeftOut, b.LeftOut, result.Same()); err != nil {
+		return Differences{}, err
 	}
 	c.done = 0
 	for _, t := range a.Tensors {

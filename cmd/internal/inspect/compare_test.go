@@ -69,7 +69,7 @@ func TestResultAsJSON(t *testing.T) {
 	text, err := json.Marshal(result)
 	require.NoError(t, err)
 	require.JSONEq(t, `{
-		"added": ["new"], "removed": ["old"],
+		"left_out": [], "added": ["new"], "removed": ["old"],
 		"changed": [
 			{"name": "w", "a": {"dtype": "float32", "shape": [1]}, "b": {"dtype": "float64", "shape": [1], "nan": 1},
 			 "max_error": {"$float": "inf"}, "mean_error": {"$float": "inf"}},

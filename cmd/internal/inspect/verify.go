@@ -2,6 +2,7 @@ package inspect
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"runtime"
 	"sync"
@@ -18,6 +19,8 @@ type Fault struct {
 	Part   string  `json:"part,omitempty"`
 	File   string  `json:"file,omitempty"`
 	Error  string  `json:"error"`
+	// Unsupported says that the part may well be sound, but ztfs cannot decode it.
+	Unsupported bool `json:"unsupported,omitempty"`
 }
 
 // Verify decodes everything and checks every digest and data rule of the
@@ -56,7 +59,7 @@ func Verify(c *model.Container, progress func(done, total int64)) []Fault {
 				err = check.rules()
 			}
 			if err != nil {
-				check.fault.Error = err.Error()
+				check.fault.Error, check.fault.Unsupported = err.Error(), errors.Is(err, errors.ErrUnsupported)
 			}
 			return nil
 		})

@@ -21,9 +21,11 @@ const (
 
 // Format is the row of this format in the table.
 var Format = &model.Format{
-	Name:   formatName,
-	Detect: detect,
-	Read:   func(in model.Input) (*model.Container, error) { return read(in, false) },
+	Name:       formatName,
+	Extensions: []string{".h5", ".hdf5", ".keras"},
+	Fallback:   true,
+	Detect:     detect,
+	Read:       func(in model.Input) (*model.Container, error) { return read(in, false) },
 }
 
 func detect(head []byte, src mmapio.Source) bool {

@@ -18,8 +18,9 @@ const distributedName = "pytorch-dcp"
 
 // DistributedFormat is the row in the table for a folder that torch.distributed.checkpoint saved.
 var DistributedFormat = &model.Format{
-	Name:    distributedName,
-	Entries: []string{".metadata"},
+	Name:     distributedName,
+	Entries:  []string{".metadata"},
+	Fallback: true,
 	Detect: func(head []byte, _ mmapio.Source) bool {
 		head = head[:min(len(head), 80)] // The class of the saved value comes first.
 		return isPickle(head) && bytes.Contains(head, []byte("torch.distributed.")) && bytes.Contains(head, []byte("checkpoint.metadata"))

@@ -17,9 +17,11 @@ const pickleName = "pickle"
 
 // PickleFormat is the row in the table for what pickle.dump writes, and for the data.pkl of an unzipped checkpoint.
 var PickleFormat = &model.Format{
-	Name:   pickleName,
-	Detect: func(head []byte, _ mmapio.Source) bool { return isPickle(head) },
-	Read:   readPickle,
+	Name:       pickleName,
+	Extensions: []string{".pkl", ".pickle", ".pdparams"},
+	Fallback:   true,
+	Detect:     func(head []byte, _ mmapio.Source) bool { return isPickle(head) },
+	Read:       readPickle,
 }
 
 func isPickle(head []byte) bool {

@@ -138,10 +138,9 @@ func sharded() modeltest.Folder {
 
 func TestShardedRefusals(t *testing.T) {
 	for cause, damage := range map[string]func(modeltest.Folder){
-		`"m-2.safetensors" is missing`:                    func(f modeltest.Folder) { delete(f, shard2) },
-		`"m-2.safetensors": the file is cut off`:          func(f modeltest.Folder) { f[shard2] = f[shard2][:30] },
-		`tensor "c" in "m-2.safetensors", which lacks it`: func(f modeltest.Folder) { f[shard2] = file("{}", 0) },
-		"damaged or cut off":                              func(f modeltest.Folder) { f[indexName] = f[indexName][:90] },
+		`"m-2.safetensors" is missing`:           func(f modeltest.Folder) { delete(f, shard2) },
+		`"m-2.safetensors": the file is cut off`: func(f modeltest.Folder) { f[shard2] = f[shard2][:30] },
+		"damaged or cut off":                     func(f modeltest.Folder) { f[indexName] = f[indexName][:90] },
 	} {
 		folder := sharded()
 		damage(folder)

@@ -22,7 +22,8 @@ func updateShards(index *shardindex.Index, old, c *model.Container, block int64)
 		before := index.Shards[i]
 		// A second copy of a tensor must not outlive the first: loaders read every shard whole.
 		stale := slices.ContainsFunc(before.Shadowed, func(name string) bool { return !untouched[name] })
-		if len(shard.Tensors) == 0 {
+		// Without an index, only the numbers tell that the set is complete, so an empty shard stays.
+		if len(shard.Tensors) == 0 && index.Name != "" {
 			files = append(files, model.Output{Name: shard.Name})
 		} else if stale || !slices.EqualFunc(before.Tensors, shard.Tensors, model.Untouched) || !before.Metadata.Equal(shard.Metadata) {
 			output, err := layOver(shard.Name, shard.Container, before.Tensors, block)

@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	"ztfs/formats/model"
+	"ztfs/internal/printable"
 	"ztfs/mmapio"
 )
 
@@ -50,7 +51,7 @@ func isIndex(src mmapio.Source) bool {
 
 // Index is a sharded model as it was read.
 type Index struct {
-	// Name is the index's own file name.
+	// Name is the index's own file name. It is empty for a numbered set of shards that has none.
 	Name string
 	// Shards are in the order of their names.
 	Shards []Shard
@@ -119,24 +120,26 @@ func Shards(in model.Input) []string {
 // container of an index has that as its Origin.Native, and the origin of the first shard otherwise.
 func Reader(readFile func(model.Input) (*model.Container, error)) func(model.Input) (*model.Container, error) {
 	return func(in model.Input) (*model.Container, error) {
-		if isIndex(in.Source) {
-			return read(in, readFile)
+		if in.Shards != nil {
+			return new(Index).read(in, in.Shards, readFile)
 		}
-		return readFile(in)
+		if !isIndex(in.Source) {
+			return readFile(in)
+		}
+		x, err := parse(in)
+		if err != nil {
+			return nil, err
+		}
+		if len(x.shardOf) == 0 {
+			return nil, errors.New(`the "weight_map" of the index names no tensor; export the model again`)
+		}
+		return x.read(in, x.shardNames(), readFile)
 	}
 }
 
-func read(in model.Input, readShard func(model.Input) (*model.Container, error)) (*model.Container, error) {
-	x, err := parse(in)
-	if err != nil {
-		return nil, err
-	}
-	if len(x.shardOf) == 0 {
-		return nil, errors.New(`the "weight_map" of the index names no tensor; export the model again`)
-	}
-	names := x.shardNames()
+func (x *Index) read(in model.Input, names []string, readShard func(model.Input) (*model.Container, error)) (*model.Container, error) {
 	x.Shards = make([]Shard, len(names))
-	err = model.ReadShards(in, names, func(i int, file model.Input) (int, error) {
+	err := model.ReadShards(in, names, func(i int, file model.Input) (int, error) {
 		c, err := readShard(file)
 		if err != nil {
 			return 0, err
@@ -147,30 +150,47 @@ func read(in model.Input, readShard func(model.Input) (*model.Container, error))
 	if err != nil {
 		return nil, err
 	}
-	c, found := &model.Container{}, make(map[string]bool, len(x.shardOf))
-	for i, name := range names {
-		shard := &x.Shards[i]
-		shard.Tensors = slices.DeleteFunc(shard.Tensors, func(t *model.Tensor) bool {
-			if home, listed := x.shardOf[t.Name]; listed && home != name {
-				shard.Shadowed = append(shard.Shadowed, t.Name)
-				return true
-			}
-			found[t.Name] = true
-			return false
-		})
-		c.Tensors = append(c.Tensors, shard.Tensors...)
-	}
-	for _, entry := range x.weights() {
-		if !found[entry.Key] {
-			return nil, fmt.Errorf("the index puts tensor %q in %q, which lacks it; take the index and all shards from one revision", entry.Key, entry.Value)
-		}
-	}
+	c := x.join()
 	c.Metadata, c.Origin = Metadata(x.Shards), x.Shards[0].Origin
 	c.Origin.Native = x
 	return c, nil
 }
 
-func (x *Index) weights() model.Metadata { return x.fields.Get(weightMapKey).(model.Metadata) }
+// join takes every tensor of every shard, as transformers does, whatever the index says of it.
+// The index only decides between two of one name.
+func (x *Index) join() *model.Container {
+	present, atHome := map[string]bool{}, map[string]bool{}
+	for _, shard := range x.Shards {
+		for _, t := range shard.Tensors {
+			present[t.Name], atHome[t.Name] = true, atHome[t.Name] || x.shardOf[t.Name] == shard.Name
+		}
+	}
+	c := &model.Container{}
+	for i := range x.Shards {
+		shard := &x.Shards[i]
+		shard.Tensors = slices.DeleteFunc(shard.Tensors, func(t *model.Tensor) bool {
+			if !atHome[t.Name] || x.shardOf[t.Name] == shard.Name {
+				return false
+			}
+			shard.Shadowed = append(shard.Shadowed, t.Name)
+			shard.LeftOut = append(shard.LeftOut, model.Omission{
+				Name: t.Name, Size: t.Size(), Data: t.Data(), Copy: true, Reason: "the index takes a tensor of this name from another shard",
+			})
+			return true
+		})
+		for _, omission := range shard.LeftOut {
+			omission.File = shard.Name
+			c.LeftOut = append(c.LeftOut, omission)
+		}
+		c.Tensors, c.Notices = append(c.Tensors, shard.Tensors...), append(c.Notices, shard.Notices...)
+	}
+	absent := slices.DeleteFunc(slices.Sorted(maps.Keys(x.shardOf)), func(name string) bool { return present[name] })
+	if len(absent) > 0 {
+		c.Notices = append(c.Notices, fmt.Sprintf("the index lists tensors that no shard holds: %s; "+
+			"if the model needs them, take the index and all shards from one revision", printable.Some(absent)))
+	}
+	return c
+}
 
 // Metadata returns that of a model with the given shards: each key as the first shard that has it says.
 func Metadata(shards []Shard) (all model.Metadata) {

@@ -29,6 +29,9 @@ func contentsOf(shards []Shard) contents {
 
 // Update returns the text of the index for the given shards, or nil if the present one will do.
 func (x *Index) Update(shards []Shard) ([]byte, error) {
+	if x.Name == "" {
+		return nil, nil
+	}
 	before, after := contentsOf(x.Shards), contentsOf(shards)
 	fields := x.fields
 	if !maps.Equal(before.shardOf, after.shardOf) {

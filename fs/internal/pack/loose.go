@@ -16,7 +16,7 @@ import (
 // mounted folder. It returns c without them, and whether any of its own changed.
 func (p *Plan) takeLooseFiles(c *model.Container) (_ *model.Container, ownChanged bool) {
 	source := p.job.Source
-	dir := filepath.Dir(source.Path)
+	dir := source.Dir
 	isLoose := func(name string) bool {
 		if !source.Folder || !source.Format.HoldsFiles {
 			return source.Folder

@@ -50,7 +50,7 @@ func CheckInPlace(source *formats.Model) error {
 		return fmt.Errorf("ztfs only reads the %s format", source.Format.Name)
 	}
 	if source.PartOf != "" {
-		return fmt.Errorf("%s is one shard of %s, which would no longer fit it", source.Path, source.PartOf)
+		return fmt.Errorf("%s is only a part of %s, and the rest would no longer fit it", source.Path, source.PartOf)
 	}
 	for _, file := range source.Opened {
 		if err := checkReplaceable(file.Path()); err != nil {

@@ -123,12 +123,16 @@ func HasFolder(file string) bool {
 // FilesIn returns the files in dir that have a staging folder.
 func FilesIn(dir string) (files []string) {
 	entries, _ := os.ReadDir(dir)
+	seen := map[string]bool{}
 	for _, entry := range entries {
-		folder := filepath.Join(dir, entry.Name())
-		if file, staged := strings.CutSuffix(folder, paths.StagingSuffix); staged {
-			if _, err := os.Lstat(filepath.Join(folder, manifestFile)); err == nil {
-				files = append(files, file)
-			}
+		// The folder of a link lies beside its target.
+		file, staged := strings.CutSuffix(filepath.Join(dir, entry.Name()), paths.StagingSuffix)
+		if !staged && entry.Type()&os.ModeSymlink == 0 {
+			continue
+		}
+		folder := folderOf(disk.Disk{}, file)
+		if _, err := os.Lstat(folder.join(manifestFile)); err == nil && !seen[folder.Path] {
+			files, seen[folder.Path] = append(files, file), true
 		}
 	}
 	return files
