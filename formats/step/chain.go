@@ -5,6 +5,7 @@ import (
 
 	"ztfs/formats/internal/gguf"
 	"ztfs/formats/model"
+	"ztfs/mmapio"
 )
 
 // Chain is a model after some steps.
@@ -21,6 +22,9 @@ func Start(c *model.Container, env Env) Chain { return Chain{Container: c, env: 
 
 // Restart returns a chain of no steps that starts from c, an edit of the result.
 func (chain Chain) Restart(c *model.Container) Chain { return Start(c, chain.env) }
+
+// Cache returns the cache that the steps use.
+func (chain Chain) Cache() *mmapio.Cache { return chain.env.Cache }
 
 // Then returns the chain with one more step.
 func (chain Chain) Then(s *Step, arguments ...string) (Chain, error) {

@@ -16,14 +16,16 @@ import (
 )
 
 const (
-	arraysDir = ".npy"
-	exportDir = ".export"
+	arraysDir   = ".npy"
+	picturesDir = ".png"
+	exportDir   = ".export"
 )
 
 // fileViews show a model as other files than NAME.bin and NAME.json. No step can follow one.
 var fileViews = map[string]func(*stage) listing.Dir{
-	arraysDir: newArrays,
-	exportDir: newExports,
+	arraysDir:   newArrays,
+	picturesDir: newPictures,
+	exportDir:   newExports,
 }
 
 // FileViews returns the paths of the views that are no steps.
