@@ -1,6 +1,8 @@
 package fs
 
 import (
+	"path"
+
 	"ztfs/formats/model"
 	"ztfs/fs/internal/listing"
 	"ztfs/fs/internal/unpacked"
@@ -33,4 +35,9 @@ func (r *Request) AddFolder(dir, dest string) error {
 func (r *Request) SetMetadata(m model.Metadata) {
 	data, _ := listing.New(&model.Container{Metadata: m}).Find(listing.MetadataFile)
 	r.changes = append(r.changes, listing.Change{Path: listing.MetadataFile, Data: data})
+}
+
+// SetFile makes the request also add or replace one of the files that come with the model.
+func (r *Request) SetFile(file model.File) {
+	r.changes = append(r.changes, listing.Change{Path: path.Join(listing.FilesDir, file.Name), Data: file.Data})
 }

@@ -50,7 +50,7 @@ func run(program string, args []string) int {
 	args, err := translateMountHelper(root, program, args)
 	command := root
 	if err == nil {
-		root.SetArgs(protectNegativeValue(args))
+		root.SetArgs(protectNegativeOperands(root, args))
 		command, err = root.ExecuteC()
 	}
 	var exit exitError
@@ -96,7 +96,7 @@ conversion happen as you read. Writes are staged, and packed on unmount.
 SOURCE is a container, any part of a split GGUF, a *.index.json, or a folder that
 holds one model. It may be remote, and is then fetched as it is read:
 hf://OWNER/NAME[@REV][/PATH], https://HOST/FILE or s3://BUCKET/KEY.
-Only mount and umount need FUSE.`,
+Only mount, umount and run need FUSE.`,
 		Example: `  ztfs mount model.gguf model
   dd if=model/.as/float32/token_embd.weight.bin bs=1M count=1 | od -f | head
   ztfs umount model`,
@@ -111,8 +111,9 @@ Only mount and umount need FUSE.`,
 	root.SetVersionTemplate("ztfs {{.Version}}\n")
 	cobra.EnableCommandSorting = false
 	root.AddCommand(
-		mountCommand(), umountCommand(), statusCommand(), commitCommand(), discardCommand(),
-		lsCommand(), catCommand(), convertCommand(), extractCommand(), packCommand(),
+		mountCommand(), umountCommand(), runCommand(), statusCommand(), commitCommand(), discardCommand(),
+		infoCommand(), lsCommand(), statsCommand(), showCommand(),
+		catCommand(), convertCommand(), extractCommand(), packCommand(),
 		metaCommand(), verifyCommand(), diffCommand(), cacheCommand(), manualCommand(root),
 	)
 	return root
@@ -135,7 +136,7 @@ func operands(names ...string) cobra.PositionalArgs {
 			return fmt.Errorf("%s is missing", names[len(args)])
 		}
 		for i, arg := range args {
-			if arg == "" && names[i] != "KEY" && names[i] != "[VALUE]" {
+			if arg == "" && names[i] != "KEY" {
 				return fmt.Errorf("%s is empty", names[i])
 			}
 		}

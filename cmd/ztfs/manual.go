@@ -57,9 +57,9 @@ The container's metadata, and the files that come with the model.
 .B \&.staging/
 The files that changed. A file put here replaces or adds the root's file of that name.
 .TP
-.B \&.as/T/, .dense/, .slice/SPEC/, .rank/R\-of\-N/, .npy/, .export/
+.B \&.as/T/, .dense/, .slice/SPEC/, .rank/R\-of\-N/, .npy/, .png/, .export/
 Views: the tree again, as another dtype, dense, sliced, split among ranks, as .npy
-files, or as whole model files. They nest, and their parent does not list them.
+files, as heat maps, or as whole model files. They nest, and their parent does not list them.
 .SH FSTAB
 The type
 .B ztfs

@@ -1,0 +1,83 @@
+package inspect
+
+import (
+	"cmp"
+	"slices"
+
+	"ztfs/formats/model"
+)
+
+// Overview is what the index of a model says of it.
+type Overview struct {
+	// Family is the architecture's name, if the model gives one.
+	Family string `json:"family"`
+	// Quantization is the scheme that config.json names. Totals then count packed words and scales.
+	Quantization string `json:"quantization,omitempty"`
+	Totals
+	BitsPerWeight float64 `json:"bits_per_weight"`
+	// DTypes has the largest share first.
+	DTypes []*Share `json:"dtypes"`
+	Groups []*Group `json:"groups"`
+	Files  []File   `json:"files"`
+}
+
+// Share is the tensors of one type.
+type Share struct {
+	DType string `json:"dtype"`
+	Totals
+}
+
+// File is one of the files that come with a model.
+type File struct {
+	Name string `json:"name"`
+	Size int64  `json:"size"`
+}
+
+// Survey reads no tensor data. Of the model's files it reads only the config.
+func Survey(c *model.Container) (Overview, error) {
+	o := Overview{DTypes: []*Share{}, Groups: fold(c.Tensors), Files: []File{}}
+	shares := map[string]*Share{}
+	for _, t := range c.Tensors {
+		dtype := TypeName(t)
+		if shares[dtype] == nil {
+			shares[dtype] = &Share{DType: dtype}
+			o.DTypes = append(o.DTypes, shares[dtype])
+		}
+		shares[dtype].add(t)
+		o.add(t)
+	}
+	slices.SortStableFunc(o.DTypes, func(a, b *Share) int { return cmp.Compare(b.Bytes, a.Bytes) })
+	o.BitsPerWeight = o.Totals.BitsPerWeight()
+	for _, file := range c.Files {
+		o.Files = append(o.Files, File{file.Name, file.Data.Size()})
+	}
+	config, errConfig := Settings(c, "config.json")
+	adapter, errAdapter := Settings(c, "adapter_config.json")
+	o.Family = firstString(c.Metadata.Get("general.architecture"), config.Get("model_type"), config.Get("_class_name"),
+		config.Get("architecture"), adapter.Get("peft_type"), c.Metadata.Get("modelspec.architecture"))
+	o.Quantization = quantizationOf(config)
+	return o, cmp.Or(errConfig, errAdapter)
+}
+
+// Quantization returns the scheme by which several of c's tensors make up one weight, if its config names one.
+func Quantization(c *model.Container) string {
+	config, _ := Settings(c, "config.json")
+	return quantizationOf(config)
+}
+
+func quantizationOf(config model.Metadata) string {
+	scheme, quantized := config.Get("quantization_config").(model.Metadata)
+	if !quantized {
+		return ""
+	}
+	return firstString(scheme.Get("quant_method"), "an unnamed scheme")
+}
+
+func firstString(candidates ...any) string {
+	for _, candidate := range candidates {
+		if text, _ := candidate.(string); text != "" {
+			return text
+		}
+	}
+	return ""
+}

@@ -1,0 +1,124 @@
+package main
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	"ztfs/cmd/internal/inspect"
+	"ztfs/formats/model"
+	"ztfs/fs"
+	"ztfs/mmapio"
+)
+
+// transformers takes no setting from a container's metadata, but from the files beside it.
+
+const (
+	templateKey = "chat_template"
+	// templateFile overrides the key in tokenizerFile. A processor prefers processorFile to both.
+	templateFile  = "chat_template.jinja"
+	tokenizerFile = "tokenizer_config.json"
+	processorFile = "chat_template.json"
+	// llamaTemplateKey is llama.cpp's name for it.
+	llamaTemplateKey = "tokenizer.chat_template"
+)
+
+var settingsFiles = []string{"config.json", "generation_config.json", tokenizerFile, processorFile, "adapter_config.json"}
+
+// whereRead says where a runtime looks for a key, if that is not the metadata. Otherwise it returns "".
+func whereRead(c *model.Container, key string) string {
+	if key == templateKey && isForLlamaCpp(c) {
+		return "llama.cpp reads the key " + llamaTemplateKey
+	}
+	if key == llamaTemplateKey && !isForLlamaCpp(c) {
+		key = templateKey
+	}
+	if key == templateKey && inspect.FindFile(c, templateFile) != nil {
+		return fmt.Sprintf("transformers reads %s from the file %s", key, templateFile)
+	}
+	for _, name := range settingsFiles {
+		keys, _ := inspect.Settings(c, name) // A file that cannot be read gives no hint.
+		if _, found := keys.Find(key); found {
+			return fmt.Sprintf("transformers reads %s from the file %s", key, name)
+		}
+	}
+	if key == templateKey && c.Origin.Beside != nil {
+		return fmt.Sprintf("transformers reads %s from %s or %s; name the model's folder to reach those", key, templateFile, tokenizerFile)
+	}
+	return ""
+}
+
+func isForLlamaCpp(c *model.Container) bool { return c.Metadata.Get("general.architecture") != nil }
+
+// followKey makes a new chat template reach transformers. Of any other key that is read from elsewhere, it warns.
+func followKey(c *model.Container, key, text string, request *fs.Request) {
+	if key == templateKey && !isForLlamaCpp(c) {
+		files, err := filesWithTemplate(c, text)
+		if err != nil {
+			messages.Printf("warning: only the metadata changes, which transformers does not read: %v; edit that file", err)
+			return
+		}
+		for _, file := range files {
+			request.SetFile(file)
+			messages.Printf("the template also goes into %s, where transformers reads it", file.Name)
+		}
+		if len(files) > 0 {
+			return
+		}
+	}
+	warnIfReadElsewhere(c, key)
+}
+
+func warnIfReadElsewhere(c *model.Container, key string) {
+	if where := whereRead(c, key); where != "" {
+		messages.Printf("warning: only the metadata changes, and %s", where)
+	}
+}
+
+// filesWithTemplate returns, with the new template, each file of c that holds one, so that no loader finds the old.
+func filesWithTemplate(c *model.Container, template string) (files []model.File, err error) {
+	for _, name := range []string{tokenizerFile, processorFile} {
+		keys, err := inspect.Settings(c, name)
+		if err != nil {
+			return nil, err
+		}
+		switch keys.Get(templateKey).(type) {
+		case nil:
+		case string:
+			text, errRead := mmapio.ReadAll(inspect.FindFile(c, name))
+			text, err = replaceValue(model.ToUTF8(text), templateKey, model.AppendString(nil, template))
+			if err = errors.Join(errRead, err); err != nil {
+				return nil, fmt.Errorf("%s: %w", name, err)
+			}
+			files = append(files, model.File{Name: name, Data: mmapio.Bytes(text)})
+		default:
+			if inspect.FindFile(c, templateFile) == nil {
+				return nil, fmt.Errorf("%s holds several named templates", name)
+			}
+		}
+	}
+	tokenizerHasOne := len(files) > 0 && files[0].Name == tokenizerFile
+	if inspect.FindFile(c, templateFile) != nil || inspect.FindFile(c, tokenizerFile) != nil && !tokenizerHasOne {
+		files = append(files, model.File{Name: templateFile, Data: mmapio.Bytes([]byte(template))})
+	}
+	return files, nil
+}
+
+// replaceValue changes one key of a JSON object, and leaves every other byte as it is.
+func replaceValue(object []byte, key string, value []byte) ([]byte, error) {
+	decoder := json.NewDecoder(bytes.NewReader(object))
+	_, err := decoder.Token()
+	for err == nil {
+		var name json.Token
+		var old json.RawMessage
+		if name, err = decoder.Token(); err == nil {
+			err = decoder.Decode(&old)
+		}
+		if end := int(decoder.InputOffset()); err == nil && name == key {
+			return slices.Concat(object[:end-len(old)], value, object[end:]), nil
+		}
+	}
+	return nil, err
+}

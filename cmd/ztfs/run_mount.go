@@ -1,0 +1,151 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"ztfs/cmd/internal/daemon"
+	"ztfs/fs"
+	"ztfs/internal/printable"
+)
+
+const (
+	// pollInterval is how often run and its daemon look at each other.
+	pollInterval = 50 * time.Millisecond
+	// lingering is how long the daemon gets to end once its mount is gone. It serves on while a process holds a file.
+	lingering = 2 * time.Second
+)
+
+// stopWithParent makes the daemon of run unmount, and keep any changes, if run is killed.
+func stopWithParent(parent int) {
+	for os.Getppid() == parent {
+		time.Sleep(pollInterval)
+	}
+	_ = syscall.Kill(os.Getpid(), syscall.SIGTERM)
+}
+
+// ownMount is the mount that run has made.
+type ownMount struct {
+	dir, device string
+	// client is dialled at the start, since the command may unmount or rename the folder.
+	client *daemon.Client
+	daemon *os.Process
+	exited chan struct{}
+}
+
+func findOwnMount(dir string) (*ownMount, error) {
+	entry, err := fs.FindMount(dir)
+	if err != nil || entry == nil {
+		return nil, errors.Join(err, fmt.Errorf("%s was unmounted before the command could start", dir))
+	}
+	m := &ownMount{dir: dir, device: entry.Device, client: daemon.Dial(entry), exited: make(chan struct{})}
+	if m.client == nil {
+		return nil, errors.Join(fmt.Errorf("the daemon of %s does not answer", dir), fs.Detach(dir))
+	}
+	if m.daemon, err = os.FindProcess(m.client.PID); err != nil {
+		return nil, err
+	}
+	go func() {
+		_, _ = m.daemon.Wait() // The log has the cause of a failure.
+		close(m.exited)
+	}()
+	return m, nil
+}
+
+// entry returns nil once the mount is gone.
+func (m *ownMount) entry() *fs.MountEntry {
+	mounts, _ := fs.Mounts()
+	// Its device may have gone to a new mount.
+	ours := func(e fs.MountEntry) bool { return e.Device == m.device && (m.alive() || e.Stale()) }
+	if i := slices.IndexFunc(mounts, ours); i >= 0 {
+		return &mounts[i]
+	}
+	return nil
+}
+
+func (m *ownMount) alive() bool {
+	select {
+	case <-m.exited:
+		return false
+	default:
+		return true
+	}
+}
+
+// end takes the mount away, whatever happens. Its error tells of changes that were not packed.
+func (m *ownMount) end(pack bool) error {
+	defer m.client.Close()
+	var refusal error
+	if pack && m.entry() != nil {
+		bar := progress{label: "packing"}
+		report, err := m.client.Unmount(daemon.Unmount{}, func(notice string) { messages.Print(notice) }, bar.update)
+		if bar.clear(); err == nil || m.entry() == nil {
+			return printReport(messages.Writer(), report, err)
+		}
+		refusal = err
+	}
+	if err := m.stop(); err != nil {
+		return err
+	}
+	return m.reportChanges(refusal)
+}
+
+// stop has the daemon save its changes and detach.
+func (m *ownMount) stop() error {
+	if m.entry() != nil {
+		_ = m.daemon.Signal(syscall.SIGTERM) // It may have died.
+	}
+	for entry := m.entry(); entry != nil; entry = m.entry() {
+		select {
+		case <-m.exited:
+			if entry = m.entry(); entry != nil {
+				messages.Printf("the daemon of %s had died; the mount is cleared", entry.Dir)
+				return fs.Detach(entry.Dir)
+			}
+		case <-time.After(pollInterval):
+		}
+	}
+	select {
+	case <-m.exited:
+	case <-time.After(lingering):
+	}
+	return nil
+}
+
+// reportChanges says what is pending. refusal is why the daemon would not pack, if it was asked to.
+func (m *ownMount) reportChanges(refusal error) error {
+	if m.client.Access == fs.ReadOnly.String() {
+		return nil
+	}
+	file := m.client.File
+	pending, err := fs.Recover(context.Background(), file, messages)
+	switch {
+	case err != nil || pending == nil:
+		return err
+	case pending.Active && pending.MountPoint != m.dir:
+		return nil // They are those of another mount of the same file.
+	case !pending.Active && pending.Empty():
+		// --create and --output have a staging folder from the start, which would be in the way of a second try.
+		return errors.Join(withoutAdvice(refusal), fs.DiscardLeftovers(file))
+	}
+	return errors.Join(withoutAdvice(refusal), fmt.Errorf("the changes are kept, and not packed: `ztfs commit %s` packs them, "+
+		"`ztfs mount --resume` shows them, and `ztfs discard` drops them", printable.Argument(file)))
+}
+
+// withoutAdvice takes off the daemon's last line if that says that the mount stays.
+func withoutAdvice(refusal error) error {
+	if refusal == nil {
+		return nil
+	}
+	text := refusal.Error()
+	if last := strings.LastIndexByte(text, '\n'); last >= 0 && strings.Contains(text[last:], "stays mounted") {
+		return errors.New(text[:last])
+	}
+	return refusal
+}
