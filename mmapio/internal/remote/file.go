@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"slices"
 	"sort"
 	"sync"
+	"time"
 
 	"ztfs/mmapio/internal/diskcache"
 )
@@ -68,7 +70,13 @@ func (r Range) Fill(ctx context.Context, p []byte, off int64) error {
 		if err := cmp.Or(ctx.Err(), r.file.client.ctx.Err()); err != nil {
 			return err
 		}
-		if err := r.step(ctx, p[:n], off, int64(len(p)-n)); err != nil {
+		began := time.Now()
+		err := r.step(ctx, p[:n], off, int64(len(p)-n))
+		if errors.Is(err, errOutOfPatience) && time.Since(began) < r.file.client.Patience*3/4 {
+			// The read joined an older request, but is owed a wait of its own.
+			err = r.step(ctx, p[:n], off, int64(len(p)-n))
+		}
+		if err != nil {
 			return fmt.Errorf("%s: %w", r.file.address, err)
 		}
 		p, off = p[n:], off+int64(n)

@@ -21,6 +21,8 @@ const (
 	blindTries = 3
 )
 
+var errOutOfPatience = errors.New("the request was tried for as long as the user allows")
+
 // retry runs attempt until it succeeds, fails for good, or has made no progress for the client's patience.
 func (s *Site) retry(ctx context.Context, attempt func() (progress bool, err error)) error {
 	var wait time.Duration
@@ -46,7 +48,7 @@ func (s *Site) retry(ctx context.Context, attempt func() (progress bool, err err
 			}
 			since = s.pause(refusal)
 		case time.Since(since) >= s.Patience, tries >= blindTries && !s.reached.Load():
-			return fmt.Errorf("%w (tried %d times)", err, tries)
+			return errkind.Mark(errOutOfPatience, fmt.Errorf("%w (tried %d times)", err, tries))
 		}
 		wait, backoff = backoff/2+rand.N(backoff/2), min(2*backoff, maxBackoff)
 	}

@@ -1,0 +1,119 @@
+package mmapio_test
+
+import (
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"ztfs/internal/remotetest"
+	"ztfs/mmapio"
+)
+
+func (r *rig) writeHub(name string, content []byte) {
+	path := filepath.Join(r.Home(), "hf", name)
+	require.NoError(r.t, os.MkdirAll(filepath.Dir(path), 0o700))
+	require.NoError(r.t, os.WriteFile(path, content, 0o600))
+}
+
+// download puts files of the first commit where huggingface_hub would.
+func (r *rig) download(files map[string][]byte) {
+	const repository = "hub/models--owner--model/"
+	r.writeHub(repository+"refs/main", []byte(remotetest.Commit(0)))
+	for name, content := range files {
+		r.writeHub(repository+"snapshots/"+remotetest.Commit(0)+"/"+name, content)
+	}
+}
+
+func TestHubAddresses(t *testing.T) {
+	r := newRig(t, 1)
+	r.Fail(remotetest.Status(http.StatusOK, "X-Repo-Commit", remotetest.Commit(7)))
+	for source, want := range map[string]struct{ address, asked string }{
+		"hf://a/b":                         {"hf://a/b", "a/b/resolve/main/config.json"},
+		"HF://models/a/b/":                 {"hf://a/b", "a/b/resolve/main/config.json"},
+		"hf://a/b@v1/sub/x@2.gguf":         {"hf://a/b@v1/sub/x@2.gguf", "a/b/resolve/v1/sub/x@2.gguf"},
+		"hf://datasets/a/b@refs/pr/3/x.pt": {"hf://datasets/a/b@refs%2Fpr%2F3/x.pt", "datasets/a/b/resolve/refs/pr/3/x.pt"},
+		"https://huggingface.co/a/b":       {"hf://a/b", "a/b/resolve/main/config.json"},
+		"https://hf.co/a/b/tree/v1/onnx":   {"hf://a/b@v1/onnx", "a/b/resolve/v1/onnx"},
+		"https://huggingface.co/a/b/blob/main/x%20y.gguf?download=true": {"hf://a/b@main/x y.gguf", "a/b/resolve/main/x y.gguf"},
+		os.Getenv("HF_ENDPOINT") + "/a/b/resolve/main/x.gguf":           {"hf://a/b@main/x.gguf", "a/b/resolve/main/x.gguf"},
+	} {
+		// HF_ENDPOINT takes the place of the Hub's own host in its web addresses too.
+		store, name, err := r.network.FindStore(t.Context(), source)
+		require.NoError(t, err)
+		require.Equal(t, want.address, store.Address(name))
+		require.Contains(t, mmapio.Pinned(store, name), "a/b@"+remotetest.Commit(7))
+		requests := r.Requests()
+		require.Equal(t, "/hub/"+want.asked, requests[len(requests)-1].Path)
+	}
+}
+
+func TestHubStaysAtOneCommit(t *testing.T) {
+	r := newRig(t, mib)
+	store, newer := r.store(onHub), version(mib, 1)
+	r.Put(weights, newer)
+	object, err := store.Open(t.Context(), weights)
+	require.NoError(t, err)
+	requireContent(t, r.content, object)
+	requireContent(t, newer, r.open(onHub+"/"+weights))
+	requireContent(t, r.content, r.open(mmapio.Pinned(store, weights)))
+}
+
+func TestHubCommitsShareTheBlocksOfAFile(t *testing.T) {
+	r := newRig(t, mib)
+	requireContent(t, r.content, r.open(onHub+"/"+weights))
+	r.Put("README.md", []byte("new"))
+	r.restart()
+	requireContent(t, r.content, r.open(onHub+"/"+weights))
+	require.Zero(t, r.network.Fetched())
+}
+
+func TestHubIsAskedOnceForASignedURL(t *testing.T) {
+	r := newRig(t, 8*mib)
+	object := r.open(onHub + "/" + weights)
+	before := len(r.Requests())
+	requireContent(t, r.content, object)
+	resolves := 0
+	for _, request := range r.Requests()[before:] {
+		if request.Host != r.StorageHost() {
+			resolves++
+			require.Empty(t, request.Header.Get("Range"), "it could be signed into the URL")
+		}
+	}
+	require.Equal(t, 1, resolves)
+}
+
+func TestHubFilesAreReadFromItsLocalCache(t *testing.T) {
+	r := newRig(t, mib)
+	r.download(map[string][]byte{weights: r.content})
+	requireContent(t, r.content, r.open(onHub+"/"+weights))
+	require.Zero(t, r.Sent())
+
+	r.Fail(remotetest.HangUp())
+	requireContent(t, r.content, r.open(onHub+"/"+weights))
+	require.Contains(t, r.notices[0], "read from the Hub's local cache")
+
+	r.Fail(nil)
+	r.download(map[string][]byte{weights: r.content[:100]})
+	requireContent(t, r.content, r.open(onHub+"/"+weights))
+}
+
+func TestHubTokenComesFromItsFile(t *testing.T) {
+	r := newRig(t, 1)
+	t.Setenv("HF_TOKEN", "")
+	sent := func() string {
+		r.store(onHub)
+		requests := r.Requests()
+		return strings.TrimPrefix(requests[len(requests)-1].Header.Get("Authorization"), "Bearer ")
+	}
+	require.Empty(t, sent())
+	for _, saved := range []string{"hf_x", "hf_x\n", " hf_x\r\n", "\ufeffhf_x\r\n", "\xff\xfeh\x00f\x00_\x00x\x00\r\x00\n\x00"} {
+		r.writeHub("token", []byte(saved))
+		require.Equal(t, "hf_x", sent(), "%q", saved)
+	}
+	t.Setenv("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1")
+	require.Empty(t, sent())
+}
