@@ -36,6 +36,8 @@ type Fingerprint struct {
 func FingerprintOf(info fs.FileInfo) Fingerprint {
 	if info == nil {
 		return Fingerprint{}
+	} else if info.IsDir() { // Its size and time say nothing of its files, and a copy keeps neither.
+		return Fingerprint{Size: -1}
 	}
 	return Fingerprint{Size: info.Size(), ModTime: info.ModTime().UnixNano()}
 }

@@ -101,6 +101,9 @@ func (p Plan) Resume(force bool) (held bool, err error) {
 	if err != nil {
 		return false, err
 	}
+	if err := p.Disk.SyncDir(p.Dir); err != nil { // Its writer may have been killed before the plan was on disk.
+		return false, fmt.Errorf("%w: %w", err, ErrUnfinished)
+	}
 	defer closePatched(moves)
 	if err = p.openPatched(moves); err == nil {
 		err = p.carryOut(moves, force && slices.ContainsFunc(moves, Move.begun))
