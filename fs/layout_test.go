@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"ztfs/fs/internal/disk"
 	"ztfs/fs/internal/tree"
 	"ztfs/internal/modeltest"
 )
@@ -69,7 +70,7 @@ func TestPlanOfVersion1IsFinished(t *testing.T) {
 	files["m.safetensors.staging/.ztfs-0.new"] = "the new file"
 	files["m.safetensors.staging/plan.json"] = `[{"from": ".ztfs-0.new", "to": "../m.safetensors", "old": {"size": 126, "mtime_ns": 1700000000000000000}}]`
 	source := layOut(t, files)
-	commit(t, source)
+	commit(t, disk.Disk{}, source, packAll)
 	packed, err := os.ReadFile(source)
 	require.NoError(t, err)
 	require.Equal(t, "the new file", string(packed))

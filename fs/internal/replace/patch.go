@@ -119,9 +119,9 @@ func (m Move) sumLog() (uint32, error) {
 }
 
 // sumSamples reads bytes that the patch keeps, from all over a file that has yet to move up by pending.
-func (m Move) sumSamples(pending int64) (uint32, error) {
-	sum, ranges, size := crc32.NewIEEE(), m.Patch.Ranges, m.Old.Size+m.Patch.Shift
-	start := m.Patch.Shift
+func (m Move) sumSamples(pending int64) (sum uint32, _ error) {
+	ranges, size := m.Patch.Ranges, m.Old.Size+m.Patch.Shift
+	start, buffer := m.Patch.Shift, make([]byte, sampleSize)
 	for i := range int64(samples) {
 		for start = max(start, size/samples*i); len(ranges) > 0 && ranges[0].Start <= start; ranges = ranges[1:] {
 			start = max(start, ranges[0].End)
@@ -130,11 +130,13 @@ func (m Move) sumSamples(pending int64) (uint32, error) {
 		if len(ranges) > 0 {
 			end = ranges[0].Start
 		}
-		if _, err := io.Copy(sum, io.NewSectionReader(m.Patch.file, start-pending, min(end-start, sampleSize))); err != nil {
+		sample := buffer[:min(end-start, sampleSize)]
+		if err := mmapio.ReadFull(m.Patch.file, sample, start-pending); err != nil {
 			return 0, err
 		}
+		sum = crc32.Update(sum, crc32.IEEETable, sample)
 	}
-	return sum.Sum32(), nil
+	return sum, nil
 }
 
 // applyPatch carries out one move. save stores the plan again.
