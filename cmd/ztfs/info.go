@@ -71,7 +71,7 @@ func (i *info) fill(v *fs.Volume, notices *log.Logger) {
 		notices.Print("warning: ", err)
 	}
 	warnIfQuantized(notices, i.Quantization)
-	i.Format, i.Keys, i.LeftOut = v.Model.Format.Name, len(v.Container().Metadata), leftOut(v)
+	i.Format, i.Keys, i.LeftOut = v.Model.Format.Name, len(v.Container().Metadata), v.LeftOut()
 	for _, object := range v.Model.Objects {
 		i.StoredFiles, i.StoredBytes = i.StoredFiles+1, i.StoredBytes+object.Size()
 	}

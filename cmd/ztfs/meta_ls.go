@@ -48,7 +48,7 @@ func listKeysJSON(v *fs.Volume) error {
 	for _, entry := range v.Container().Metadata {
 		keys = append(keys, key{model.AppendString(nil, entry.Key), typeOf(entry), model.AppendJSON(nil, entry.Value)})
 	}
-	return printJSON(map[string]any{"metadata": keys, "left_out": leftOut(v)})
+	return printJSON(map[string]any{"metadata": keys, "left_out": v.LeftOut()})
 }
 
 // typeOf returns the kind of the value where the format has no types.

@@ -33,7 +33,7 @@ sparse tensors count as the values that they stand for.`,
 			})
 		})
 	command.Example = "  ztfs stats hf://openai-community/gpt2 --include 'h.0.*'"
-	command.Flags().BoolVar(&check, "check", false, "exit 1 if there is a NaN or an infinity")
+	command.Flags().BoolVar(&check, "check", false, "exit 1 if there is a NaN or an infinity, or a tensor that cannot be checked")
 	addJSONFlag(command, &asJSON)
 	addStepFlags(command, o)
 	addCacheFlags(command, o)
@@ -49,23 +49,23 @@ func stats(v *fs.Volume, asJSON, check bool) error {
 	switch {
 	case err != nil:
 	case asJSON:
-		err = printJSON(map[string]any{"tensors": all, "left_out": leftOut(v)})
+		err = printJSON(map[string]any{"tensors": all, "left_out": v.LeftOut()})
 	default:
 		err = printStats(screen(), all)
 	}
-	var damaged, nonFinite []string
+	var unread, nonFinite []string
 	for _, s := range all {
 		if s.Error != "" {
 			messages.Printf("warning: tensor %q has no figures: %s", s.Name, s.Error)
 		}
-		if s.Damaged {
-			damaged = append(damaged, s.Name)
+		if s.Damaged || check && s.Error != "" {
+			unread = append(unread, s.Name)
 		} else if check && s.NaN+s.Inf > 0 {
 			nonFinite = append(nonFinite, s.Name)
 		}
 	}
-	if len(damaged) > 0 {
-		err = errors.Join(err, fmt.Errorf("cannot read %s; `ztfs verify` lists all damage", printable.Some(damaged)))
+	if len(unread) > 0 {
+		err = errors.Join(err, fmt.Errorf("cannot read %s; --exclude leaves a tensor out", printable.Some(unread)))
 	}
 	if len(nonFinite) > 0 {
 		err = errors.Join(err, fmt.Errorf("NaN or infinity in %s", printable.Some(nonFinite)))
@@ -75,7 +75,7 @@ func stats(v *fs.Volume, asJSON, check bool) error {
 
 func printStats(out table.Screen, all []inspect.Stats) error {
 	rows := &table.Table{Columns: []table.Column{
-		{Title: "NAME", Least: 22}, {Title: "DTYPE", Spare: 6},
+		{Title: "NAME", Least: 26}, {Title: "DTYPE", Spare: 6},
 		{Title: "MIN", Right: true}, {Title: "MAX", Right: true}, {Title: "MEAN", Right: true, Spare: 4}, {Title: "STD", Right: true, Spare: 1},
 		{Title: "ZEROS", Right: true, Spare: 5}, {Title: "HISTOGRAM", Spare: 2}, {Title: "NOTE"},
 	}}
@@ -184,7 +184,7 @@ func printFindings(out table.Screen, all []inspect.Stats) error {
 	outliers := where(func(s inspect.Stats) bool { return s.Outlier != nil })
 	slices.SortStableFunc(outliers, func(a, b inspect.Stats) int { return cmp.Compare(b.Outlier.Deviations, a.Outlier.Deviations) })
 	report(table.Yellow, "outliers", outliers, func(s inspect.Stats) string {
-		return fmt.Sprintf(": %s is %.0f deviations out", formatFigure(&s.Outlier.Value), s.Outlier.Deviations)
+		return fmt.Sprintf(": %s is at least %d deviations out", formatFigure(&s.Outlier.Value), int(s.Outlier.Deviations))
 	})
 	report(table.Yellow, "only zeros", where(func(s inspect.Stats) bool { return s.Dead }), func(inspect.Stats) string { return "" })
 	nonFinite := where(func(s inspect.Stats) bool { return s.NaN+s.Inf > 0 })

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 
-	"ztfs/formats/model"
 	"ztfs/formats/step"
 	"ztfs/fs"
 )
@@ -35,9 +34,4 @@ func packAndReport(v *fs.Volume, request fs.Request) error {
 	report, err := v.Pack(request, bar.update)
 	bar.clear()
 	return printReport(results(), report, err)
-}
-
-// leftOut is never nil, so that JSON shows [].
-func leftOut(v *fs.Volume) []model.Omission {
-	return append([]model.Omission{}, v.Container().LeftOut...)
 }

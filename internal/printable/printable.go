@@ -42,8 +42,8 @@ func Some(names []string) string {
 	return strings.Join(shown, ", ")
 }
 
-// Writer escapes the control characters, but for line breaks and tabs, in what is
-// written to w. JSON stays valid. Each write must hold whole characters.
+// Writer escapes the control characters, but for line breaks and tabs, and those that turn the
+// direction of text, in what is written to w. JSON stays valid. Each write must hold whole characters.
 func Writer(w io.Writer) io.Writer { return escaper{w} }
 
 type escaper struct{ w io.Writer }
@@ -55,7 +55,7 @@ func (e escaper) Write(p []byte) (int, error) {
 		switch {
 		case r == utf8.RuneError && size == 1:
 			escaped = fmt.Appendf(escaped, `\x%02x`, rest[0])
-		case unicode.IsControl(r) && r != '\n' && r != '\t':
+		case unicode.IsControl(r) && r != '\n' && r != '\t', unicode.Is(unicode.Bidi_Control, r):
 			escaped = fmt.Appendf(escaped, `\u%04x`, r)
 		default:
 			escaped = append(escaped, rest[:size]...)

@@ -52,6 +52,15 @@ func asFloat32(t *model.Tensor) *model.Tensor {
 	return step.As(alone(t), convert.Float32, step.Env{}).Tensors[0]
 }
 
+// Walkable is [Plain] for going through every element, which a broadcast may have without end.
+func Walkable(t *model.Tensor, cache *mmapio.Cache) (*model.Tensor, error) {
+	if stored := t.Parts[0].Stored; stored != nil && stored.Repeated != nil && t.Size() > maxRepeated {
+		return nil, mmapio.Mark(errors.ErrUnsupported, fmt.Errorf("it repeats its storage to a size of %s, over the limit of %s",
+			printable.Size(t.Size()), printable.Size(maxRepeated)))
+	}
+	return Plain(t, cache)
+}
+
 // Reader goes through a range of a result of [Plain], in batches.
 type Reader struct {
 	tensor    *model.Tensor
@@ -109,9 +118,6 @@ func places(dtype convert.DType) int64 {
 // Walk gives visit a range of a result of [Plain] in batches, each with the number of
 // its first element. A complex number counts as its magnitude.
 func Walk(t *model.Tensor, first, end int64, visit func(first int64, values []float64)) error {
-	if stored := t.Parts[0].Stored; stored != nil && stored.Repeated != nil && t.Size() > maxRepeated {
-		return fmt.Errorf("it repeats its storage to a size of %s, over the limit of %s", printable.Size(t.Size()), printable.Size(maxRepeated))
-	}
 	r := NewReader(t, first, end)
 	defer r.Close()
 	for ; first < end; first += Batch {

@@ -132,7 +132,7 @@ func (m *measurer) start(t *model.Tensor, stats *Stats) error {
 		err = enqueue(1, func(span *tally) error { return span.addSparse(t, elements, m.cache) })
 	} else {
 		var plain *model.Tensor
-		plain, whole.err = values.Plain(t, m.cache)
+		plain, whole.err = values.Walkable(t, m.cache)
 		for first := int64(0); first < elements && whole.err == nil && err == nil; first += spanElements {
 			end := first + min(spanElements, elements-first)
 			err = enqueue(float64(end)/float64(elements), func(span *tally) error { return span.addRange(plain, first, end) })
@@ -143,6 +143,7 @@ func (m *measurer) start(t *model.Tensor, stats *Stats) error {
 	}
 	return m.queue.Go(nil, func() error {
 		*stats, m.done = whole.describe(t), m.done+t.Size()
+		m.progress(m.done, m.total)
 		return nil
 	})
 }

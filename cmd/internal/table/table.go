@@ -35,7 +35,7 @@ type Screen struct {
 type Column struct {
 	Title string
 	Right bool
-	// Least, if set, lets the cells be cut to this width. They lose their middle, or with CutEnd their end.
+	// Least, if set, lets the cells be cut to this width. They are cut as names, or with CutEnd at their end.
 	Least  int
 	CutEnd bool
 	// Spare, if set, lets the column go when cutting is not enough, the highest first.
@@ -147,7 +147,7 @@ func (s Screen) place(cell string, column Column, width int) string {
 	case column.CutEnd:
 		cell = CutEnd(cell, width)
 	default:
-		cell = cutMiddle(cell, width)
+		cell = cutName(cell, width)
 	}
 	padding := strings.Repeat(" ", max(width-uniseg.StringWidth(cell), 0))
 	if column.Right {
@@ -167,40 +167,4 @@ func (s Screen) paint(style Style, text string) string {
 		return text
 	}
 	return "\x1b[" + string(style) + "m" + text + "\x1b[0m"
-}
-
-// CutEnd shortens text to width.
-func CutEnd(text string, width int) string {
-	if len(head(text, width)) == len(text) {
-		return text
-	}
-	return head(text, width-1) + "…"
-}
-
-// cutMiddle keeps more of the end, where the names of tensors differ.
-func cutMiddle(text string, width int) string {
-	excess := uniseg.StringWidth(text) - width
-	if excess <= 0 {
-		return text
-	}
-	start := head(text, width/4)
-	rest := text[len(start):]
-	for removed := 0; removed <= excess && rest != ""; {
-		var taken int
-		_, rest, taken, _ = uniseg.FirstGraphemeClusterInString(rest, -1)
-		removed += taken
-	}
-	return start + "…" + rest
-}
-
-// head returns the longest start of text that fits width.
-func head(text string, width int) string {
-	for rest := text; rest != ""; {
-		_, after, taken, _ := uniseg.FirstGraphemeClusterInString(rest, -1)
-		if width -= taken; width < 0 {
-			return text[:len(text)-len(rest)]
-		}
-		rest = after
-	}
-	return text
 }

@@ -23,11 +23,17 @@ func printed(t require.TestingT, s Screen, rows ...[]string) string {
 func TestCellsAreCutBeforeColumnsGo(t *testing.T) {
 	for width, want := range map[int]string{
 		0:  "NAME             N  MORE\nlayers.0.weight  7  x\n",
-		20: "NAME         N  MORE\nla…0.weight  7  x\n",
-		15: "NAME          N\nlay…0.weight  7\n",
+		20: "NAME         N  MORE\nl.0.weight   7  x\n",
+		15: "NAME          N\nl.0.weight    7\n",
 	} {
 		require.Equal(t, want, printed(t, Screen{Width: width}, []string{"layers.0.weight", "7", "x"}))
 	}
+}
+
+func TestANameKeepsItsLayer(t *testing.T) {
+	require.Equal(t, "m.layers.[0-29].mlp.up.weight", cutName("model.layers.[0-29].mlp.up.weight", 30))
+	require.Equal(t, "m.l.27.self…k_proj.weight", cutName("model.layers.27.self_attn.k_proj.weight", 25))
+	require.Equal(t, "mode…_tokens.weight", cutName("model.embed_tokens.weight", 19))
 }
 
 func TestOnlyTheTableColours(t *testing.T) {

@@ -35,7 +35,7 @@ func (g *grid) read(t *model.Tensor, cache *mmapio.Cache) error {
 			}
 		})
 	}
-	plain, err := values.Plain(t, cache)
+	plain, err := values.Walkable(t, cache)
 	if err != nil {
 		return err
 	}

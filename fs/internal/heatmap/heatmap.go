@@ -38,7 +38,7 @@ func Drawable(t *model.Tensor, cache *mmapio.Cache) bool {
 	if t.Sparse() {
 		return convert.Widen(t.DType(), nil, nil)
 	}
-	_, err := values.Plain(t, cache)
+	_, err := values.Walkable(t, cache)
 	return err == nil
 }
 

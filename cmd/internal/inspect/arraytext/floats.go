@@ -17,7 +17,8 @@ const maxFraction = 8
 
 // precision is what printing depends on in a float type.
 type precision struct {
-	bits int
+	bits    int
+	epsilon float64
 	// From these magnitudes on, an array and a scalar are written with exponents.
 	arrayLimit, scalarLimit float64
 }
@@ -25,11 +26,11 @@ type precision struct {
 func precisionOf(dtype convert.DType) precision {
 	switch dtype {
 	case convert.Float16:
-		return precision{16, 1e3, 1e3}
+		return precision{16, 0x1p-10, 1e3, 1e3}
 	case convert.Float64, convert.Complex128:
-		return precision{64, 1e8, 1e16}
+		return precision{64, 0x1p-52, 1e8, 1e16}
 	}
-	return precision{32, 1e6, 1e6}
+	return precision{32, 0x1p-23, 1e6, 1e6}
 }
 
 func (p precision) round(v float64) float64 {
@@ -42,14 +43,19 @@ func (p precision) round(v float64) float64 {
 	return v
 }
 
-// shortest returns the fewest digits that read back as v, in strconv's form 'e' or 'f'.
+// shortest returns the fewest digits that read back as v, in strconv's form 'e' or 'f'. strconv's
+// own shortest form knows no float16, and of two that are equally near it does not take the even one.
 func (p precision) shortest(v float64, form byte) string {
-	if p.bits != 16 || v == 0 {
-		return strconv.FormatFloat(v, form, -1, max(p.bits, 32))
+	if p.bits == 64 || v == 0 {
+		return strconv.FormatFloat(v, form, -1, 64)
+	}
+	candidates := []float64{v}
+	if mantissa, _ := math.Frexp(v); math.Abs(mantissa) == 0.5 {
+		// At a power of two, what reads back reaches twice as far from zero as towards it.
+		candidates = append(candidates, v*(1+p.epsilon/4))
 	}
 	for digits := 0; ; digits++ {
-		// At a power of two, what reads back reaches further from zero than towards it.
-		for _, near := range []float64{v, v * (1 + 0x1p-12)} {
+		for _, near := range candidates {
 			if decimal, _ := strconv.ParseFloat(strconv.FormatFloat(near, 'e', digits, 64), 64); p.round(decimal) == v {
 				return strconv.FormatFloat(decimal, form, -1, 64)
 			}

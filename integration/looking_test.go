@@ -1,0 +1,142 @@
+package integration
+
+import (
+	"bytes"
+	"encoding/binary"
+	"fmt"
+	"image/png"
+	"math"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"ztfs/convert"
+	"ztfs/formats/model"
+	"ztfs/integration/internal/harness"
+	"ztfs/internal/modeltest"
+	"ztfs/mmapio"
+)
+
+func floatMatrix(name string, columns int64, values ...float64) *model.Tensor {
+	data, _ := binary.Append(nil, binary.LittleEndian, values)
+	return model.NewTensor(name, convert.Float64, []int64{int64(len(values)) / columns, columns}, mmapio.Bytes(data))
+}
+
+func TestInfo(t *testing.T) {
+	t.Parallel()
+	s := harness.New(t)
+	c := harness.Sample()
+	for layer := range 12 {
+		c.Tensors = append(c.Tensors, modeltest.Random(fmt.Sprintf("blk.%d.fc1.weight", layer), convert.Float16, 4, 32))
+	}
+	s.WriteModel("m/model.safetensors", c)
+	s.Write("m/config.json", []byte("\ufeff{\"model_type\": \"llama\", \"quantization_config\": {\"quant_method\": \"gptq\"}}\r\n"))
+	var info struct {
+		Format, Family             string
+		Parameters, Tensors, Bytes int
+		Bits                       float64 `json:"bits_per_weight"`
+		Notices                    []string
+		LeftOut                    []any `json:"left_out"`
+	}
+	s.JSON("ztfs info m --json", &info)
+	assert.Equal(t, []any{"safetensors", "llama", 134720, 15, 273664}, []any{info.Format, info.Family, info.Parameters, info.Tensors, info.Bytes})
+	assert.InDelta(t, 16.25, info.Bits, 0.01)
+	assert.Contains(t, info.Notices[0], "--dequant")
+	assert.NotNil(t, info.LeftOut)
+	assert.Regexp(t, `blk\.\[0-11\]\.fc1\.weight +12 +float16 +\[4, 32\]`, s.Run("ztfs info m").Stdout)
+	assert.Regexp(t, `blk\.\[0-2,4-11\]\.fc1\.weight +11 +q8_0`, s.Run("ztfs info m --exclude 'blk.3.*' --dtype q8_0").Stdout)
+	s.Write("m/config.json", []byte("{"))
+	assert.Contains(t, s.Run("ztfs info m").Stderr, "config.json")
+}
+
+func TestStatsShowAndPicturesFindANaN(t *testing.T) {
+	t.Parallel()
+	s := harness.NewWithFUSE(t)
+	s.WriteModel("m.zt", &model.Container{Tensors: []*model.Tensor{floatMatrix("good", 2, 1, 2), floatMatrix("bad", 2, 1, -2, math.NaN(), 0)}})
+	assert.Contains(t, s.Run("ztfs stats m.zt").Stdout, "bad: 1 NaN, first at [1, 0]")
+	s.Fails(1, "ztfs stats --check m.zt", "NaN or infinity in bad")
+	s.Run("ztfs stats --check m.zt --exclude bad")
+	assert.Equal(t, "[nan  0.]\n-2.0\n", s.Run("ztfs show m.zt bad -1 --cache-size 1MiB; ztfs show m.zt bad '[0, 1]'").Stdout)
+	s.Fails(1, "ztfs show m.zt ba", "did you mean bad")
+	s.Fails(1, "ztfs show m.zt bad 2", "[2, 2]")
+	s.Fails(2, "ztfs show m.zt bad x", "not a slice")
+
+	s.Mount("m.zt --rw", "m")
+	assert.Equal(t, "bad.png\ngood.png\n", s.Run("ls m/.png").Stdout)
+	greenAt := func(path string, x, y int) bool {
+		picture, err := png.Decode(bytes.NewReader(s.Read(path)))
+		require.NoError(t, err)
+		r, g, b, _ := picture.At(x, y).RGBA()
+		return r == 0 && g == 0xffff && b == 0
+	}
+	assert.Equal(t, []bool{true, false, true}, []bool{greenAt("m/.png/bad.png", 9, 500), greenAt("m/.png/bad.png", 9, 9), greenAt("m/.slice/1/.png/bad.png", 9, 9)})
+	s.Run("head -c 32 /dev/zero > m/bad.bin")
+	assert.False(t, greenAt("m/.png/bad.png", 9, 500))
+}
+
+func TestMetaListsAndSetsSeveralKeys(t *testing.T) {
+	t.Parallel()
+	s := harness.New(t)
+	s.WriteModel("m.gguf", harness.Sample())
+	s.Write("long", bytes.Repeat([]byte("line\n"), 1000))
+	s.Run("ztfs meta set m.gguf a -1 --force b -2.5 c text d --file long")
+	var list struct{ Metadata []map[string]any }
+	s.JSON("ztfs meta ls m.gguf --json", &list)
+	assert.Equal(t, []map[string]any{
+		{"key": "a", "type": "int32", "value": -1.0}, {"key": "b", "type": "float32", "value": -2.5},
+		{"key": "c", "type": "string", "value": "text"}, {"key": "d", "type": "string", "value": string(s.Read("long"))},
+	}, list.Metadata[len(list.Metadata)-4:])
+	assert.Regexp(t, `\nd +string +\(4\.9 KiB\) "line\\n.{50,100}…\n$`, s.Run("ztfs meta ls m.gguf").Stdout)
+
+	before := s.Read("m.gguf")
+	s.Fails(1, "ztfs meta set m.gguf c other a wrong", `key "a"`)
+	s.Fails(2, "ztfs meta set m.gguf c other a", "VALUE")
+	s.Fails(2, "ztfs meta set m.gguf a 1 a 2", "twice")
+	assert.Equal(t, before, s.Read("m.gguf"))
+}
+
+func TestAChatTemplateGoesWhereTransformersReadsIt(t *testing.T) {
+	t.Parallel()
+	const config, jinja, processor = "tokenizer_config.json", "chat_template.jinja", "chat_template.json"
+	const old, named = `{"x": {"chat_template": "stays"},` + "\r\n" + ` "chat_template" : "old" }`, `{"chat_template": [{"name": "default"}]}`
+	edited := strings.Replace(old, "old", "<new>", 1)
+	for name, c := range map[string]struct {
+		before, after map[string]string
+		says          string
+	}{
+		"in the config": {map[string]string{config: old}, map[string]string{config: edited}, config},
+		"with a mark":   {map[string]string{config: "\ufeff" + old}, map[string]string{config: edited}, config},
+		"everywhere": {
+			map[string]string{config: old, jinja: "old", processor: old}, map[string]string{config: edited, jinja: "<new>", processor: edited}, jinja,
+		},
+		"nowhere yet": {map[string]string{config: "{}"}, map[string]string{config: "{}", jinja: "<new>"}, jinja},
+		"several":     {map[string]string{config: named}, map[string]string{config: named}, "several named templates"},
+		"damaged":     {map[string]string{config: "{"}, map[string]string{config: "{"}, "edit that file"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := harness.New(t)
+			s.WriteModel("m/model.safetensors", harness.Sample())
+			for file, text := range c.before {
+				s.Write("m/"+file, []byte(text))
+			}
+			assert.Contains(t, s.Run("ztfs meta set m chat_template '<new>'").Stderr, c.says)
+			files := s.Tree("m")
+			delete(files, "model.safetensors")
+			assert.Equal(t, c.after, files)
+			assert.Equal(t, "<new>\n", s.Run("ztfs meta get m chat_template").Stdout)
+		})
+	}
+}
+
+func TestMetaSaysWhereASettingLives(t *testing.T) {
+	t.Parallel()
+	s := harness.New(t)
+	s.WriteModel("m/model.safetensors", harness.Sample())
+	s.Write("m/config.json", []byte(`{"rope_theta": 1}`))
+	s.Fails(1, "ztfs meta get m rope_theta", "from the file config.json")
+	assert.Contains(t, s.Run("ztfs meta set m rope_theta 2").Stderr, "from the file config.json")
+	assert.Empty(t, s.Run("ztfs meta set m other 2").Stderr)
+	assert.JSONEq(t, `{"rope_theta": 1}`, string(s.Read("m/config.json")))
+}
