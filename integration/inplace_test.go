@@ -2,7 +2,6 @@ package integration
 
 import (
 	"os"
-	"os/exec"
 	"strings"
 	"testing"
 
@@ -93,10 +92,7 @@ func TestInPlaceSaysWhyNotAndChangesNothing(t *testing.T) {
 }
 
 func TestInPlaceHeaderCannotGrowOnEveryFilesystem(t *testing.T) {
-	s := withSample(t, "original.safetensors")
-	needRoot(t)
-	s.Run("mkdir disk; mount -t tmpfs tmpfs disk; cp original.safetensors disk/m.safetensors")
-	t.Cleanup(func() { assert.NoError(t, exec.Command("umount", "-l", s.Path("disk")).Run()) })
+	s := onSmallDisk(t)
 	s.Fails(1, "ztfs meta set --in-place disk/m.safetensors note 'more than there is room for'", "ext4 and XFS")
 	s.Run("cmp disk/m.safetensors original.safetensors; ztfs meta set --in-place disk/m.safetensors format np")
 	assert.Equal(t, "np\n", s.Run("ztfs meta get disk/m.safetensors format").Stdout)

@@ -3,7 +3,6 @@ package integration
 import (
 	"bytes"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"syscall"
 	"testing"
@@ -147,10 +146,7 @@ func TestKillWhilePackingLeavesWholeFiles(t *testing.T) {
 }
 
 func TestFullDiskLosesNothing(t *testing.T) {
-	s := withSample(t, "original.safetensors")
-	needRoot(t)
-	s.Run("mkdir disk; mount -t tmpfs -o size=1m tmpfs disk; cp original.safetensors disk/m.safetensors")
-	t.Cleanup(func() { assert.NoError(t, exec.Command("umount", "-l", s.Path("disk")).Run()) })
+	s := onSmallDisk(t)
 	s.Mount("--rw disk/m.safetensors", "mnt")
 	s.Run(someEdits + "; sync embed.bin")
 	want := s.Tree("mnt")
