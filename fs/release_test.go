@@ -32,7 +32,7 @@ func firstRelease(t *testing.T) string {
 }
 
 const (
-	releasedMetadata = `name="tiny" layers=uint16(3) eps=float32(0.5) tied=true sizes=array<int8>([1,2]) nested={"a":null}`
+	releasedMetadata = `name="tiny" layers=uint16(3) eps=float32(0.5) tied=true sizes=array<int8>([1, 2]) nested={"a": null}`
 	releasedTensors  = "b int8[4] 01020304, old int8[2] 0506, w float32[2 2] 0000803f000000400000404000008040"
 )
 
