@@ -3,6 +3,7 @@
 from bench.experiments import (
     containers,
     conversions,
+    in_place,
     indexes,
     kernels,
     looking,
@@ -24,6 +25,7 @@ EXPERIMENTS: dict[str, Experiment] = {
     **kernels.EXPERIMENTS,
     **indexes.EXPERIMENTS,
     **writes.EXPERIMENTS,
+    **in_place.EXPERIMENTS,
     **shards.EXPERIMENTS,
     **tsar_size.EXPERIMENTS,
     **looking.EXPERIMENTS,
