@@ -6,7 +6,7 @@ package convert
 // the plain error is least, but large weights shrink. A change to either changes the bytes that ztfs writes.
 var schemes = map[DType]*scheme{
 	Q2K: {
-		ladder: ladder{groupSize: 16, highest: 3, emphasis: 40}, biased: true, trials: spans(3),
+		ladder: ladder{groupSize: 16, highest: 3, emphasis: 40, biased: true}, trials: spans(3),
 		mostFactor: 15, settle: (*search).settleFactors, pack: packQ2K,
 	},
 	Q3K: {
@@ -14,11 +14,11 @@ var schemes = map[DType]*scheme{
 		leastFactor: -32, mostFactor: 31, settle: (*search).settleFactors, pack: packQ3K,
 	},
 	Q4K: {
-		ladder: ladder{groupSize: 32, highest: 15, emphasis: 3}, biased: true, trials: spans(15),
+		ladder: ladder{groupSize: 32, highest: 15, emphasis: 3, biased: true}, trials: spans(15),
 		mostFactor: 63, settle: (*search).settleFactors, pack: packQ4K,
 	},
 	Q5K: {
-		ladder: ladder{groupSize: 32, highest: 31, emphasis: 3}, biased: true, trials: spans(31),
+		ladder: ladder{groupSize: 32, highest: 31, emphasis: 3, biased: true}, trials: spans(31),
 		mostFactor: 63, settle: (*search).settleFactors, pack: packQ5K,
 	},
 	Q6K: {
@@ -58,22 +58,10 @@ func (set kernelSet) withSearches(kernels tileKernels) kernelSet {
 	return set
 }
 
-// interleave stores a field of each code. It takes a run of codes for each field that fits a byte,
-// each as long as dst, and the first run goes to the lowest bits.
-func interleave(dst, codes []byte, shift, width int) {
-	for i := 0; i < len(dst); i += 8 {
-		var packed lanes
-		for bit, at := 0, i; bit < 8; bit, at = bit+width, at+len(dst) {
-			packed |= lanes(le.Uint64(codes[at:])).field(shift, width) << (bit & 7)
-		}
-		le.PutUint64(dst[i:], uint64(packed))
-	}
-}
-
 // storeFields stores a field of all the codes, in runs of the given length.
 func (s *search) storeFields(dst []byte, run, shift, width int) {
 	for codes := s.codes[:]; len(codes) > 0; dst, codes = dst[run:], codes[8/width*run:] {
-		interleave(dst[:run], codes, shift, width)
+		s.interleave(dst[:run], codes, shift, width)
 	}
 }
 
@@ -130,7 +118,7 @@ func packQ6K(block []byte, s *search, _ int) {
 
 func packIQ4NL(block []byte, s *search, group int) {
 	le.PutUint16(block, uint16(s.scales[group]))
-	interleave(block[2:], s.codes[32*group:], 0, 4)
+	s.interleave(block[2:18], s.codes[32*group:], 0, 4)
 }
 
 func packIQ4XS(block []byte, s *search, _ int) {
@@ -159,5 +147,5 @@ func packMXFP4(block []byte, s *search, group int) {
 		}
 		le.PutUint64(codes[i:], uint64(x))
 	}
-	interleave(block[1:], codes, 0, 4)
+	s.interleave(block[1:17], codes, 0, 4)
 }

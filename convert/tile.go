@@ -10,13 +10,20 @@ import "math"
 type tile struct {
 	// values and weights have a row for each element of a group.
 	values, weights [maxGroupSize]vector
-	// low is at most 0. A group that has an infinity or a NaN has one as its magnitude.
-	low, high, magnitude, totalWeight vector
+	// A group reaches from origin to origin+span. Without a bias the origin is 0, and the span its extreme value.
+	origin, span vector
+	// A group that has an infinity or a NaN has one as its magnitude.
+	magnitude, totalWeight vector
 
 	// scale and bias are the grid on trial: a value is near scale*level - bias.
 	scale, bias vector
-	// These are the weighted sums of what the levels q leave over, r = value + bias - scale*q.
-	q, qq, r, rq, rr vector
+	// loss is a weighted squared error: the least so far, or what measure found.
+	loss vector
+	// fitScale and fitBias are the best grid, as if any could be stored. pivot is its
+	// mean level, around which it is turned when its scale is rounded.
+	fitScale, fitBias, pivot vector
+	// scaleFactor and biasFactor are the best grid that can be stored, in the block's units.
+	scaleFactor, biasFactor vector
 }
 
 const (
@@ -60,6 +67,8 @@ type ladder struct {
 	lowest, highest float32
 	// emphasis is how much more the error of a group's largest value counts than that of a zero.
 	emphasis float32
+	// biased says that groups have a bias, which is not negative.
+	biased bool
 	// uneven is nil if the levels are all the integers from lowest to highest.
 	uneven *unevenLevels
 }
@@ -101,68 +110,5 @@ func (l *ladder) code(v float32) byte {
 	return byte(roundToEven(v) - l.lowest)
 }
 
-// tileKernels are the loops over a tile's elements, where nearly all the time of a search goes.
-type tileKernels struct {
-	// load fills a tile from eight groups of float32.
-	load func(t *tile, l *ladder, src []byte)
-	// measure fills the sums for the grid on trial.
-	measure func(t *tile, l *ladder)
-	// round gives the codes of src, which the tile was loaded from, on the grid on trial.
-	round func(t *tile, l *ladder, codes, src []byte)
-}
-
-var portableTiles = tileKernels{loadTile, measureTile, roundTile}
-
-func loadTile(t *tile, l *ladder, src []byte) {
-	for g := range tileGroups {
-		group := src[4*g*l.groupSize:]
-		low, high, magnitude := float32(0), float32(math.Inf(-1)), uint32(0)
-		for i := range l.groupSize {
-			v := loadFloat32(group[4*i:])
-			if t.values[i][g] = v; v < low {
-				low = v
-			}
-			if v > high {
-				high = v
-			}
-			magnitude = max(magnitude, math.Float32bits(v)&^sign32)
-		}
-		t.low[g], t.high[g], t.magnitude[g], t.totalWeight[g] = low, high, math.Float32frombits(magnitude), 0
-		unit := inverse(t.magnitude[g])
-		for i := range l.groupSize {
-			t.weights[i][g] = mul(mul(abs(t.values[i][g]), unit), l.emphasis) + 1
-			t.totalWeight[g] += t.weights[i][g]
-		}
-	}
-}
-
-func measureTile(t *tile, l *ladder) {
-	for g := range tileGroups {
-		scale, bias, perScale := t.scale[g], t.bias[g], inverse(t.scale[g])
-		var sumQ, sumQQ, sumR, sumRQ, sumRR float32
-		for i := range t.values[:l.groupSize] {
-			v := t.values[i][g] + bias
-			q := mul(v, perScale)
-			if l.uneven == nil {
-				q = roundToEven(clamp(q, l.lowest, l.highest))
-			} else {
-				code := l.code(q)
-				q = l.uneven.byParity[code%2][code/2%8]
-			}
-			r := v - mul(q, scale)
-			wq, wr := mul(t.weights[i][g], q), mul(t.weights[i][g], r)
-			sumQ, sumQQ = sumQ+wq, sumQQ+mul(wq, q)
-			sumR, sumRQ, sumRR = sumR+wr, sumRQ+mul(wr, q), sumRR+mul(wr, r)
-		}
-		t.q[g], t.qq[g], t.r[g], t.rq[g], t.rr[g] = sumQ, sumQQ, sumR, sumRQ, sumRR
-	}
-}
-
-func roundTile(t *tile, l *ladder, codes, _ []byte) {
-	for g := range tileGroups {
-		perScale := inverse(t.scale[g])
-		for i := range l.groupSize {
-			codes[g*l.groupSize+i] = l.code(mul(t.values[i][g]+t.bias[g], perScale))
-		}
-	}
-}
+// units are a block's scale and bias, and the range of the integers by which its groups multiply them.
+type units struct{ scale, bias, perScale, perBias, least, most float32 }

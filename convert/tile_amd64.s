@@ -4,9 +4,11 @@
 #include "textflag.h"
 #include "kernels_amd64.h"
 
-// The twins of tile.go. DI is the tile, BX the ladder and R8 its uneven levels.
+// The twins of tile_kernels.go. DI is the tile, BX the ladder and R8 its uneven levels.
 // Nothing here is fused, since the portable kernels could not follow at any speed.
 
+#define BELOW        $1
+#define ABOVE        $14
 #define AT_LEAST     $13
 #define NEAREST_EVEN $8
 
@@ -66,8 +68,17 @@ transpose:
 	CMPQ      DX, R12
 	JB        transpose
 
-	VMOVUPS      Y10, tile_low(DI)
-	VMOVUPS      Y11, tile_high(DI)
+	VSUBPS    Y10, Y11, Y1
+	CMPB      ladder_biased(BX), $0
+	JNE       spanned
+	VANDPS    Y15, Y10, Y1
+	VCMPPS    ABOVE, Y11, Y1, Y1
+	VBLENDVPS Y1, Y10, Y11, Y1
+	VPXOR     Y10, Y10, Y10
+
+spanned:
+	VMOVUPS      Y10, tile_origin(DI)
+	VMOVUPS      Y1, tile_span(DI)
 	VMOVUPS      Y12, tile_magnitude(DI)
 	INVERSE(Y12, Y2, Y3)
 	VBROADCASTSS ladder_emphasis(BX), Y3
@@ -91,8 +102,6 @@ weigh:
 	RET
 
 #define LADDER \
-	MOVQ         t+0(FP), DI;              \
-	MOVQ         l+8(FP), BX;              \
 	MOVQ         ladder_groupSize(BX), CX; \
 	MOVQ         ladder_uneven(BX), R8;    \
 	VBROADCASTSS ladder_lowest(BX), Y14;   \
@@ -142,11 +151,9 @@ weigh:
 	DECQ   CX;                       \
 	JNZ    loop
 
-// func measureTileAVX2(t *tile, l *ladder)
-TEXT ·measureTileAVX2(SB), NOSPLIT, $0-16
+// sum leaves in Y6 to Y10 the sums q, qq, r, rq and rr of the grid whose scale is Y11 and whose bias is Y12.
+TEXT sum<>(SB), NOSPLIT, $0-0
 	LADDER
-	VMOVUPS tile_scale(DI), Y11
-	VMOVUPS tile_bias(DI), Y12
 	INVERSE(Y11, Y13, Y1)
 	VPXOR   Y6, Y6, Y6
 	VPXOR   Y7, Y7, Y7
@@ -161,7 +168,7 @@ even:
 	PLACE(tile_values(DX))
 	VROUNDPS NEAREST_EVEN, Y2, Y2
 	ACCUMULATE(even)
-	JMP      done
+	RET
 
 uneven:
 	PLACE(tile_values(DX))
@@ -170,13 +177,146 @@ uneven:
 	VPERMPS   (unevenLevels_byParity+32)(R8), Y3, Y3
 	VBLENDVPS Y0, Y3, Y2, Y2
 	ACCUMULATE(uneven)
+	RET
 
-done:
-	VMOVUPS Y6, tile_q(DI)
-	VMOVUPS Y7, tile_qq(DI)
-	VMOVUPS Y8, tile_r(DI)
-	VMOVUPS Y9, tile_rq(DI)
-	VMOVUPS Y10, tile_rr(DI)
+// func measureTileAVX2(t *tile, l *ladder)
+TEXT ·measureTileAVX2(SB), NOSPLIT, $0-16
+	MOVQ    t+0(FP), DI
+	MOVQ    l+8(FP), BX
+	VMOVUPS tile_scale(DI), Y11
+	VMOVUPS tile_bias(DI), Y12
+	CALL    sum<>(SB)
+	VMOVUPS Y10, tile_loss(DI)
+	VZEROUPPER
+	RET
+
+// KEEP stores the lanes of y that mask selects in a field of the tile.
+#define KEEP(mask, y, field) \
+	VMOVUPS   field(DI), Y0;   \
+	VBLENDVPS mask, y, Y0, Y0; \
+	VMOVUPS   Y0, field(DI)
+
+// KEEP_FIT keeps a grid in those lanes of mask where its loss is the least so far.
+#define KEEP_FIT(mask, scale, bias, pivot, loss) \
+	VCMPPS BELOW, tile_loss(DI), loss, Y0; \
+	VPAND  Y0, mask, mask;                 \
+	KEEP(mask, scale, tile_fitScale);      \
+	KEEP(mask, bias, tile_fitBias);        \
+	KEEP(mask, pivot, tile_pivot);         \
+	KEEP(mask, loss, tile_loss)
+
+// func tryEndsAVX2(t *tile, l *ladder, low, perLevel float32, first bool)
+TEXT ·tryEndsAVX2(SB), NOSPLIT, $0-25
+	MOVQ         t+0(FP), DI
+	MOVQ         l+8(FP), BX
+	VBROADCASTSS perLevel+20(FP), Y11
+	VBROADCASTSS low+16(FP), Y12
+	VMULPS       tile_span(DI), Y11, Y11
+	VMULPS       Y11, Y12, Y12
+	VSUBPS       tile_origin(DI), Y12, Y12
+	CMPB         first+24(FP), $0
+	JEQ          summing
+	VMOVUPS      Y11, tile_fitScale(DI)
+	VMOVUPS      Y12, tile_fitBias(DI)
+	VPXOR        Y1, Y1, Y1
+	VMOVUPS      Y1, tile_pivot(DI)
+	SPLAT($0x7f7fffff, Y1)
+	VMOVUPS      Y1, tile_loss(DI)
+
+summing:
+	CALL  sum<>(SB)
+	VPXOR Y15, Y15, Y15
+	CMPB  ladder_biased(BX), $0
+	JEQ   unbiased
+
+	SPLAT($0x3f800000, Y1)
+	VDIVPS  tile_totalWeight(DI), Y1, Y1
+	VMULPS  Y1, Y8, Y2                   // meanR
+	VMULPS  Y1, Y6, Y1                   // pivot
+	VMULPS  Y1, Y6, Y3
+	VSUBPS  Y3, Y7, Y3                   // spread
+	VMULPS  Y1, Y8, Y4
+	VSUBPS  Y4, Y9, Y4                   // slant
+	VDIVPS  Y3, Y4, Y5                   // step
+	SPLAT($0x37800000, Y14)
+	VMULPS  Y7, Y14, Y14
+	VCMPPS  ABOVE, Y14, Y3, Y14
+	VSUBPS  Y2, Y12, Y3
+	VMULPS  Y1, Y5, Y0
+	VADDPS  Y0, Y3, Y3                   // moved
+	VCMPPS  AT_LEAST, Y15, Y3, Y0
+	VPAND   Y0, Y14, Y14                 // the lanes that keep a bias
+	VMULPS  Y8, Y2, Y2
+	VSUBPS  Y2, Y10, Y2
+	VMULPS  Y5, Y4, Y4
+	VSUBPS  Y4, Y2, Y2                   // loss
+	VADDPS  Y11, Y5, Y5
+	VMOVAPS Y14, Y13
+	KEEP_FIT(Y13, Y5, Y3, Y1, Y2)
+
+	VMULPS Y12, Y6, Y1
+	VSUBPS Y1, Y9, Y9
+	VMULPS tile_totalWeight(DI), Y12, Y1
+	VSUBPS Y8, Y1, Y1
+	VSUBPS Y8, Y1, Y1
+	VMULPS Y12, Y1, Y1
+	VADDPS Y1, Y10, Y10
+
+unbiased:
+	VDIVPS   Y7, Y9, Y5
+	VMULPS   Y5, Y9, Y2
+	VSUBPS   Y2, Y10, Y2
+	VADDPS   Y11, Y5, Y5
+	VPCMPEQD Y13, Y13, Y13
+	CMPB     ladder_biased(BX), $0
+	JEQ      keeping
+	VCMPPS   ABOVE, Y15, Y5, Y13
+	VPANDN   Y13, Y14, Y13
+
+keeping:
+	KEEP_FIT(Y13, Y5, Y15, Y15, Y2)
+	VZEROUPPER
+	RET
+
+// FACTOR rounds y to an integer from Y2 to Y3, and puts that many of a unit in grid.
+#define FACTOR(y, unit, grid) \
+	VMAXPS       Y2, y, y;           \
+	VMINPS       Y3, y, y;           \
+	VROUNDPS     NEAREST_EVEN, y, y; \
+	VBROADCASTSS unit(SI), grid;     \
+	VMULPS       y, grid, grid
+
+// func tryFactorsAVX2(t *tile, l *ladder, u *units, nudge float32, first bool)
+TEXT ·tryFactorsAVX2(SB), NOSPLIT, $32-29
+	MOVQ         t+0(FP), DI
+	MOVQ         l+8(FP), BX
+	MOVQ         u+16(FP), SI
+	VBROADCASTSS units_least(SI), Y2
+	VBROADCASTSS units_most(SI), Y3
+	VBROADCASTSS units_perScale(SI), Y5
+	VBROADCASTSS nudge+24(FP), Y1
+	VMULPS       tile_fitScale(DI), Y5, Y5
+	VADDPS       Y1, Y5, Y5
+	FACTOR(Y5, units_scale, Y11)
+	VPXOR        Y2, Y2, Y2
+	VSUBPS       tile_fitScale(DI), Y11, Y4
+	VMULPS       tile_pivot(DI), Y4, Y4
+	VADDPS       tile_fitBias(DI), Y4, Y4
+	VBROADCASTSS units_perBias(SI), Y1
+	VMULPS       Y1, Y4, Y4
+	FACTOR(Y4, units_bias, Y12)
+	VMOVUPS      Y4, biasFactor-32(SP)      // sum spares only Y5.
+	CALL         sum<>(SB)
+	VMOVUPS      biasFactor-32(SP), Y4
+	VCMPPS       BELOW, tile_loss(DI), Y10, Y1
+	CMPB         first+28(FP), $0
+	JEQ          keeping
+	VPCMPEQD     Y1, Y1, Y1
+
+keeping:
+	KEEP(Y1, Y5, tile_scaleFactor)
+	KEEP(Y1, Y4, tile_biasFactor)
+	KEEP(Y1, Y10, tile_loss)
 	VZEROUPPER
 	RET
 
@@ -184,6 +324,8 @@ done:
 //
 // func roundTileAVX2(t *tile, l *ladder, codes, src []byte)
 TEXT ·roundTileAVX2(SB), NOSPLIT, $0-64
+	MOVQ       t+0(FP), DI
+	MOVQ       l+8(FP), BX
 	LADDER
 	MOVQ       codes_base+16(FP), DX
 	MOVQ       src_base+40(FP), SI
@@ -224,4 +366,43 @@ store:
 	CMPL         R9, $const_tileGroups
 	JB           group
 	VZEROUPPER
+	RET
+
+// The runs are taken from the last, each pushing those before it to higher bits.
+//
+// func interleaveAVX2(dst, codes []byte, shift, width int)
+TEXT ·interleaveAVX2(SB), NOSPLIT, $0-64
+	MOVQ         dst_base+0(FP), DI
+	MOVQ         dst_len+8(FP), DX
+	MOVQ         codes_base+24(FP), SI
+	VMOVQ        shift+48(FP), X1
+	MOVQ         width+56(FP), CX
+	VMOVQ        CX, X2
+	MOVL         $1, AX
+	SHLL         CX, AX
+	DECL         AX
+	VMOVD        AX, X3
+	VPBROADCASTB X3, X3
+	BSFL         CX, CX
+	LEAQ         (DX*8), BX
+	SHRQ         CX, BX                // the bytes of all runs
+	LEAQ         (DI)(DX*1), R8
+
+sixteen:
+	VPXOR X4, X4, X4
+	MOVQ  BX, AX
+
+run:
+	SUBQ    DX, AX
+	VMOVDQU (SI)(AX*1), X5
+	VPSRLQ  X1, X5, X5
+	VPAND   X3, X5, X5
+	VPSLLQ  X2, X4, X4
+	VPOR    X5, X4, X4
+	JNZ     run
+	VMOVDQU X4, (DI)
+	ADDQ    $16, SI
+	ADDQ    $16, DI
+	CMPQ    DI, R8
+	JB      sixteen
 	RET
