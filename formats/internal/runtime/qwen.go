@@ -61,6 +61,6 @@ var qwen3MoE = &family{
 		fixed("norm_topk_prob", true), assumed("decoder_sparse_step", int64(1)), assumed("mlp_only_layers", []any{}),
 		assumed("attention_bias", false)),
 	prefix: "model.", unused: frequencies,
-	modules:     slices.Concat(frame, attention, headNorms, mixture("mlp", qwenExperts, expertInner)),
+	modules:     slices.Concat(frame, attention, headNorms, mixture("mlp", qwenExperts, countOf("expert_feed_forward_length"))),
 	expertNames: qwenExperts,
 }

@@ -209,17 +209,13 @@ func TestFusedExpertsHaveTheGateFirst(t *testing.T) {
 	assert.EqualValues(t, 96*32, values(t, find(t, result, "blk.0.ffn_up_exps.weight"))[32*32])
 }
 
-func TestWhatTheConverterFusedComesApart(t *testing.T) {
-	there := toGGUF(t, checkpoint(t, "mixtral", object{"num_hidden_layers": 1}))
-	fused := without(without(without(there, "attn_q"), "attn_k"), "attn_v")
-	fused = adding(without(without(fused, "ffn_gate_exps"), "ffn_up_exps"),
-		counting("blk.0.attn_qkv.weight", 0, 64, 32), counting("blk.0.ffn_gate_up_exps.weight", 0, 12, 128, 32))
+func TestFusedAttentionComesApart(t *testing.T) {
+	there := toGGUF(t, checkpoint(t, "qwen2", object{"num_hidden_layers": 1}))
+	fused := adding(without(without(without(there, "attn_q"), "attn_k"), "attn_v"),
+		counting("blk.0.attn_qkv.weight", 0, 64, 32), counting("blk.0.attn_qkv.bias", 0, 64))
 	returned, _ := back(t, fused)
-	for name, first := range map[string]int{
-		"self_attn.k_proj": 32 * 32, "self_attn.v_proj": 48 * 32,
-		"block_sparse_moe.experts.1.w1": 128 * 32, "block_sparse_moe.experts.1.w3": 192 * 32,
-	} {
-		assert.EqualValues(t, first, values(t, find(t, returned, "model.layers.0."+name+".weight"))[0], name)
+	for name, first := range map[string]int{"q_proj.weight": 0, "k_proj.weight": 32 * 32, "v_proj.weight": 48 * 32, "v_proj.bias": 48} {
+		assert.EqualValues(t, first, values(t, find(t, returned, "model.layers.0.self_attn."+name))[0], name)
 	}
 
 	_, err := ForTransformers(adding(fused, counting("blk.0.attn_qkv.weight", 0, 60, 32)), nil)

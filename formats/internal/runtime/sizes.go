@@ -27,8 +27,6 @@ var (
 	queryRows  = times(heads, head)
 	keyRows    = times(keyHeads, head)
 	rotaryPart = countOr("rope.dimension_count", head)
-
-	expertInner = countOr("expert_feed_forward_length", inner)
 )
 
 // evenShare is the size of a head unless the model says otherwise.

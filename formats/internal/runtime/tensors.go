@@ -138,7 +138,7 @@ func (t *translation) gather(c *model.Container) {
 			unused = append(unused, tensor.Name)
 			continue
 		}
-		for name, piece := range t.unfuse(name, tensor) {
+		for name, piece := range t.unfuseExperts(name, tensor) {
 			if other := t.source[name]; other != nil {
 				t.Failf("the tensors %q and %q are the same weight; drop one with --exclude", other.Name, piece.Name)
 			}
@@ -149,7 +149,7 @@ func (t *translation) gather(c *model.Container) {
 }
 
 func (t *translation) tensorsFromGGUF(c *model.Container) {
-	t.unfuseGGUF()
+	t.unfuseAttention()
 	for _, m := range t.family.modules {
 		if m.bias != "" && m.bias != always {
 			t.config.Set(m.bias, t.config.Flag(m.bias, false) || t.source[strings.Replace(m.gguf, "#", "0", 1)+".bias"] != nil)
