@@ -27,6 +27,8 @@ func portableKernels(expand expander) kernelSet {
 		{Float16, Float32}:      float16ToFloat32,
 		{BFloat16, Float32}:     bfloat16ToFloat32,
 		{Float4E2M1FN, Float32}: float4ToFloat32,
+		{Float6E2M3FN, Float32}: float6Widener(3, 1),
+		{Float6E3M2FN, Float32}: float6Widener(2, 3),
 		{Q1_0, Float32}:         dequantizeQ1_0,
 
 		{Float32, Float64}:      float32ToFloat64,

@@ -91,7 +91,7 @@ func everyWord() (b []byte) {
 func TestWhatConverts(t *testing.T) {
 	for from := range known {
 		isSource := (from.Kind() == KindFloat || from.Kind() == KindQuantized) &&
-			!slices.Contains([]DType{Float6E2M3FN, Float6E3M2FN, Q8_1}, from)
+			from != Q8_1
 		for to := range known {
 			_, ok := New(from, to)
 			assert.Equal(t, isSource && slices.Contains(Targets(), to), ok, "%s to %s", from, to)

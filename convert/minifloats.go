@@ -103,6 +103,22 @@ var float4Values = tabulate(func(code uint32) uint32 {
 	return code>>3<<31 | math.Float32bits(finiteValue(code&7, 1, 1))
 })
 
+// float6Widener returns the kernel for four codes in three bytes, from the lowest bit on, as ONNX packs them.
+func float6Widener(mantissaBits, bias uint32) kernel {
+	values := tabulate(func(code uint32) uint32 {
+		return code>>5<<31 | math.Float32bits(finiteValue(code&31, mantissaBits, bias))
+	})
+	return func(dst, src []byte) {
+		for ; len(src) >= 3; src = src[3:] {
+			codes := uint32(le.Uint16(src)) | uint32(src[2])<<16
+			for range 4 {
+				le.PutUint32(dst, values[codes&63])
+				dst, codes = dst[4:], codes>>6
+			}
+		}
+	}
+}
+
 // float4ToFloat32 takes the low nibble first, as PyTorch does.
 func float4ToFloat32(dst, src []byte) {
 	for _, codes := range src {

@@ -52,5 +52,9 @@ func Widen(t DType, dst []float64, src []byte) bool {
 		widen(unsafe.Slice((*byte)(unsafe.Pointer(&dst[0])), 8*n), floats[:4*n])
 		dst, src = dst[n:], src[block.bytesOf(elements):]
 	}
+	if (t == Float6E2M3FN || t == Float6E3M2FN) && len(src) > 0 && len(dst) > 0 { // The last group need not fill its three bytes.
+		var group [3]byte
+		return Widen(t, dst[:min(len(dst), copy(group[:], src)*8/6)], group[:])
+	}
 	return true
 }

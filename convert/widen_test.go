@@ -27,13 +27,14 @@ func TestWiden(t *testing.T) {
 		{Float64, le.AppendUint64(nil, 0x3ff0000000000001), []float64{1 + 0x1p-52}},
 		{Complex64, float32Bytes(1, -2), []float64{1, -2}},
 		{Complex128, le.AppendUint64(make([]byte, 8), 0x4000000000000000), []float64{0, 2}},
+		{Float6E2M3FN, []byte{0x08, 0xc1, 0x40, 0x3f}, []float64{1, 0.5, 1.5, 2, -7.5}},
 		{Float4E2M1FN, []byte{0x21, 0x0f}, []float64{0.5, 1, -6}},
 	} {
 		got := make([]float64, len(c.want))
 		require.True(t, Widen(c.dtype, got, c.src), c.dtype)
 		assert.Equal(t, c.want, got, c.dtype)
 	}
-	for _, dtype := range []DType{Float6E3M2FN, Q8_1, Unknown("99")} {
+	for _, dtype := range []DType{Q8_1, Unknown("99")} {
 		assert.False(t, Widen(dtype, nil, nil), dtype)
 	}
 }

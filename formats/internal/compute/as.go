@@ -23,6 +23,9 @@ func As(part model.Part, shape []int64, to convert.DType, onOverflow func(int)) 
 	}
 	c := &conversion{converter: converter, src: part.Data, onOverflow: onOverflow}
 	_, c.srcStep, c.dstStep = converter.Step()
+	if short := part.Data.Size() % int64(c.srcStep); short > 0 { // The last 6-bit floats need not fill their three bytes.
+		c.src = mmapio.Join(part.Data, mmapio.Zeros(int64(c.srcStep)-short))
+	}
 	fill := c.fill
 	if to.Kind() == convert.KindQuantized {
 		fill = c.fillOnAllCores
