@@ -105,3 +105,40 @@ def test_it_reads_an_edited_split_model(ztfs, mount, tmp_path):
     assert tensors["new"].tensor_type == GGMLQuantizationType.F32
     for name, array in {**PLAIN, "new": np.eye(3)}.items():
         np.testing.assert_array_equal(tensors[name].data, array)
+
+
+def test_splits_that_were_joined_with_cat(ztfs, tmp_path):
+    write(tmp_path / "part.gguf", split_max_tensors=3, small_first_shard=True)
+    parts, joined = sorted(tmp_path.glob("part-*.gguf")), tmp_path / "joined.gguf"
+    joined.write_bytes(b"".join(part.read_bytes() for part in parts))
+    assert "end to end" in ztfs("convert", joined, tmp_path / "merged.gguf").stderr
+    merged = tensors_in(tmp_path / "merged.gguf")
+    assert {name: t.data.tobytes() for name, t in merged.items()} == {
+        n: a.tobytes() for n, a in PLAIN.items()
+    }
+    ztfs("meta", "set", joined, "general.name", "mended")
+    assert tensors_in(joined).keys() == PLAIN.keys()
+
+    joined.write_bytes(b"".join(part.read_bytes() for part in parts[:-1]))
+    assert f"only {len(parts) - 1} of the {len(parts)} parts" in ztfs("ls", joined, check=False).stderr
+
+
+@pytest.mark.parametrize("row_bytes", [68, 80])
+def test_a_forks_type_is_not_decoded_as_ggmls(ztfs, tmp_path, monkeypatch, row_bytes):
+    kind, path = GGMLQuantizationType.Q1_0, tmp_path / "fork.gguf"
+    monkeypatch.setitem(gguf.GGML_QUANT_SIZES, kind, (512, row_bytes))  # ggml has 72 bytes for these.
+    data = np.random.default_rng(0).integers(256, size=(32, row_bytes), dtype=np.uint8)
+    writer = gguf.GGUFWriter(path, "sample")
+    writer.add_tensor("first", data, raw_dtype=kind)
+    writer.add_tensor("norm", PLAIN["float32"])
+    writer.add_tensor("last", data, raw_dtype=kind)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    listing = ztfs("ls", "--json", path)
+    assert f"type {kind.value}" in listing.stderr
+    unknown = f"unknown:{kind.value}"
+    assert [t["dtype"] for t in json.loads(listing.stdout)["tensors"]] == [unknown, "float32", unknown]
+    ztfs("convert", path, tmp_path / "copy.gguf")
+    assert (tmp_path / "copy.gguf").read_bytes() == path.read_bytes()

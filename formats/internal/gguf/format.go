@@ -63,7 +63,7 @@ func dtypeOf(id uint64) convert.DType {
 func idOf(dtype convert.DType) (uint32, bool) {
 	if text, unknown := dtype.UnknownID(); unknown {
 		id, err := strconv.ParseUint(text, 10, 32)
-		return uint32(id), err == nil && dtypeOf(id) == dtype
+		return uint32(id), err == nil && (dtypeOf(id) == dtype || id >= firstReusedID)
 	}
 	id := slices.Index(dtypes, dtype)
 	return uint32(id), id >= 0

@@ -23,10 +23,14 @@ type part struct {
 	tensors []*model.Tensor
 	// unpadded marks a file without tensors that ends with its header.
 	unpadded bool
+
+	// src is the file up to the end of the part, which starts at base. That is 0 unless parts were joined with cat.
+	src                        mmapio.Source
+	base, headerEnd, alignment int64
 }
 
 func read(in model.Input) (*model.Container, error) {
-	first, err := readPart(in.Name, in.Source)
+	first, err := readPart(in.Name, in.Source, 0)
 	if err != nil {
 		return nil, err
 	}
@@ -34,10 +38,21 @@ func read(in model.Input) (*model.Container, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &model.Container{Metadata: first.metadata(), Origin: model.Origin{Format: formatName, Native: parts}}
+	c := &model.Container{Metadata: first.metadata(), Notices: findForkTypes(parts), Origin: model.Origin{Format: formatName, Native: parts}}
 	for _, p := range parts {
-		c.Tensors = append(c.Tensors, p.tensors...)
+		leftOut, err := p.place()
+		if err != nil && p.name != in.Name {
+			return nil, model.ShardError(p.name, err)
+		} else if err != nil {
+			return nil, err
+		}
+		c.Tensors, c.LeftOut = append(c.Tensors, p.tensors...), append(c.LeftOut, leftOut...)
 		c.Origin.Notice = cmp.Or(c.Origin.Notice, p.notice())
+	}
+	if parts[len(parts)-1].base > 0 {
+		c.Origin.Native, c.Origin.Notice = nil, "the parts that were joined with cat are rewritten as one plain file"
+		c.Notices = append(c.Notices, fmt.Sprintf("it is the %d parts of a split model joined end to end, as by cat, which llama.cpp "+
+			"does not load; `ztfs convert` to another .gguf merges them", len(parts)))
 	}
 	return c, nil
 }
@@ -54,8 +69,9 @@ func (p *part) notice() string {
 	return ""
 }
 
-func readPart(name string, src mmapio.Source) (*part, error) {
-	d, p := &decoder{src: src}, &part{name: name}
+// readPart reads the header at base. The tensors have no data until [part.place].
+func readPart(name string, src mmapio.Source, base int64) (_ *part, err error) {
+	d, p := &decoder{src: mmapio.Slice(src, base, src.Size()-base)}, &part{name: name, src: src, base: base}
 	if err := p.readVersion(d); err != nil {
 		return nil, err
 	}
@@ -67,8 +83,7 @@ func readPart(name string, src mmapio.Source) (*part, error) {
 		return nil, err
 	}
 	p.stored = withoutPadding(p.stored)
-	alignment, err := alignmentOf(p.stored)
-	if err != nil {
+	if p.alignment, err = alignmentOf(p.stored); err != nil {
 		return nil, err
 	}
 	for ; tensors > 0; tensors-- {
@@ -76,9 +91,13 @@ func readPart(name string, src mmapio.Source) (*part, error) {
 			return nil, err
 		}
 	}
-	start := d.offset + padding(d.offset, alignment)
+	p.headerEnd = base + d.offset
+	start := p.padded(p.headerEnd)
+	for _, t := range p.tensors {
+		storedOf(t).Offset += start
+	}
 	p.unpadded = len(p.tensors) == 0 && src.Size() < start
-	return p, p.place(src, start)
+	return p, nil
 }
 
 func (p *part) readVersion(d *decoder) error {
@@ -144,7 +163,7 @@ func (p *part) readTensor(d *decoder) error {
 	if err != nil {
 		return fmt.Errorf("tensor %.200q: %w; download or export the file again", name, err)
 	}
-	t := model.NewTensor(name, dtype, shape, nil)
+	t := model.NewTensor(name, dtype, shape, mmapio.Zeros(0))
 	t.Parts[0].Stored = &model.Stored{File: p.name, Offset: int64(offset), Size: size, Encoding: model.Raw}
 	p.tensors = append(p.tensors, t)
 	return nil
@@ -157,35 +176,4 @@ func leastSize(dtype convert.DType, shape []int64) (int64, error) {
 	}
 	elements, err := convert.Elements(shape)
 	return min(elements, 1), err
-}
-
-// place gives the tensors their data. Sizes are not stored, so one of an unknown
-// type gets all bytes up to the next.
-func (p *part) place(src mmapio.Source, start int64) error {
-	var filled []*model.Tensor
-	for _, t := range p.tensors {
-		stored := t.Parts[0].Stored
-		stored.Offset += start
-		if t.Parts[0].Data = mmapio.Zeros(0); stored.Size > 0 {
-			filled = append(filled, t)
-		}
-	}
-	slices.SortStableFunc(filled, func(a, b *model.Tensor) int { return cmp.Compare(a.Parts[0].Stored.Offset, b.Parts[0].Stored.Offset) })
-	limit := src.Size()
-	for i, t := range slices.Backward(filled) {
-		stored := t.Parts[0].Stored
-		switch end := stored.Offset + stored.Size; {
-		case end > src.Size():
-			return model.CutOff(fmt.Sprintf("tensor %q", t.Name), end, src.Size())
-		case end > limit:
-			return fmt.Errorf("tensor %q overlaps %q at offset %d; export the model again", filled[i+1].Name, t.Name, limit)
-		case t.DType().Kind() == convert.KindUnknown:
-			stored.Size = limit - stored.Offset
-		}
-		limit = stored.Offset
-		if t.Parts[0].Data = mmapio.Slice(src, stored.Offset, stored.Size); p.bigEndian {
-			t.Parts[0].Data, stored.Encoding = model.FromBigEndian(t.DType(), t.Data()), "big-endian"
-		}
-	}
-	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"regexp"
 
 	"ztfs/formats/model"
+	"ztfs/mmapio"
 )
 
 const (
@@ -36,7 +37,7 @@ func firstPart(in model.Input) string {
 		return in.Name
 	}
 	// The name alone may mislead: a part that was converted to a file of its own keeps it.
-	if p, err := readPart(in.Name, in.Source); err == nil {
+	if p, err := readPart(in.Name, in.Source, 0); err == nil {
 		if _, count := p.position(); count <= 1 {
 			return in.Name
 		}
@@ -50,6 +51,9 @@ func readOtherParts(first *part, folder model.Folder) ([]*part, error) {
 	number, count := first.position()
 	if count <= 1 {
 		return parts, nil
+	}
+	if _, joined := first.next(); joined && number == 0 {
+		return readJoinedParts(first, count)
 	}
 	match := splitName.FindStringSubmatch(first.name)
 	if match == nil || number != 0 || match[2] != "00001" || match[4] != fmt.Sprintf("%05d", count) {
@@ -65,7 +69,7 @@ func readOtherParts(first *part, folder model.Folder) ([]*part, error) {
 	}
 	parts = append(parts, make([]*part, len(names))...)
 	err := model.ReadShards(model.Input{Folder: folder}, names, func(i int, in model.Input) (_ int, err error) {
-		if parts[i+1], err = readSibling(in, int64(i+1), count); err != nil {
+		if parts[i+1], err = readNumbered(in.Name, in.Source, 0, int64(i+1), count); err != nil {
 			return 0, err
 		}
 		return len(parts[i+1].tensors), nil
@@ -83,8 +87,30 @@ func readOtherParts(first *part, folder model.Folder) ([]*part, error) {
 	return parts, nil
 }
 
-func readSibling(in model.Input, number, count int64) (*part, error) {
-	p, err := readPart(in.Name, in.Source)
+// readJoinedParts returns all parts of a file that was made of them with cat.
+func readJoinedParts(first *part, count int64) ([]*part, error) {
+	parts, file, tensors := []*part{first}, first.src, len(first.tensors)
+	for number := int64(1); number < count; number++ {
+		last := parts[number-1]
+		base, found := last.next()
+		if !found {
+			return nil, fmt.Errorf("it is only %d of the %d parts of a split model, joined end to end; "+
+				"download the parts again, and keep them as files of their own", number, count)
+		}
+		p, err := readNumbered(first.name, file, base, number, count)
+		if err != nil {
+			return nil, fmt.Errorf("it is the parts of a split model joined end to end, and at byte %d part %d should follow: %w", base, number+1, err)
+		}
+		if tensors += len(p.tensors); tensors > model.MaxTensors {
+			return nil, fmt.Errorf("the tensors of its parts exceed the limit of %d", model.MaxTensors)
+		}
+		last.src, parts = mmapio.Slice(file, 0, base), append(parts, p)
+	}
+	return parts, nil
+}
+
+func readNumbered(name string, src mmapio.Source, base, number, count int64) (*part, error) {
+	p, err := readPart(name, src, base)
 	if err != nil {
 		return nil, err
 	}
