@@ -119,3 +119,91 @@ def test_external_data_may_not_be_a_link_out_of_the_folder(ztfs, tmp_path):
     refused = ztfs("cat", source, "w.bin", check=False)
     assert (refused.returncode, refused.stdout) == (1, "")
     assert "outside the model's folder" in refused.stderr
+
+
+def constants(scale=1):
+    """A model with no initializer: its weights are Constant nodes of the graph, a subgraph and a function."""
+    rng = np.random.default_rng(4)
+    arrays = {name: rng.normal(size=4).astype("f4") * scale for name in ("top", "nested", "local", "listed")}
+    vector = helper.make_tensor_value_info
+
+    def constant(name):
+        return helper.make_node("Constant", [], [name], value=numpy_helper.from_array(arrays[name]))
+
+    def branch(node):
+        return helper.make_graph([node], "branch", [], [vector(node.output[0], TensorProto.FLOAT, [4])])
+
+    opsets = [helper.make_opsetid("", 21), helper.make_opsetid("own", 1)]
+    body = [constant("local"), helper.make_node("Add", ["in", "local"], ["out"])]
+    function = helper.make_function("own", "Shift", ["in"], ["out"], body, opsets[:1])
+    listed = helper.make_node("Constant", [], ["listed"], value_floats=arrays["listed"].tolist())
+    nodes = [
+        constant("top"),
+        helper.make_node(
+            "If", ["which"], ["chosen"], then_branch=branch(constant("nested")), else_branch=branch(listed)
+        ),
+        helper.make_node("Mul", ["top", "chosen"], ["product"]),
+        helper.make_node("Shift", ["product"], ["y"], domain="own"),
+    ]
+    graph = helper.make_graph(
+        nodes, "g", [vector("which", TensorProto.BOOL, [])], [vector("y", TensorProto.FLOAT, [4])]
+    )
+    return helper.make_model(graph, ir_version=10, opset_imports=opsets, functions=[function]), arrays
+
+
+def test_constants_are_shown_and_can_be_edited(ztfs, mount, tmp_path):
+    (model, arrays), (doubled, edits) = constants(), constants(2)
+    onnx.save(model, tmp_path / "model.onnx")
+    root = mount(tmp_path / "model.onnx", "--output", tmp_path / "edited.tsar")
+    assert {path.stem: path.read_bytes() for path in root.glob("*.bin")} == {
+        n: a.tobytes() for n, a in arrays.items()
+    }
+    for name, array in edits.items():
+        array.tofile(root / f"{name}.bin")
+    ztfs("umount", root)
+    edited = ztfs("cat", tmp_path / "edited.tsar", ".export/model.onnx", text=False).stdout
+    for which in (True, False):
+        got, want = (
+            onnxruntime.InferenceSession(m).run(None, {"which": np.array(which)})
+            for m in (edited, doubled.SerializeToString())
+        )
+        np.testing.assert_array_equal(got, want)
+
+
+def test_diff_sees_constants_and_operators(ztfs, tmp_path):
+    other_operator = constants()[0]
+    other_operator.graph.node[2].op_type = "Add"
+    onnx.save(constants()[0], tmp_path / "a.onnx")
+    for other, says in [(constants(2)[0], "changed nested"), (other_operator, "changed graph")]:
+        onnx.save(other, tmp_path / "b.onnx")
+        result = ztfs("diff", tmp_path / "a.onnx", tmp_path / "b.onnx", check=False)
+        assert result.returncode == 1 and says in result.stdout
+    ztfs("diff", save(network(), tmp_path / "inline.onnx"), save(network(), tmp_path / "external.onnx", True))
+
+
+def test_what_is_no_plain_tensor_is_named(ztfs, tmp_path):
+    values, indices = (
+        numpy_helper.from_array(np.ones(2, "f4"), "sparse"),
+        numpy_helper.from_array(np.arange(2), "places"),
+    )
+    graph = helper.make_graph(
+        [helper.make_node("LinearRegressor", ["x"], ["y"], domain="ai.onnx.ml", coefficients=[0.5] * 100)],
+        *("g", [], [], [helper.make_tensor("words", TensorProto.STRING, [1], [b"word"])]),
+        sparse_initializer=[helper.make_sparse_tensor(values, indices, [9])],
+    )
+    listing = json.loads(ztfs("ls", "--json", save(graph, tmp_path / "model.onnx")).stdout)
+    assert {part["name"] for part in listing["left_out"]} == {"y.coefficients", "words", "sparse", "places"}
+
+
+@pytest.mark.parametrize("name", ["FLOAT6E2M3", "FLOAT6E3M2"])
+@pytest.mark.parametrize("count", [64, 65, 66, 67])
+def test_every_six_bit_float(ztfs, tmp_path, name, count):
+    data_type = getattr(TensorProto, name)
+    codes = (np.arange(count, dtype="u1") + 5) % 64
+    values = codes.view(helper.tensor_dtype_to_np_dtype(data_type))
+    listed = TensorProto(name="listed", data_type=data_type, dims=[count], int32_data=codes.tolist())
+    tensors = [numpy_helper.from_array(values, "raw"), listed]
+    source = save(helper.make_graph([], "g", [], [], tensors), tmp_path / "model.onnx")
+    for tensor in tensors:
+        got = ztfs("cat", source, f".as/float32/{tensor.name}.bin", text=False).stdout
+        assert got == numpy_helper.to_array(tensor).astype("f4").tobytes()

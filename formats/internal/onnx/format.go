@@ -1,4 +1,4 @@
-// Package onnx reads the initializers of ONNX models. It walks the protobuf on
+// Package onnx reads the initializers and constants of ONNX models. It walks the protobuf on
 // disk and keeps only where things are, so a model of any size opens quickly.
 package onnx
 

@@ -9,7 +9,10 @@ import (
 )
 
 // The fields of ModelProto.
-const modelIRVersion, modelVersion, modelGraph, modelMetadata = 1, 5, 7, 14
+const (
+	modelIRVersion, modelVersion, modelGraph, modelOpsets = 1, 5, 7, 8
+	modelMetadata, modelTraining, modelFunctions          = 14, 20, 25
+)
 
 // A message is a kind of protobuf message that can lead to a tensor.
 type message uint8
@@ -28,7 +31,7 @@ const (
 
 // schema says which fields of each message lead on to tensors.
 var schema = map[message]map[protowire.Number]message{
-	modelMessage:    {modelGraph: graphMessage, 20: trainingMessage, 25: functionMessage},
+	modelMessage:    {modelGraph: graphMessage, modelTraining: trainingMessage, modelFunctions: functionMessage},
 	trainingMessage: {1: graphMessage, 2: graphMessage},
 	functionMessage: {7: nodeMessage, 11: attributeMessage},
 	graphMessage:    {1: nodeMessage, 5: initializerMessage, 15: sparseMessage},
@@ -50,6 +53,7 @@ type branch struct {
 type walker struct {
 	*wireReader
 	tensors []*tensorProto
+	leftOut []model.Omission
 	// While counting, it keeps nothing else.
 	counting bool
 	count    int
@@ -59,38 +63,57 @@ type walker struct {
 func (w *walker) walkModel() (*branch, error) {
 	whole := field{span: span{0, w.src.Size()}}
 	w.counting = true
-	if _, err := w.walk(whole, modelMessage, 0); err != nil {
+	if _, err := w.walk(whole, modelMessage, site{}); err != nil {
 		return nil, err
 	}
 	w.counting = false
-	return w.walk(whole, modelMessage, 0)
+	return w.walk(whole, modelMessage, site{})
 }
 
-// walk returns nil for a message without tensors. depth counts the graphs around it.
-func (w *walker) walk(f field, kind message, depth int) (b *branch, err error) {
+func (w *walker) countTensor() error {
+	if w.count++; w.count > model.MaxTensors {
+		return fmt.Errorf("its tensors exceed the limit of %d", model.MaxTensors)
+	}
+	return nil
+}
+
+// walk returns nil for a message without tensors.
+func (w *walker) walk(f field, kind message, at site) (b *branch, err error) {
 	switch kind {
 	case initializerMessage, constantMessage:
 		if w.counting {
-			if w.count++; w.count > model.MaxTensors {
-				return nil, fmt.Errorf("its tensors exceed the limit of %d", model.MaxTensors)
-			}
-			return nil, nil
+			return nil, w.countTensor()
 		}
-		b = &branch{field: f, tensor: &tensorProto{span: f.span, initializer: kind == initializerMessage, depth: depth}}
+		b = &branch{field: f, tensor: &tensorProto{span: f.span, site: at, initializer: kind == initializerMessage}}
 		w.tensors = append(w.tensors, b.tensor)
 		return b, b.tensor.parse(w.wireReader)
+	case attributeMessage:
+		return w.walkAttribute(f, at)
 	case graphMessage:
-		if depth++; depth > model.MaxNesting {
+		if at = (site{depth: at.depth + 1}); at.depth > model.MaxNesting {
 			return nil, fmt.Errorf("the nesting of its graphs exceeds the limit of %d", model.MaxNesting)
 		}
+	case nodeMessage:
+		at, err = w.enterNode(f, at)
+	case functionMessage:
+		at.owner, err = w.firstText(f.span, functionName)
+	case sparseMessage:
+		at.sparse = true
 	}
+	if err != nil {
+		return nil, err
+	}
+	return w.walkFields(f, kind, at)
+}
+
+func (w *walker) walkFields(f field, kind message, at site) (*branch, error) {
 	var children []*branch
-	err = w.each(f.span, func(f field) error {
+	err := w.each(f.span, func(f field) error {
 		inner := schema[kind][f.number]
 		if inner == 0 || f.kind != protowire.BytesType || f.size() == 0 {
 			return nil
 		}
-		child, err := w.walk(f, inner, depth)
+		child, err := w.walk(f, inner, at)
 		if child != nil {
 			children = append(children, child)
 		}

@@ -15,7 +15,7 @@ import (
 	"ztfs/mmapio"
 )
 
-const floatType, int16Type, boolType = 1, 5, 9
+const int16Type, boolType = 5, 9
 
 func nested(number protowire.Number, fields ...string) string {
 	return string(appendText(nil, number, strings.Join(fields, "")))
@@ -40,6 +40,10 @@ func external(location, offset string) string {
 
 func subgraph(fields ...string) string { return nested(1, nested(5, nested(6, fields...))) }
 
+func constant(output string, attribute ...string) string {
+	return nested(1, nested(nodeOutput, output), nested(nodeOperator, "Constant"), nested(5, attribute...))
+}
+
 func modelOf(graph ...string) []byte {
 	return []byte(integer(modelIRVersion, 8) + nested(2, "producer") + nested(modelGraph, graph...) +
 		nested(modelMetadata, nested(entryKey, "author"), nested(entryValue, "nobody")))
@@ -50,7 +54,8 @@ var large = strings.Repeat("\x01\x00\x00\x01", largeTensor/4)
 func sample() modeltest.Folder {
 	return modeltest.Folder{"weights/all.bin": []byte("..abcd" + large), "m.onnx": modelOf(
 		subgraph(initializer("raw", floatType, 1, nested(tensorRaw, "deep"))),
-		nested(1, nested(5, nested(5, tensorFields("", floatType, largeTensor/4, external("weights/all.bin", "6"))))),
+		constant("weight", nested(5, tensorFields("", floatType, largeTensor/4, external("weights/all.bin", "6")))),
+		constant("sizes", nested(attributeName, "value_ints"), integer(attributeInts, 7), integer(attributeInts, -1)),
 		initializer("raw", floatType, largeTensor/4, nested(tensorRaw, large)),
 		initializer("floats", floatType, 2, nested(floatList, "12345678")),
 		initializer("unpacked", floatType, 2, "\x251234", "\x255678"),
@@ -77,7 +82,10 @@ func TestReadsEveryFormOfData(t *testing.T) {
 	require.Equal(t, map[string]string{
 		"raw": large, "raw#2": "deep", "floats": "12345678", "unpacked": "12345678",
 		"varints": "\xfe\xff\x01\x00\x00\x01", "external": "abcd", "mask": large,
+		"weight": large, "sizes": "\x07\x00\x00\x00\x00\x00\x00\x00\xff\xff\xff\xff\xff\xff\xff\xff",
 	}, contentsOf(t, c))
+	require.Len(t, c.LeftOut, 1)
+	require.Equal(t, "words", c.LeftOut[0].Name)
 	require.Equal(t, model.Metadata{{Key: "author", Value: "nobody"}}, c.Metadata)
 }
 
@@ -121,7 +129,7 @@ func TestATsarGivesBackTheEditedModel(t *testing.T) {
 	for _, file := range slices.Concat(archive.Files, archive.Exports(archive)) {
 		exported[file.Name] = modeltest.Bytes(t, file.Data)
 	}
-	require.JSONEq(t, `{"blobs": {"raw": "m.onnx[6]", "": "m.onnx[7]", "mask": "m.onnx[8]"}}`, string(exported[".m.onnx.json"]))
+	require.JSONEq(t, `{"blobs": {"raw": "m.onnx[6]", "weight": "m.onnx[7]", "mask": "m.onnx[8]"}}`, string(exported[".m.onnx.json"]))
 	require.Equal(t, large+large+large, string(exported["m.data"]))
 	require.Equal(t, "added", archive.Tensors[3].Name)
 	again, err := exported.Read(t, Format, "m.onnx")

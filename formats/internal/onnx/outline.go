@@ -3,6 +3,7 @@ package onnx
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"path"
 	"slices"
 	"strconv"
@@ -51,7 +52,29 @@ func (p *program) outline(c *model.Container) (*model.Outline, error) {
 	return outline, nil
 }
 
-// match finds each initializer in c, and lists the other tensors of c as unused.
+// withoutTensors returns what the model computes: its graphs and functions, with each shown tensor emptied.
+func (p *program) withoutTensors() mmapio.Source {
+	r := &rewriter{wireReader: &wireReader{src: p.Source}, replacements: map[*tensorProto]mmapio.Source{}}
+	for _, proto := range p.tensors {
+		if proto.shown() {
+			r.replacements[proto] = mmapio.Zeros(0)
+		}
+	}
+	whole := &wireReader{src: r.rewrite(p.root)}
+	var pieces []mmapio.Source
+	err := whole.each(span{0, whole.src.Size()}, func(f field) error {
+		if f.number == modelOpsets || schema[modelMessage][f.number] != 0 {
+			pieces = append(pieces, whole.slice(span{f.tag, f.end}))
+		}
+		return nil
+	})
+	if err != nil {
+		return mmapio.Broken(whole.src.Size(), err)
+	}
+	return mmapio.Join(pieces...)
+}
+
+// match finds each tensor of the graph in c, and lists the other tensors of c as unused.
 func (p *program) match(c *model.Container, outline *model.Outline) (map[*tensorProto]*model.Tensor, error) {
 	left := make(map[string]*model.Tensor, len(c.Tensors))
 	for _, t := range c.Tensors {
@@ -63,8 +86,8 @@ func (p *program) match(c *model.Container, outline *model.Outline) (map[*tensor
 			continue
 		}
 		switch t := left[proto.tensor.Name]; {
-		case t == nil && !proto.initializer:
-		case !proto.initializer:
+		case t == nil && !proto.shown():
+		case !proto.shown():
 			return nil, fmt.Errorf("tensor %q has the name of a constant in the graph of %q; rename it", t.Name, p.Name)
 		case t == nil:
 			return nil, fmt.Errorf("tensor %q is gone, but the graph of %q needs it; put it back, or write a format that holds no graph",
@@ -81,9 +104,12 @@ func (p *program) match(c *model.Container, outline *model.Outline) (map[*tensor
 	return matched, nil
 }
 
-// bySize is the order in which tsar's own packer numbers and places tensors.
+// bySize is the order in which tsar's own packer numbers and places tensors. It does not count lists of numbers.
 func (p *program) bySize() []*tensorProto {
 	elements := func(proto *tensorProto) int64 {
+		if proto.attributeField != 0 {
+			return math.MaxInt64
+		}
 		count, _ := convert.Elements(proto.dims)
 		return count
 	}
@@ -101,6 +127,13 @@ func (r *rewriter) replace(proto *tensorProto, shape []int64, data mmapio.Source
 	var dims []byte
 	for _, dim := range shape {
 		dims = appendVarint(dims, tensorDims, uint64(dim))
+	}
+	if proto.attributeField != 0 {
+		// Only a tensor can have any shape, so the attribute becomes a Constant's "value".
+		tensor := mmapio.Join(mmapio.Bytes(appendVarint(dims, tensorType, proto.dataType)), data)
+		head := appendVarint(appendText(nil, attributeName, "value"), attributeType, tensorAttribute)
+		r.replacements[proto] = mmapio.Join(mmapio.Bytes(head), lengthDelimited(attributeTensor, tensor))
+		return nil
 	}
 	pieces := []mmapio.Source{mmapio.Bytes(dims)}
 	err := r.each(proto.span, func(f field) error {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"slices"
 
 	"ztfs/formats/model"
@@ -15,7 +16,7 @@ import (
 type program struct {
 	model.Input
 	root *branch
-	// tensors are the initializers, outermost first, and then all other tensors.
+	// tensors are the initializers, outermost first, then the constants, and then those that are not shown.
 	tensors   []*tensorProto
 	dataFiles map[string]mmapio.Source
 }
@@ -27,7 +28,7 @@ func read(in model.Input) (*model.Container, error) {
 		return nil, err
 	}
 	p := &program{Input: in, root: root, tensors: w.tensors, dataFiles: map[string]mmapio.Source{}}
-	c := &model.Container{Origin: model.Origin{Format: formatName, Outline: p.outline}}
+	c := &model.Container{LeftOut: w.leftOut, Origin: model.Origin{Format: formatName, Outline: p.outline, Program: p.withoutTensors}}
 	if c.Metadata, err = readMetadata(w.wireReader, root.span); err != nil {
 		return nil, err
 	}
@@ -35,25 +36,51 @@ func read(in model.Input) (*model.Container, error) {
 	names := newNamer(p.tensors)
 	for _, proto := range p.tensors {
 		if proto.dataType == stringType {
+			c.LeftOut = append(c.LeftOut, omission(proto, w.slice(proto.span), "it holds strings"))
 			continue
 		}
 		part, err := p.part(proto)
 		if err != nil {
-			return nil, fmt.Errorf("tensor %q: %w", proto.name, err)
+			return nil, fmt.Errorf("tensor %q: %w", proto.graphName(), err)
 		}
-		proto.tensor = &model.Tensor{Name: names.unique(proto.name), Shape: proto.dims, Parts: []model.Part{part}}
-		if proto.initializer {
+		proto.tensor = &model.Tensor{Name: names.unique(proto.graphName()), Shape: proto.dims, Parts: []model.Part{part}}
+		if proto.shown() {
 			c.Tensors = append(c.Tensors, proto.tensor)
+		} else if proto.sparse {
+			c.LeftOut = append(c.LeftOut, omission(proto, part.Data, "it is part of a sparse tensor"))
 		}
 	}
+	c.LeftOut = append(c.LeftOut, p.trailingData()...)
 	return c, nil
 }
 
-func (p *tensorProto) rank() int {
-	if p.initializer {
-		return p.depth
+func omission(proto *tensorProto, data mmapio.Source, reason string) model.Omission {
+	return model.Omission{Name: cmp.Or(proto.graphName(), "a tensor without a name"), Size: data.Size(), Reason: reason, Data: data}
+}
+
+// trailingData returns what follows the last tensor of each data file. Saving a model twice appends to it.
+func (p *program) trailingData() (leftOut []model.Omission) {
+	ends := map[string]int64{}
+	for _, proto := range p.tensors {
+		if proto.external && proto.tensor != nil {
+			stored := proto.tensor.Parts[0].Stored
+			ends[stored.File] = max(ends[stored.File], stored.Offset+stored.Size)
+		}
 	}
-	return model.MaxNesting + 1
+	for _, name := range slices.Sorted(maps.Keys(ends)) {
+		leftOut = append(leftOut, model.Trailing(name, p.dataFiles[name], ends[name], fmt.Sprintf("they follow the last tensor in %q", name))...)
+	}
+	return leftOut
+}
+
+func (p *tensorProto) rank() int {
+	switch {
+	case p.initializer:
+		return p.depth
+	case p.shown():
+		return model.MaxNesting + 1 + p.depth
+	}
+	return 2*model.MaxNesting + 2
 }
 
 // readMetadata returns the model's metadata_props. Of a repeated key, the last value counts.
@@ -112,7 +139,7 @@ type namer struct {
 func newNamer(tensors []*tensorProto) namer {
 	n := namer{map[string]bool{}, map[string]int{}}
 	for _, proto := range tensors {
-		n.taken[proto.name] = true
+		n.taken[proto.graphName()] = true
 	}
 	return n
 }

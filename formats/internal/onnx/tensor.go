@@ -1,6 +1,8 @@
 package onnx
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"math"
@@ -22,7 +24,8 @@ const (
 	floatList, int32List, int64List, doubleList, uint64List = 4, 5, 7, 10, 11
 
 	locatedExternally = 1
-	stringType        = 8
+
+	floatType, int64Type, stringType = 1, 7, 8
 )
 
 // An elementType says how big an element is, and which list holds the values when there is no raw data.
@@ -43,13 +46,16 @@ var elementTypes = map[uint64]elementType{
 	21: {convert.Unknown("UINT4"), 4, int32List}, 22: {convert.Unknown("INT4"), 4, int32List},
 	23: {convert.Float4E2M1FN, 4, int32List}, 24: {convert.Float8E8M0FNU, 8, int32List},
 	25: {convert.Unknown("UINT2"), 2, int32List}, 26: {convert.Unknown("INT2"), 2, int32List},
+	27: {convert.Float6E2M3FN, 6, int32List}, 28: {convert.Float6E3M2FN, 6, int32List},
 }
 
 // tensorProto is what a TensorProto says, without its data.
 type tensorProto struct {
 	span
+	site
 	initializer bool
-	depth       int
+	// attributeField is set if the span is no TensorProto, but an attribute with its numbers in this field.
+	attributeField protowire.Number
 
 	name     string
 	dims     []int64
@@ -64,6 +70,14 @@ type tensorProto struct {
 
 	// tensor is nil for strings, which have no bytes to show.
 	tensor *model.Tensor
+}
+
+// graphName is the name by which the graph knows the tensor.
+func (p *tensorProto) graphName() string { return cmp.Or(p.label, p.name) }
+
+// shown excludes the value with which ConstantOfShape fills its output, which is a setting and no weight.
+func (p *tensorProto) shown() bool {
+	return p.dataType != stringType && !p.sparse && p.operator != "ConstantOfShape"
 }
 
 func (p *tensorProto) parse(r *wireReader) error {
@@ -134,29 +148,42 @@ func (p *tensorProto) dtype() convert.DType {
 	return convert.Unknown(strconv.FormatUint(p.dataType, 10))
 }
 
+// numbers goes through the values of a tensor that has no raw data.
+func (p *tensorProto) numbers(wire *wireReader) numbers {
+	list := elementTypes[p.dataType].list
+	kind := map[protowire.Number]protowire.Type{floatList: protowire.Fixed32Type, doubleList: protowire.Fixed64Type}[list] // or a varint
+	return numbers{wire: wire, number: cmp.Or(p.attributeField, list), kind: kind, rest: p.span}
+}
+
+// listBits returns how many bits of data one number of the list holds. It packs 4-bit and 2-bit elements into a byte, but not 6-bit ones.
+func (e elementType) listBits() int64 {
+	switch {
+	case e.list == floatList:
+		return 32
+	case e.list == doubleList:
+		return 64
+	case e.bits == 6:
+		return 6
+	}
+	return max(e.bits, 8)
+}
+
 // inlinePart returns data that is within the model's file.
 func (p *tensorProto) inlinePart(in model.Input, size int64) (model.Part, error) {
 	element := elementTypes[p.dataType]
-	kind, width := protowire.VarintType, int(element.bits+7)/8
-	switch element.list {
-	case floatList:
-		kind, width = protowire.Fixed32Type, 4
-	case doubleList:
-		kind, width = protowire.Fixed64Type, 8
-	}
 	switch {
 	case p.raw != nil:
 		return p.rawPart(in.Name, in.Source, *p.raw, size)
-	case p.lists == 1 && p.list.number == element.list && kind != protowire.VarintType:
+	case p.lists == 1 && p.list.number == element.list && (element.list == floatList || element.list == doubleList):
 		return p.rawPart(in.Name, in.Source, p.list.span, size)
 	case size < 0:
-		return model.Part{DType: p.dtype(), Data: mmapio.Broken(0, fmt.Errorf("ONNX data type %d is not known", p.dataType))}, nil
-	case size/int64(width) > p.size():
+		cause := mmapio.Mark(errors.ErrUnsupported, fmt.Errorf("ONNX data type %d is not known", p.dataType))
+		return model.Part{DType: p.dtype(), Data: mmapio.Broken(0, cause)}, nil
+	case size/((element.listBits()+7)/8) > p.size():
 		return model.Part{}, fmt.Errorf("it has too few values for shape %s; export the model again", convert.FormatShape(p.dims))
 	}
 	data := in.Cache.Stream(size, func() (io.ReadCloser, error) {
-		values := numbers{wire: &wireReader{src: in.Source}, number: element.list, kind: kind, rest: p.span}
-		return io.NopCloser(&listReader{numbers: values, width: width}), nil
+		return io.NopCloser(&listReader{numbers: p.numbers(&wireReader{src: in.Source}), bits: element.listBits()}), nil
 	})
 	return model.Part{DType: p.dtype(), Data: data, Stored: &model.Stored{File: in.Name, Offset: p.start, Size: p.size(), Encoding: "list"}}, nil
 }
@@ -195,26 +222,30 @@ func (p *tensorProto) rawPart(name string, file mmapio.Source, s span, size int6
 	return model.Part{DType: p.dtype(), Data: mmapio.Slice(file, s.start, s.size()), Stored: stored}, nil
 }
 
-// listReader gives the low bytes of each number of a list.
+// listReader strings together the low bits of the numbers of a list.
 type listReader struct {
 	numbers
-	width int
-	value uint64
-	left  int // bytes of value
+	bits    int64
+	pending uint64
+	left    int64 // bits of pending
 }
 
 func (r *listReader) Read(p []byte) (n int, err error) {
 	for ; n < len(p); n++ {
-		if r.left == 0 {
-			var ok bool
-			if r.value, ok, err = r.next(); err != nil {
+		for r.left < 8 {
+			value, ok, err := r.next()
+			switch {
+			case err != nil:
 				return n, err
-			} else if !ok {
+			case !ok && r.left == 0:
 				return n, io.EOF
+			case !ok:
+				r.left = 8 // The last byte is padded.
+			default:
+				r.pending, r.left = r.pending|value&(1<<r.bits-1)<<r.left, r.left+r.bits
 			}
-			r.left = r.width
 		}
-		p[n], r.value, r.left = byte(r.value), r.value>>8, r.left-1
+		p[n], r.pending, r.left = byte(r.pending), r.pending>>8, r.left-8
 	}
 	return n, nil
 }
