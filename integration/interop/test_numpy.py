@@ -1,7 +1,9 @@
 """Files that NumPy wrote read as the arrays that it was given, as containers and as staged edits."""
 
 import json
+import zipfile
 
+import ml_dtypes
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
@@ -57,12 +59,54 @@ def test_other_types_keep_their_bytes(mount, tmp_path):
         assert (root / f"{name}.bin").read_bytes() == array.tobytes()
 
 
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
 @pytest.mark.parametrize(("dtype", "cause"), [(object, "Python objects"), ([("x", "f4")], "structured")])
-def test_what_is_no_tensor_is_refused(ztfs, tmp_path, dtype, cause):
-    np.savez(tmp_path / "bad.npz", odd=np.zeros(2, dtype))
-    result = ztfs("ls", tmp_path / "bad.npz", check=False)
-    assert result.returncode == 1
-    assert "odd.npy" in result.stderr and cause in result.stderr
+def test_an_odd_member_is_named_and_closes_nothing(ztfs, tmp_path, save, dtype, cause):
+    array, path = random_array("f4", (3, 4)), tmp_path / "mixed.npz"
+    save(path, odd=np.zeros(2, dtype), w=array)
+    listing = ztfs("ls", "--json", path)
+    assert "odd.npy" in listing.stderr and cause in listing.stderr
+    (left_out,) = json.loads(listing.stdout)["left_out"]
+    assert (left_out["name"], left_out["size"]) == (
+        "odd.npy",
+        zipfile.ZipFile(path).getinfo("odd.npy").file_size,
+    )
+    assert ztfs("cat", path, "w.bin", text=False).stdout == array.tobytes()
+    ztfs("verify", path)
+
+    np.save(tmp_path / "alone.npy", np.zeros(2, dtype))
+    assert cause in ztfs("ls", tmp_path / "alone.npy", check=False).stderr
+
+
+@pytest.mark.filterwarnings("ignore:Duplicate name")
+def test_repeated_and_damaged_members(ztfs, tmp_path):
+    path, later = tmp_path / "patched.npz", random_array("f8", 3)
+    np.savez(path, w=np.zeros(2))
+    np.save(tmp_path / "later.npy", later)
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.write(tmp_path / "later.npy", "w.npy")
+        archive.writestr("cut.npy", (tmp_path / "later.npy").read_bytes()[:-1])
+    assert ztfs("cat", path, "w.bin", text=False).stdout == np.load(path)["w"].tobytes() == later.tobytes()
+    verdict = json.loads(ztfs("verify", "--json", path, check=False).stdout)
+    assert [part["name"] for part in verdict["left_out"]] == ["w.npy", "cut.npy"]
+    assert not verdict["ok"] and "cut off" in verdict["faults"][0]["error"]
+
+
+@pytest.mark.parametrize("descr", ["bfloat16", "float8_e4m3fn", "float8_e5m2", "float32", "<f", ">d", "?"])
+def test_a_type_that_the_header_names(ztfs, tmp_path, descr):
+    array, path = np.arange(6).reshape(2, 3).astype(getattr(ml_dtypes, descr, descr)), tmp_path / "w.npy"
+    with open(path, "wb") as file:
+        np.lib.format.write_array_header_1_0(file, {"descr": descr, "fortran_order": False, "shape": (2, 3)})
+        file.write(array.tobytes())
+    ztfs("extract", path, tmp_path / "tree")
+    assert_shows(tmp_path / "tree", "w", np.load(path))
+
+
+def test_bytes_after_the_last_array_are_named(ztfs, tmp_path):
+    with open(tmp_path / "w.npy", "wb") as file:
+        np.save(file, np.zeros(2))
+        np.save(file, {"step": 1})
+    assert "Python objects" in ztfs("ls", tmp_path / "w.npy").stderr
 
 
 def test_save_into_staging_adds_and_replaces_tensors(ztfs, mount, tmp_path):

@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 
 	"ztfs/convert"
 	"ztfs/formats/model"
@@ -65,19 +66,43 @@ func readArray(r io.Reader, src mmapio.Source) (*array, error) {
 // typeString is NumPy's dtype.str: a byte order, a kind, a size, and for times a unit.
 var typeString = regexp.MustCompile(`^([<>|=]?)(([a-zA-Z])(\d{0,9}))(\[\w+\])?$`)
 
+// typeCharacters are the one-letter codes that numpy.dtype also takes, and other writers use.
+var typeCharacters = map[string]string{
+	"?": "b1", "b": "i1", "B": "u1", "h": "i2", "H": "u2", "i": "i4", "I": "u4", "q": "i8", "Q": "u8",
+	"e": "f2", "f": "f4", "d": "f8", "F": "c8", "D": "c16",
+}
+
+// unpackedType matches the types of ml_dtypes that take a byte for each element, where ztfs has no such type.
+var unpackedType = regexp.MustCompile(`^(float[468]_e\w+|u?int[124])$`)
+
 func (a *array) parseDescr() error {
-	match := typeString.FindStringSubmatch(a.descr)
+	descr := a.descr
+	if name := strings.TrimLeft(descr, "<>|="); typeCharacters[name] != "" {
+		descr = strings.TrimSuffix(descr, name) + typeCharacters[name]
+	}
+	// With ml_dtypes, NumPy loads a type by its name.
+	switch named := convert.DType(descr); {
+	case named.Block().Elements == 1:
+		a.dtype, a.itemSize = named, int64(named.Block().Bytes)
+		return nil
+	case unpackedType.MatchString(descr):
+		a.dtype, a.itemSize = convert.Unknown(descr), 1
+		return nil
+	}
+	match := typeString.FindStringSubmatch(descr)
 	if match != nil && match[3] == "O" {
-		return errors.New("it is an array of pickled Python objects, which ztfs never loads; save arrays of numbers")
+		return unsupported("it is an array of pickled Python objects, which ztfs never loads; save arrays of numbers")
 	}
 	if match == nil || match[4] == "" {
-		return fmt.Errorf("its dtype %.40q is not one that numpy.save writes; save it again", a.descr)
+		return unsupported(fmt.Sprintf("its dtype %.40q is not one that numpy.save writes; save it again", a.descr))
 	}
 	a.itemSize, _ = strconv.ParseInt(match[4], 10, 64)
 	if match[3] == "U" {
 		a.itemSize *= 4 // the size counts UTF-32 characters
 	}
-	a.dtype = convert.Unknown(a.descr)
+	if a.dtype = convert.Unknown(a.descr); match[2] == "f1" {
+		a.dtype = convert.Float8E5M2 // It is the one type that ml_dtypes gives this code.
+	}
 	for dtype, code := range codes {
 		if code == match[2] {
 			a.dtype, a.bigEndian = dtype, match[1] == ">" && a.itemSize > 1
@@ -102,6 +127,8 @@ func (a *array) tensor(name string) *model.Tensor {
 	}
 	return model.NewTensor(name, a.dtype, a.shape, data)
 }
+
+func unsupported(cause string) error { return mmapio.Mark(errors.ErrUnsupported, errors.New(cause)) }
 
 func startsWith(src mmapio.Source, prefix string) (bool, error) {
 	head, err := mmapio.Head(src, int64(len(prefix)))

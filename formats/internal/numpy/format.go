@@ -3,6 +3,7 @@ package numpy
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"path"
 	"strings"
@@ -67,12 +68,18 @@ func readArrays(c *model.Container, in model.Input) error {
 			return fmt.Errorf("its arrays exceed the limit of %d for one .npy file; stack them, or save them with numpy.savez", maxAppended)
 		}
 		a, err := readArray(mmapio.NewReader(rest), rest)
+		offset := in.Source.Size() - rest.Size()
+		if len(c.Tensors) > 0 && errors.Is(err, errors.ErrUnsupported) {
+			c.LeftOut = model.Trailing(in.Name, in.Source, offset, fmt.Sprintf("they start with array %q: %v", name, err))
+			return nil
+		}
 		if err != nil {
 			return fmt.Errorf("array %q: %w", name, err)
 		}
-		stored := model.Stored{File: in.Name, Offset: in.Source.Size() - rest.Size(), Encoding: model.Raw}
+		stored := model.Stored{File: in.Name, Offset: offset, Encoding: model.Raw}
 		c.Tensors, rest = append(c.Tensors, a.storedTensor(name, stored)), a.rest
 		if more, err := startsWith(rest, magic); err != nil || !more {
+			c.LeftOut = model.Trailing(in.Name, rest, 0, "they follow the last array")
 			return err
 		}
 	}
@@ -84,31 +91,49 @@ func readArchive(c *model.Container, in model.Input) error {
 	if err != nil {
 		return err
 	}
+	var damage error
 	for i, entry := range archive.Entries {
 		if i%headsAtOnce == 0 {
 			zipfile.PrefetchHeads(archive.Entries[i:min(i+headsAtOnce, len(archive.Entries))])
 		}
+		var err error
 		switch {
+		case strings.HasSuffix(entry.Name, "/"):
+		case archive.Find(entry.Name) != entry:
+			err = unsupported("a later member has the same name, and NumPy takes that")
 		case isArray(entry.Name):
-			t, err := readEntry(entry, in)
-			if err != nil {
-				return fmt.Errorf("array %q: %w", entry.Name, err)
-			}
-			c.Tensors = append(c.Tensors, t)
-		case !strings.HasSuffix(entry.Name, "/"):
+			err = addEntry(c, entry, in)
+		case !model.ValidFileName(entry.Name):
+			err = unsupported("its name is no plain path")
+		default:
 			c.Files = append(c.Files, model.File{Name: entry.Name, Data: entry.Data(in.Cache)})
 		}
+		if err == nil {
+			continue
+		}
+		if !mmapio.Lasting(err) {
+			return fmt.Errorf("array %q: %w", entry.Name, err)
+		}
+		c.LeftOut = append(c.LeftOut, model.Omission{Name: entry.Name, Size: entry.Size, Reason: err.Error(), Data: entry.Data(in.Cache)})
+		if damage == nil && !errors.Is(err, errors.ErrUnsupported) {
+			damage = fmt.Errorf("array %q: %w", entry.Name, err)
+		}
+	}
+	if c.Origin.Verify = func() error { return damage }; len(c.Tensors) == 0 {
+		return damage
 	}
 	return nil
 }
 
-func readEntry(entry *zipfile.Entry, in model.Input) (*model.Tensor, error) {
+func addEntry(c *model.Container, entry *zipfile.Entry, in model.Input) error {
 	a, err := readMember(entry, entry.Data(in.Cache))
 	if err != nil {
-		return nil, err
+		return err
 	}
 	stored := model.Stored{File: in.Name, Offset: entry.Offset, Size: entry.Stored.Size(), Encoding: entry.Encoding(), Verify: entry.Verify}
-	return a.storedTensor(strings.TrimSuffix(entry.Name, extension), stored), nil
+	c.Tensors = append(c.Tensors, a.storedTensor(strings.TrimSuffix(entry.Name, extension), stored))
+	c.LeftOut = append(c.LeftOut, model.Trailing(in.Name, a.rest, 0, fmt.Sprintf("they follow the array of %q", entry.Name))...)
+	return nil
 }
 
 // readMember gives the header a reader of its own, so that listing an archive inflates little and caches nothing.

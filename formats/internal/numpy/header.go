@@ -117,7 +117,7 @@ func parseHeader(text string) (header, error) {
 		key, quoted, tuple, word := match[1], match[2], match[3], match[4]
 		switch {
 		case key == "descr" && word == "[":
-			return h, errors.New("it is a structured array, which is not a tensor; save each field as an array of its own")
+			return h, unsupported("it is a structured array, which is not a tensor; save each field as an array of its own")
 		case key == "descr":
 			h.descr, ok = quoted, quoted != ""
 		case key == "fortran_order":
