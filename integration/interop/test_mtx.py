@@ -1,5 +1,6 @@
 """Matrix Market files from scipy.io read the same in ztfs, and the other way round."""
 
+import bz2
 import gzip
 import json
 
@@ -75,3 +76,29 @@ def test_scipy_reads_any_bits_of_a_plain_tensor(mount, tmp_path, dtype):
     got = read_by_scipy(mount(tmp_path / "one.safetensors") / ".export/model.mtx")
     with np.errstate(invalid="ignore"):  # Some of the bits are signalling NaNs.
         np.testing.assert_array_equal(got, weight.astype(got.dtype))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "coordinate complex hermitian\n2 2 3\n1 1 2 1e-17\n2 1 0.5 -1\n2 2 7 0\n",
+        "array complex hermitian\n2 2\n2 1e-17\n0.5 -1\n7 -3\n",
+        "coordinate real skew-symmetric\n2 2 2\n1 1 4\n2 1 0.5\n",
+    ],
+)
+def test_a_diagonal_that_the_symmetry_forbids(ztfs, tmp_path, text):
+    path = tmp_path / "m.mtx"
+    path.write_text("%%MatrixMarket matrix " + text)
+    want = read_by_scipy(path)
+    shown = ztfs("cat", path, ".dense/matrix.bin", text=False)
+    assert shown.stdout == np.ascontiguousarray(want).tobytes() and b"diagonal" in shown.stderr
+    ztfs("meta", "set", path, "comments", "edited")
+    np.testing.assert_array_equal(read_by_scipy(path), want)
+
+
+def test_bzip2_is_read_but_not_written(ztfs, tmp_path):
+    plain, path = tmp_path / "m.mtx", tmp_path / "m.mtx.bz2"
+    scipy.io.mmwrite(plain, scipy.sparse.coo_array(sample("real", "general")))
+    path.write_bytes(bz2.compress(plain.read_bytes()))
+    assert "bzip2" in ztfs("meta", "set", path, "comments", "edited", check=False).stderr
+    assert ztfs("cat", path, ".dense/matrix.bin", text=False).stdout == read_by_scipy(path).tobytes()

@@ -28,6 +28,8 @@ type matrix struct {
 	locate func(b *batch, first int64) error
 	// inRows is the data of an array as the tensor has it.
 	inRows model.Part
+	// anyDiagonal says that the values were read from a file that already had them under this symmetry.
+	anyDiagonal bool
 }
 
 // batch is a run of entries, and room to load and print them.

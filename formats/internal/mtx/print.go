@@ -20,7 +20,9 @@ func (m *matrix) lineWidth() int {
 }
 
 // stores reports whether e has a line.
-func (m *matrix) stores(e entry) bool { return e.row >= m.firstRow(e.col) }
+func (m *matrix) stores(e entry) bool {
+	return e.row >= m.firstRow(e.col) || e.row == e.col && m.anyDiagonal
+}
 
 // print makes the text of a batch.
 func (m *matrix) print(b *batch, _ int64) error {

@@ -64,7 +64,18 @@ func read(in model.Input) (*model.Container, error) {
 	if t.codec == gzipCodec {
 		c.Origin.Compression.Codec = gzipCodec
 	}
+	if s.oddDiagonal > 0 {
+		c.Origin.Native = oddDiagonal{matrix.Parts[0].Stored, f.symmetry}
+		c.Notices = []string{fmt.Sprintf("a %s matrix cannot have %d of its entries on the diagonal; they are kept as they are, as in SciPy",
+			f.symmetry, s.oddDiagonal)}
+	}
 	return c, nil
+}
+
+// oddDiagonal is the Native of a file whose diagonal its symmetry forbids. Those values may be written so again.
+type oddDiagonal struct {
+	values   *model.Stored
+	symmetry symmetry
 }
 
 // scan is the pass that checks a file and finds its blocks.

@@ -15,6 +15,10 @@ func (m *matrix) notSymmetric(row, col int64) error {
 		"set the key %[4]q to general", m.symmetry, row, col, symmetryKey)
 }
 
+func (m *matrix) allowsOnDiagonal(v number) bool {
+	return m.anyDiagonal || m.symmetry.allowsOnDiagonal(v)
+}
+
 // checkSymmetry fails unless the lower triangle tells the whole matrix.
 func (m *matrix) checkSymmetry() error {
 	switch {
@@ -31,7 +35,7 @@ func (m *matrix) checkSymmetry() error {
 			return err
 		}
 		for i, e := range b.entries {
-			if !m.symmetry.mirror(e.value).equal(across.entries[i].value) || e.row == e.col && !m.symmetry.allowsOnDiagonal(e.value) {
+			if e.row == e.col && !m.allowsOnDiagonal(e.value) || e.row != e.col && !m.symmetry.mirror(e.value).equal(across.entries[i].value) {
 				return m.notSymmetric(e.row, e.col)
 			}
 		}
@@ -106,7 +110,7 @@ func (m *matrix) eachFolded(visit func(e entry, upper bool)) error {
 				visit(e, false)
 			case e.row < e.col:
 				visit(m.mirrored(e), true)
-			case !m.symmetry.allowsOnDiagonal(e.value):
+			case !m.allowsOnDiagonal(e.value):
 				return m.notSymmetric(e.row, e.col)
 			}
 		}

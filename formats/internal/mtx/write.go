@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"sort"
+	"strings"
 
 	"github.com/klauspost/compress/gzip"
 
@@ -22,6 +23,7 @@ func plan(c *model.Container) (m *matrix, comments []byte, err error) {
 	if m, err = newMatrix(c.Tensors[0], c.Metadata); err != nil {
 		return nil, nil, fmt.Errorf("tensor %q: %w", c.Tensors[0].Name, err)
 	}
+	m.anyDiagonal = c.Origin.Native == oddDiagonal{c.Tensors[0].Parts[0].Stored, m.symmetry}
 	if comments = commentLines(c.Metadata); len(comments) > maxCommentBytes {
 		return nil, nil, fmt.Errorf("the metadata takes more than the limit of %d bytes of comments; remove its largest keys", maxCommentBytes)
 	}
@@ -40,6 +42,9 @@ func check(c *model.Container, options model.Options, findings *model.Findings) 
 }
 
 func layOut(c *model.Container, name string, options model.Options) ([]model.Output, error) {
+	if strings.HasSuffix(strings.ToLower(name), ".bz2") {
+		return nil, fmt.Errorf("%s: ztfs reads bzip2, but does not write it; write a .mtx or a .mtx.gz with --output", name)
+	}
 	if options.Compression.Codec == gzipCodec {
 		return model.Streamed(writeCompressed)(c, name, options)
 	}
