@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"ztfs/formats/model"
+	"ztfs/internal/printable"
 	"ztfs/mmapio"
 )
 
@@ -106,7 +107,7 @@ func (m *Model) read(chosen candidate, cache *mmapio.Cache) (err error) {
 	}
 	m.siblings.onlyShards = m.Format.Shards != nil || m.Format.First != nil
 	if m.Container, err = m.Format.Read(in); err != nil {
-		return m.blameShard(err)
+		return m.explain(err, parts != nil)
 	}
 	m.listObjects(in)
 	if parts != nil {
@@ -135,8 +136,16 @@ func (m *Model) listObjects(entry model.Input) {
 	}
 }
 
-// blameShard gives a better cause than err if a shard is no model at all, as in a clone without Git LFS.
-func (m *Model) blameShard(err error) error {
+// explain adds to a format's error what takes a look at the folder: the path for a remedy, or
+// that a shard is no model at all, as in a clone without Git LFS.
+func (m *Model) explain(err error, inPieces bool) error {
+	if trailing, ok := errors.AsType[model.TrailingError](err); ok {
+		file, first := m.siblings.store.Address(path.Join(m.siblings.dir, trailing.File)), ""
+		if inPieces || mmapio.IsRemote(file) {
+			file, first = trailing.File, "make it one local file and "
+		}
+		return fmt.Errorf("%w; %scut them off with `truncate -s %d %s`, unless the download went wrong", err, first, trailing.End, printable.Argument(file))
+	}
 	for _, s := range m.siblings.opened()[1:] {
 		if _, cause := detect(s.object); errors.As(cause, new(failedDownload)) {
 			return model.ShardError(s.name, cause)

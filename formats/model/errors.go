@@ -11,6 +11,18 @@ func CutOff(what string, need, have int64) error {
 	return fmt.Errorf("the file is cut off: %s needs %d bytes, but the file has %d; download or copy it again", what, need, have)
 }
 
+// TrailingError refuses a file that goes on after its last tensor, in a format that forbids that.
+// Whoever knows the file's path adds the remedy.
+type TrailingError struct {
+	// File is the name within the model's folder.
+	File      string
+	End, Size int64
+}
+
+func (e TrailingError) Error() string {
+	return fmt.Sprintf("the file has %d bytes, but its last tensor ends at %d, and the format allows no trailing bytes", e.Size, e.End)
+}
+
 // LayoutError says that a format of plain tensors cannot hold t, and what to do instead.
 func LayoutError(format string, t *Tensor) error {
 	view := ".as/float32/"

@@ -27,7 +27,7 @@ func readFile(in model.Input) (*model.Container, error) {
 		return cmp.Or(cmp.Compare(a.begin, b.begin), cmp.Compare(a.end, b.end), a.position-b.position)
 	})
 	start := lengthSize + int64(len(text))
-	if err := checkCoverage(entries, start, in.Source.Size()); err != nil {
+	if err := checkCoverage(entries, start, in); err != nil {
 		return nil, err
 	}
 	c := &model.Container{
@@ -71,7 +71,7 @@ func readHeader(src mmapio.Source) (string, error) {
 }
 
 // checkCoverage checks that the sorted entries fill the file from start on, as the format demands.
-func checkCoverage(entries []*entry, start, size int64) error {
+func checkCoverage(entries []*entry, start int64, in model.Input) error {
 	var last entry
 	for _, e := range entries {
 		switch {
@@ -82,11 +82,11 @@ func checkCoverage(entries []*entry, start, size int64) error {
 		}
 		last = *e
 	}
-	switch need := start + last.end; {
+	switch need, size := start+last.end, in.Source.Size(); {
 	case need > size:
 		return model.CutOff("its tensor data", need, size)
 	case need < size:
-		return fmt.Errorf("the file has %d bytes, but its last tensor ends at %d, and the format allows no trailing bytes; download it again", size, need)
+		return model.TrailingError{File: in.Name, End: need, Size: size}
 	}
 	return nil
 }

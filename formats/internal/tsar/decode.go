@@ -57,7 +57,7 @@ func decode(cache *mmapio.Cache, stages []stage, chunks []*zipfile.Entry, size i
 		fractions, err := decode(cache, rest, chunks[half:], count*int64(layout.Widths[1]), streams)
 		return joined(layout, exponents, fractions, size), err
 	}
-	return nil, fmt.Errorf("its compression stage %d is unknown or out of place", first)
+	return nil, mmapio.Mark(errors.ErrUnsupported, fmt.Errorf("its compression stage %d is unknown or out of place", first))
 }
 
 func decodeZstd(cache *mmapio.Cache, chunk *zipfile.Entry, size int64, streams int) (mmapio.Source, error) {

@@ -8,6 +8,7 @@ import (
 	"hash"
 	"math"
 	"slices"
+	"strings"
 
 	"ztfs/convert"
 	"ztfs/formats/internal/zipfile"
@@ -65,7 +66,31 @@ func read(in model.Input) (*model.Container, error) {
 		}
 		c.Tensors = append(c.Tensors, t)
 	}
+	c.LeftOut = strayEntries(archive, index, in.Cache)
 	return c, nil
+}
+
+// strayEntries returns the members that the bundle does not account for, as after `zip model.tsar NOTES`.
+func strayEntries(archive *zipfile.Archive, index *bundle, cache *mmapio.Cache) (leftOut []model.Omission) {
+	known := map[string]bool{bundleEntry: true, metadataEntry: true}
+	for _, name := range index.files {
+		known[name] = true
+	}
+	for _, b := range index.blobs {
+		for _, id := range b.chunks {
+			known[chunkFolder+id] = true
+		}
+	}
+	for _, entry := range archive.Entries {
+		// Writers store a chunk that two blobs share twice, and its name is its digest.
+		isRepeat := archive.Find(entry.Name) != entry && !strings.HasPrefix(entry.Name, chunkFolder)
+		if (!known[entry.Name] || isRepeat) && !strings.HasSuffix(entry.Name, "/") {
+			leftOut = append(leftOut, model.Omission{
+				Name: entry.Name, Size: entry.Size, Data: entry.Data(cache), Reason: "the archive's bundle does not list it; unzip gives it",
+			})
+		}
+	}
+	return leftOut
 }
 
 func readBundle(archive *zipfile.Archive) (*bundle, error) {

@@ -62,14 +62,14 @@ func (e *Entry) Encoding() string {
 	return "deflate"
 }
 
-func (e *Entry) unreadable() error {
+func (e *Entry) unreadable() (err error) {
 	switch {
 	case e.encrypted:
-		return fmt.Errorf("zip entry %q is encrypted; zip it again without a password", e.Name)
+		err = fmt.Errorf("zip entry %q is encrypted; zip it again without a password", e.Name)
 	case e.Method != Store && e.Method != Deflate:
-		return fmt.Errorf("zip entry %q uses compression method %d; zip it again stored or deflated", e.Name, e.Method)
+		err = fmt.Errorf("zip entry %q uses compression method %d; zip it again stored or deflated", e.Name, e.Method)
 	}
-	return nil
+	return mmapio.Mark(errors.ErrUnsupported, err)
 }
 
 // Data returns the content: a plain range of the archive if it is stored, else a

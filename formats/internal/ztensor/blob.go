@@ -1,6 +1,7 @@
 package ztensor
 
 import (
+	"errors"
 	"fmt"
 	"math"
 
@@ -61,7 +62,8 @@ func blobOf(part model.Part) *blob {
 }
 
 func undecodable(size int64, encoding string) mmapio.Source {
-	return mmapio.Broken(size, fmt.Errorf("ztfs cannot decode its encoding %q; save it raw or with zstd from the program that wrote it", encoding))
+	return mmapio.Broken(size, mmapio.Mark(errors.ErrUnsupported,
+		fmt.Errorf("ztfs cannot decode its encoding %q; save it raw or with zstd from the program that wrote it", encoding)))
 }
 
 func decodedSize(declared uint64) (int64, error) {

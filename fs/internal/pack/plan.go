@@ -74,6 +74,7 @@ func Prepare(job Job) (*Plan, error) {
 	}
 	if job.Dest == "" {
 		p.prepareInPlace(edited)
+		p.checkUnshown()
 	} else {
 		p.prepareNew(edited)
 	}

@@ -1,0 +1,46 @@
+package pack
+
+import (
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"ztfs/formats/model"
+	"ztfs/internal/printable"
+	"ztfs/mmapio"
+)
+
+// checkUnshown guards the parts of the source that ztfs does not show, in the files that the pack replaces.
+func (p *Plan) checkUnshown() {
+	source := p.job.Source
+	for _, out := range p.outputs {
+		var lost []string
+		for _, o := range source.LeftOut {
+			if o.File != "" && filepath.Join(filepath.Dir(source.Path), o.File) == out.path && !repeatsTensor(o, source.Container) {
+				lost = append(lost, fmt.Sprintf("%s (%s)", printable.Name(o.Name), printable.Size(o.Size)))
+			}
+		}
+		const most = 5
+		if len(lost) > most {
+			lost = append(lost[:most], fmt.Sprintf("and %d more", len(lost)-most))
+		}
+		switch names := strings.Join(lost, ", "); {
+		case lost == nil:
+		case p.job.Force:
+			p.findings.Warnf("%s loses what ztfs does not show of it: %s", out.path, names)
+		default:
+			p.findings.Problemf("%s would lose what ztfs does not show of it: %s; write another file, or drop that with --force", out.path, names)
+		}
+	}
+}
+
+// repeatsTensor reports whether o is a second copy of a tensor of c, with the same bytes.
+func repeatsTensor(o model.Omission, c *model.Container) bool {
+	i := slices.IndexFunc(c.Tensors, func(t *model.Tensor) bool { return o.Copy && t.Name == o.Name })
+	if i < 0 {
+		return false
+	}
+	same, _ := mmapio.Equal(o.Data, c.Tensors[i].Data()) // What cannot be read may differ.
+	return same
+}
