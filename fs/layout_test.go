@@ -4,6 +4,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -88,4 +89,27 @@ func TestLaterLayoutIsLeftAlone(t *testing.T) {
 	v, err := Open(t.Context(), Options{Source: source, Log: quiet})
 	require.NoError(t, err, "the container itself can still be read")
 	require.NoError(t, v.Close())
+}
+
+// The first release took m.safetensors for the model of this folder, where transformers loads pytorch_model.bin.
+func TestChangesToAnEarlierModelOfAFolderAreFound(t *testing.T) {
+	files := maps.Clone(layout1)
+	files["pytorch_model.bin"] = "\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19.N.}.}.]."
+	files["config.json"] = "{}"
+	manifest := "m.safetensors.staging/manifest.json"
+	files[manifest] = strings.Replace(files[manifest], `"m.safetensors"`, `"."`, 1)
+	edited := layOut(t, files)
+	dir := filepath.Dir(edited)
+	require.Equal(t, filepath.Join(dir, "pytorch_model.bin"), FileOf(dir))
+	require.Equal(t, []string{edited}, StagedFilesOf(dir))
+
+	v, err := Open(t.Context(), Options{Source: dir, Access: tree.ReadWrite, Leftovers: Resume, Log: quiet})
+	require.NoError(t, err)
+	defer v.Close()
+	require.False(t, v.outdated)
+	for name, want := range map[string]string{"a.bin": "01AB45\x00\x00", "__files__/n": "note", "__files__/config.json": "{}"} {
+		data, err := v.tree.File(name)
+		require.NoError(t, err)
+		require.Equal(t, want, string(modeltest.Bytes(t, data)), name)
+	}
 }
