@@ -16,6 +16,7 @@ import (
 	"ztfs/formats/model"
 	"ztfs/integration/internal/harness"
 	"ztfs/internal/modeltest"
+	"ztfs/internal/remotetest"
 	"ztfs/mmapio"
 )
 
@@ -139,4 +140,27 @@ func TestMetaSaysWhereASettingLives(t *testing.T) {
 	assert.Contains(t, s.Run("ztfs meta set m rope_theta 2").Stderr, "from the file config.json")
 	assert.Empty(t, s.Run("ztfs meta set m other 2").Stderr)
 	assert.JSONEq(t, `{"rope_theta": 1}`, string(s.Read("m/config.json")))
+}
+
+func TestLookingAtARemoteModel(t *testing.T) {
+	t.Parallel()
+	s := harness.New(t)
+	const size = 64 << 20
+	c := harness.Sample()
+	c.Tensors = append(c.Tensors, model.NewTensor("large", convert.Float32, []int64{size >> 12, 1 << 10}, mmapio.Zeros(size)))
+	s.WriteModel("m.safetensors", c)
+	server := remotetest.New(t, map[string][]byte{"m.safetensors": s.Read("m.safetensors")})
+	s.Env = append(s.Env, server.Env()...)
+	source := " '" + strings.Replace(server.Web("m.safetensors"), "://", "://me:secret@", 1) + "?sig=secret' --disk-cache-size 0 "
+	for script, want := range map[string]string{
+		"info" + source: "large", "info --json" + source: "large", "meta ls" + source: "format",
+		"stats" + source + "--include 'layer.*'": "layer.bias",
+		"show" + source + "large":                "[0. 0. 0. ... 0. 0. 0.]]", "show" + source + "absent": "m.safetensors",
+	} {
+		before := server.Sent()
+		result := s.Try("ztfs " + script + " 2>&1")
+		assert.Contains(t, result.Stdout, want, script)
+		assert.NotContains(t, result.Stdout, "secret", script)
+		assert.Less(t, server.Sent()-before, int64(size/8), script)
+	}
 }

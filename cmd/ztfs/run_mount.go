@@ -32,7 +32,7 @@ func stopWithParent(parent int) {
 
 // ownMount is the mount that run has made.
 type ownMount struct {
-	dir, device string
+	made fs.MountEntry
 	// client is dialled at the start, since the command may unmount or rename the folder.
 	client *daemon.Client
 	daemon *os.Process
@@ -44,7 +44,7 @@ func findOwnMount(dir string) (*ownMount, error) {
 	if err != nil || entry == nil {
 		return nil, errors.Join(err, fmt.Errorf("%s was unmounted before the command could start", dir))
 	}
-	m := &ownMount{dir: dir, device: entry.Device, client: daemon.Dial(entry), exited: make(chan struct{})}
+	m := &ownMount{made: *entry, client: daemon.Dial(entry), exited: make(chan struct{})}
 	if m.client == nil {
 		return nil, errors.Join(fmt.Errorf("the daemon of %s does not answer", dir), fs.Detach(dir))
 	}
@@ -62,7 +62,9 @@ func findOwnMount(dir string) (*ownMount, error) {
 func (m *ownMount) entry() *fs.MountEntry {
 	mounts, _ := fs.Mounts()
 	// Its device may have gone to a new mount.
-	ours := func(e fs.MountEntry) bool { return e.Device == m.device && (m.alive() || e.Stale()) }
+	ours := func(e fs.MountEntry) bool {
+		return e.Device == m.made.Device && e.Source == m.made.Source && (m.alive() || e.Stale())
+	}
 	if i := slices.IndexFunc(mounts, ours); i >= 0 {
 		return &mounts[i]
 	}
@@ -128,9 +130,9 @@ func (m *ownMount) reportChanges(refusal error) error {
 	switch {
 	case err != nil || pending == nil:
 		return err
-	case pending.Active && pending.MountPoint != m.dir:
+	case pending.Active && pending.MountPoint != m.made.Dir:
 		return nil // They are those of another mount of the same file.
-	case !pending.Active && pending.Empty():
+	case !pending.Active && pending.Empty() && pending.Damage == "":
 		// --create and --output have a staging folder from the start, which would be in the way of a second try.
 		return errors.Join(withoutAdvice(refusal), fs.DiscardLeftovers(file))
 	}

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import subprocess
+import sys
 import termios
 
 import gguf
@@ -172,3 +173,26 @@ def test_a_terminal_gets_colour_and_lines_that_fit(ztfs, tmp_path, monkeypatch, 
         plain, coloured = on_a_terminal(piped.args, width, NO_COLOR="1"), on_a_terminal(piped.args, width)
         assert max(map(len, plain.splitlines())) <= width and not re.search("[\x1b\u202e]", plain)
         assert plain == re.sub("\x1b\\[\\d+m", "", coloured) != coloured
+
+
+def test_ctrl_c_reaches_the_command_of_run_once(ztfs, mount_points, state_dir, tmp_path):
+    mount_points.append(tmp_path / "m")
+    save_file({"w": np.zeros(1)}, tmp_path / "m.safetensors")
+    count = """
+import signal, sys
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+print(flush=True)
+signal.sigwait([signal.SIGINT])
+sys.exit(4 if signal.sigtimedwait([signal.SIGINT], 0.5) else 3)
+"""
+    ours, theirs = os.openpty()
+    command = [ztfs("--version").args[0], "run", "m.safetensors", "m", "--", sys.executable, "-c", count]
+    environment = {**os.environ, "ZTFS_STATE_DIR": state_dir}
+    with subprocess.Popen(
+        ["setsid", "--ctty", *command], stdin=theirs, stdout=subprocess.PIPE, cwd=tmp_path, env=environment
+    ) as run:
+        run.stdout.readline()
+        os.write(ours, b"\x03")
+        assert run.wait(60) == 3 and not (tmp_path / "m").exists()
+    os.close(ours)
+    os.close(theirs)

@@ -67,7 +67,9 @@ func Quantization(c *model.Container) string {
 
 func quantizationOf(config model.Metadata) string {
 	scheme, quantized := config.Get("quantization_config").(model.Metadata)
-	if !quantized {
+	if _, ofMLX := config.Get("quantization").(model.Metadata); ofMLX {
+		return "mlx"
+	} else if !quantized {
 		return ""
 	}
 	return firstString(scheme.Get("quant_method"), "an unnamed scheme")
