@@ -13,12 +13,16 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 )
 
-// recheck is how often an interrupted request looks whether anyone still waits for it.
-const recheck = 50 * time.Millisecond
+const (
+	// stalledAfter stands in for the interrupt that the kernel never sends for read-ahead and O_DIRECT.
+	stalledAfter = 500 * time.Millisecond
+	// recheck is how often a stalled request looks whether anyone still waits for it.
+	recheck = 50 * time.Millisecond
+)
 
-// interruptible answers without the data once a request's process is dying or the mount has gone.
+// interruptible answers without the data once a request's process wants out or the mount has gone.
 // The kernel lets no process die while its request is with us, and a network may be away for long.
-// Other signals change nothing, since a failed read under a mapping is SIGBUS.
+// Not every signal counts, since a failed read under a mapping is SIGBUS.
 //
 // A request runs on copies of its arguments, which go-fuse reuses after the answer.
 type interruptible struct {
@@ -42,8 +46,9 @@ func (f *interruptible) await(interrupt <-chan struct{}, pid uint32, work, undo 
 	case <-done:
 		return true
 	case <-interrupt:
+	case <-time.After(stalledAfter):
 	}
-	for !isDying(pid) && f.server.InodeNotify(fuse.FUSE_ROOT_ID, -1, 0).Ok() {
+	for !wantsOut(pid) && f.server.InodeNotify(fuse.FUSE_ROOT_ID, -1, 0).Ok() {
 		select {
 		case <-done:
 			return true
@@ -57,17 +62,22 @@ func (f *interruptible) await(interrupt <-chan struct{}, pid uint32, work, undo 
 	return false
 }
 
-var pendingSignals = regexp.MustCompile(`SigPnd:\s*([0-9a-f]+)`)
+var pendingSignals = regexp.MustCompile(`(?:Sig|Shd)Pnd:\s*([0-9a-f]+)`)
 
-// isDying relies on Linux, which turns any fatal signal into a pending SIGKILL for each thread.
-func isDying(pid uint32) bool {
-	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid)) // One that we cannot see is taken to live.
-	match := pendingSignals.FindSubmatch(status)
-	if match == nil {
-		return false
+// wantsOut reports whether a thread is dying, or has Ctrl-C to handle and is in a system call, which can
+// fail harmlessly. Linux turns any fatal signal into a pending SIGKILL. A thread that we cannot see waits on.
+func wantsOut(pid uint32) bool {
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	var pending uint64
+	for _, match := range pendingSignals.FindAllSubmatch(status, -1) {
+		mask, _ := strconv.ParseUint(string(match[1]), 16, 64)
+		pending |= mask
 	}
-	mask, _ := strconv.ParseUint(string(match[1]), 16, 64)
-	return mask&(1<<(syscall.SIGKILL-1)) != 0
+	if isKilled := pending&(1<<(syscall.SIGKILL-1)) != 0; isKilled || pending&(1<<(syscall.SIGINT-1)) == 0 {
+		return isKilled
+	}
+	call, _ := os.ReadFile(fmt.Sprintf("/proc/%d/syscall", pid)) // Its number, or -1 in a page fault.
+	return len(call) > 0 && '0' <= call[0] && call[0] <= '9'
 }
 
 func (f *interruptible) Lookup(interrupt <-chan struct{}, header *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
