@@ -16,7 +16,7 @@ import (
 )
 
 // messages takes all that is not a result.
-var messages = log.New(printable.Writer(os.Stderr), "ztfs: ", 0)
+var messages = log.New(redacting{printable.Writer(os.Stderr)}, "ztfs: ", 0)
 
 func isTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }
 

@@ -9,6 +9,7 @@ import (
 	"strconv"
 
 	"ztfs/formats/internal/merge"
+	"ztfs/mmapio"
 )
 
 // weightPrefix is a decimal number and a colon. Any other colon belongs to the source.
@@ -49,6 +50,7 @@ func openWeighted(others []merge.Other, env Env) (opened []merge.Other, err erro
 		if opened[i].Container, err = env.Open(other.Source); err != nil {
 			return nil, err
 		}
+		opened[i].Source = mmapio.Redact(other.Source) // From here on it is only shown.
 	}
 	return opened, nil
 }
