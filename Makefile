@@ -2,6 +2,7 @@ PREFIX ?= /usr/local
 PYTHON ?= python3
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
 GOLANGCI_LINT := build/golangci-lint-2.12.2/bin/golangci-lint
+MINIO := build/minio-2025.01.20.14.49.07/bin/minio
 FUZZTIME ?= 1m
 
 # Building, vetting and linting agree on these, so that they share compiled packages.
@@ -34,7 +35,7 @@ cross:
 	GOOS=linux GOARCH=arm64 $(GO_BUILD) ./...
 	GOOS=darwin GOARCH=arm64 $(GO_BUILD) ./...
 
-tools: $(GOLANGCI_LINT) build/venv-lint/ready build/venv-interop/ready build/venv-ztensor1/ready
+tools: $(GOLANGCI_LINT) $(MINIO) build/venv-lint/ready build/venv-interop/ready build/venv-ztensor1/ready
 
 lint: $(GOLANGCI_LINT) build/venv-lint/ready
 	$(STATIC) go vet ./...
@@ -42,8 +43,8 @@ lint: $(GOLANGCI_LINT) build/venv-lint/ready
 	cd integration && ../build/venv-lint/bin/ruff check && ../build/venv-lint/bin/ruff format --check
 	cd integration && ../build/venv-lint/bin/mypy bench
 
-interop: ztfs build/venv-interop/ready build/venv-ztensor1/ready
-	ZTFS_ZTENSOR1_PYTHON=$(CURDIR)/build/venv-ztensor1/bin/python build/venv-interop/bin/pytest -q integration/interop
+interop: ztfs $(MINIO) build/venv-interop/ready build/venv-ztensor1/ready
+	PATH="$(CURDIR)/$(dir $(MINIO)):$$PATH" ZTFS_ZTENSOR1_PYTHON=$(CURDIR)/build/venv-ztensor1/bin/python build/venv-interop/bin/pytest -q integration/interop
 
 real-models: ztfs build/venv-realmodels/ready
 	build/venv-realmodels/bin/pytest -q integration/realmodels
@@ -55,6 +56,10 @@ bench: ztfs build/venv-bench/ready
 build/golangci-lint-%/bin/golangci-lint:
 	command -v micromamba >/dev/null && micromamba create -q -y -p $(CURDIR)/build/golangci-lint-$* -c conda-forge golangci-lint=$* || \
 		GOBIN=$(CURDIR)/$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$*
+
+# Without micromamba, the tests of S3 need a minio on the PATH.
+build/minio-%/bin/minio:
+	! command -v micromamba >/dev/null || micromamba create -q -y -p $(CURDIR)/build/minio-$* -c conda-forge minio-server=$*
 
 build/venv-lint/ready: integration/requirements-lint.txt
 build/venv-interop/ready: integration/interop/requirements.txt

@@ -5,6 +5,8 @@ import os
 import shutil
 import subprocess
 import tempfile
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -66,3 +68,54 @@ def mount(ztfs, mount_points, tmp_path_factory):
         return mount_points[-1]
 
     return start
+
+
+class RangeHandler(BaseHTTPRequestHandler):
+    """Serves the ranges of the files in its server's folder, and notes the length of each."""
+
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_GET(self):
+        path = self.server.folder / self.path.lstrip("/")
+        if not path.is_file():
+            self.send_error(404)
+            return
+        first, last = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
+        with path.open("rb") as file:
+            data = os.pread(file.fileno(), last + 1 - first, first)
+        self.server.lengths.append(len(data))
+        self.send_response(206)
+        self.send_header("Content-Range", f"bytes {first}-{first + len(data) - 1}/{path.stat().st_size}")
+        self.send_header("Content-Length", str(len(data)))
+        self.end_headers()
+        self.wfile.write(data)
+
+    def log_message(self, *_):
+        pass
+
+
+class RangeServer(ThreadingHTTPServer):
+    request_queue_size = 64
+
+
+@pytest.fixture
+def index_cost(ztfs, tmp_path):
+    """index_cost(name) checks that a file of tmp_path reads alike over HTTP.
+
+    It returns how many requests and bytes listing the file took.
+    """
+
+    def measure(name):
+        url, flags = f"http://127.0.0.1:{server.server_port}/{name}", ["--disk-cache-size", 0]
+        listing = ztfs("ls", url, *flags).stdout
+        cost = len(server.lengths), sum(server.lengths)
+        assert listing == ztfs("ls", tmp_path / name).stdout
+        ztfs("diff", tmp_path / name, url, *flags)
+        return cost
+
+    with RangeServer(("127.0.0.1", 0), RangeHandler) as server:
+        server.folder, server.lengths = tmp_path, []
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield measure
+        server.shutdown()
