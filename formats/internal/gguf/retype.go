@@ -64,7 +64,7 @@ func retype(c *model.Container, to convert.DType, as model.Converter, notices *m
 	}
 	notices.AddAbout("rows that are no multiple of 256 get a larger type, as in llama-quantize: %s", demoted...)
 	if _, stated := c.Metadata.Find(fileTypeKey); stated && reached || architecture != "" && changed {
-		result.Metadata = withFileType(c.Metadata, to, mix != nil || to.Kind() == convert.KindQuantized)
+		result.Metadata = WithFileType(c.Metadata, to)
 	}
 	return result
 }
@@ -74,13 +74,14 @@ func fits(t *model.Tensor, dtype convert.DType) bool {
 	return err == nil
 }
 
-func withFileType(m model.Metadata, to convert.DType, quantized bool) model.Metadata {
+// WithFileType returns m with the keys that say that the model is mostly of a type, or of a mix.
+func WithFileType(m model.Metadata, to convert.DType) model.Metadata {
 	fileType, known := fileTypes[to]
 	if !known {
 		return m.Without(fileTypeKey)
 	}
 	m = m.With(model.Entry{Key: fileTypeKey, Value: fileType, Type: "uint32"})
-	if quantized {
+	if to.Kind() != convert.KindFloat {
 		m = m.With(model.Entry{Key: quantizationVersionKey, Value: int64(quantizationVersion), Type: "uint32"})
 	}
 	return m

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"ztfs/convert"
+	"ztfs/formats/internal/gguf"
 	"ztfs/formats/internal/runtime/fields"
 	"ztfs/formats/internal/runtime/tokenizer"
 	"ztfs/formats/model"
@@ -89,10 +90,7 @@ func ForLlamaCpp(c *model.Container, notices *model.Notices) (*model.Container, 
 	if t.tensorsToGGUF(c); t.Err != nil {
 		return nil, t.Err
 	}
-	if fileType, known := fileTypes[mainType(t.result)]; known {
-		t.keys.Set("general.file_type", fileType)
-	}
-	t.keys.Set("general.quantization_version", 2)
+	t.keys.Entries = gguf.WithFileType(t.keys.Entries, mainType(t.result))
 	tokenizer.ToGGUF(t.folder, t.config, t.config.Count("vocab_size"), t.keys, t.Report)
 	for _, entry := range c.Metadata.Without("format") {
 		if !t.keys.Has(entry.Key) {
@@ -177,12 +175,6 @@ func typed(entry model.Entry) model.Entry {
 		}
 	}
 	return entry
-}
-
-// fileTypes are values of general.file_type. Without the key, llama.cpp guesses from the tensors.
-var fileTypes = map[convert.DType]int{
-	convert.Float32: 0, convert.Float16: 1, convert.Q4_0: 2, convert.Q4_1: 3,
-	convert.Q8_0: 7, convert.Q5_0: 8, convert.Q5_1: 9, convert.BFloat16: 32,
 }
 
 // mainType returns the type that holds the most elements.
