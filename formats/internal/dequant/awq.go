@@ -10,11 +10,8 @@ import (
 	"ztfs/formats/model"
 )
 
-var (
-	// A word of AWQ's holds the outputs 0, 2, 4, 6, 1, 3, 5, 7.
-	awqPlaces    = [8]int{0, 4, 1, 5, 2, 6, 3, 7}
-	nibbleValues = []float32{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}
-)
+// A word of AWQ's holds the outputs 0, 2, 4, 6, 1, 3, 5, 7.
+var awqPlaces = [8]int{0, 4, 1, 5, 2, 6, 3, 7}
 
 func awqVersion(s settings) string { return s.text("version", "checkpoint_format", "format") }
 
@@ -53,7 +50,7 @@ func awq(l *layer) (*model.Tensor, error) {
 	if err := l.thenByGroup(zeroValues, scales, tiles, nil); err != nil {
 		return nil, err
 	}
-	values := unpackDown(l.transpose(t.Data(), 4, t.Shape[0], t.Shape[1]), tiles.Columns, &awqPlaces, nibbleValues)
+	values := unpackRows(l.transposeNibbles(t.Data(), t.Shape[0], t.Shape[1], awqPlaces), tiles.Rows, tiles.Columns, vector.Packing{Bits: 4})
 	return l.finish(l.sibling("weight"), []int64{tiles.Rows, tiles.Columns}, values), nil
 }
 

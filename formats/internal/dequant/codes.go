@@ -93,60 +93,8 @@ func unpackTensor(t *model.Tensor, p vector.Packing) (mmapio.Source, []int64, er
 	return unpack(t.Data(), product(shape), p), shape, nil
 }
 
-// unpackDown returns the values of a matrix of 32-bit words, each of which holds the nibbles of
-// eight rows of the result. places gives the nibble of each of these rows.
-func unpackDown(words mmapio.Source, columns int64, places *[8]int, values []float32) mmapio.Source {
-	return compute.Floats(2*words.Size(), func(dst []float32, first int64, scratch *compute.Scratch) error {
-		var loaded, loadedEnd int64 // the words in scratch
-		for len(dst) > 0 {
-			row, column := first/columns, first%columns
-			start, n := row/8*columns+column, min(int64(len(dst)), columns-column)
-			if start < loaded || start+n > loadedEnd {
-				// Short rows are read whole, and many at once.
-				loaded, loadedEnd = start, start+n
-				if columns <= compute.Batch {
-					loaded = start - column
-					loadedEnd = min(((first+int64(len(dst))-1)/columns/8+1)*columns, loaded+compute.Batch)
-				}
-				if err := mmapio.ReadFull(words, scratch[:4*(loadedEnd-loaded)], 4*loaded); err != nil {
-					return err
-				}
-			}
-			vector.Nibbles(dst[:n], scratch[4*(start-loaded):], places[row%8], (*[16]float32)(values))
-			dst, first = dst[n:], first+n
-		}
-		return nil
-	})
-}
-
-// A row of a transposed matrix takes an item from every row of its source. So it is
-// gathered in bands, each wide enough to be worth a read of every row, and these are cached.
-const (
-	minBand, maxBand = 2 << 20, 32 << 20
-	bandWidth        = 512
-)
-
-// transpose swaps the axes of each matrix, of rows by columns items, of a stack that is not empty.
-func (ck *checkpoint) transpose(src mmapio.Source, item, rows, columns int64) mmapio.Source {
-	matrix := item * rows * columns
-	if matrix <= compute.ScratchBytes || item*rows > maxBand {
-		return mmapio.Strided(src, 0, int(item), []int64{src.Size() / matrix, columns, rows}, []int64{matrix, item, item * columns})
-	}
-	band := min(max(minBand, rows*bandWidth), maxBand) / (item * rows)
-	bands := ceilDiv(columns, band)
-	ends := make([]int64, src.Size()/matrix*bands)
-	for i := range int64(len(ends)) {
-		ends[i] = i/bands*matrix + min((i%bands+1)*band, columns)*item*rows
-	}
-	return ck.cache.Frames(ends, func(i int, dst []byte) error {
-		offset := int64(i)/bands*matrix + int64(i)%bands*band*item
-		shape := []int64{int64(len(dst)) / (item * rows), rows}
-		return mmapio.ReadFull(mmapio.Strided(src, offset, int(item), shape, []int64{item, item * columns}), dst, 0)
-	})
-}
-
 // scatter returns the Scattered of operations whose tiles a g_idx gives. Most are in order, which is quicker.
-func scatter(index *model.Tensor, tiles compute.Tiles) (func() (mmapio.Source, error), error) {
+func (ck *checkpoint) scatter(index *model.Tensor, tiles compute.Tiles) (func() (mmapio.Source, error), error) {
 	if index == nil {
 		return nil, nil
 	}
@@ -165,6 +113,7 @@ func scatter(index *model.Tensor, tiles compute.Tiles) (func() (mmapio.Source, e
 		if err != nil || inOrder || unset {
 			return nil, err
 		}
-		return crop(index.Data(), tiles.Columns, wordBits(index)/8, 4), nil
+		low := crop(index.Data(), tiles.Columns, wordBits(index)/8, 4)
+		return ck.cache.Frames([]int64{low.Size()}, func(_ int, dst []byte) error { return mmapio.ReadFull(low, dst, 0) }), nil
 	}), nil
 }

@@ -129,7 +129,7 @@ func (l *layer) compressedAs(name string, args settings, h compressedHelpers) (*
 	}
 	if h.index != nil && len(h.scale.Shape) == 2 && h.scale.Shape[1] > 1 {
 		for i, o := range l.operations {
-			if l.operations[i].Scattered, err = scatter(h.index, o.Tiles); err != nil {
+			if l.operations[i].Scattered, err = l.scatter(h.index, o.Tiles); err != nil {
 				return nil, err
 			}
 		}
@@ -174,7 +174,7 @@ func (l *layer) packedZeros(zeros *model.Tensor, grid []int64, bits int64) (*mod
 		return nil, misfit(zeros, "scales of shape %s at %d bits", convert.FormatShape(grid), bits)
 	}
 	rows, groups := grid[last-1], grid[last]
-	streams := l.transpose(zeros.Data(), 4, zeros.Shape[last-1], groups)
+	streams := l.transpose(zeros.Data(), zeros.Shape[last-1], groups)
 	values := unpackRows(streams, product(grid)/rows, rows, offsetCodes(bits))
-	return model.NewTensor(zeros.Name, convert.Float32, grid, l.transpose(values, 4, groups, rows)), nil
+	return model.NewTensor(zeros.Name, convert.Float32, grid, l.transpose(values, groups, rows)), nil
 }

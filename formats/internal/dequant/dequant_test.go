@@ -87,13 +87,13 @@ func TestNoDataIsReadUntilAsked(t *testing.T) {
 }
 
 func TestTransposeInSeveralBands(t *testing.T) {
-	const item, rows, columns = 8, 300, 1000
-	cache := mmapio.NewCache(64<<20, t.TempDir())
-	defer cache.Close()
-	src := modeltest.Random("", convert.Int64, 2, rows, columns).Data()
-	want := mmapio.Strided(src, 0, item, []int64{2, columns, rows}, []int64{item * rows * columns, item, item * columns})
-	got := (&checkpoint{cache: cache}).transpose(src, item, rows, columns)
-	require.True(t, slices.Equal(modeltest.Bytes(t, want), modeltest.Bytes(t, got)))
+	ck := &checkpoint{cache: newCache(t)}
+	for _, shape := range [][3]int64{{2, 300, 2500}, {5000, 3, 5}, {1, 70001, 33}} {
+		stack, rows, columns := shape[0], shape[1], shape[2]
+		src := modeltest.Random("", convert.Int32, shape[:]...).Data()
+		want := mmapio.Strided(src, 0, 4, []int64{stack, columns, rows}, []int64{4 * rows * columns, 4, 4 * columns})
+		require.True(t, slices.Equal(modeltest.Bytes(t, want), modeltest.Bytes(t, ck.transpose(src, rows, columns))), shape)
+	}
 }
 
 // FuzzApply takes tensors as five bytes each: a name, a type, a rank and two dimensions.
@@ -117,7 +117,7 @@ func FuzzApply(f *testing.F) {
 		if c.Validate() != nil {
 			return
 		}
-		if plain, err := Apply(c, nil); err == nil {
+		if plain, err := apply(t, c); err == nil {
 			require.NoError(t, plain.Validate())
 			for _, tensor := range plain.Tensors {
 				if _, err := mmapio.ReadAll(tensor.Data()); err != nil {

@@ -96,11 +96,13 @@ func quantized(settings string, tensors ...*model.Tensor) *model.Container {
 	return c
 }
 
-func apply(t testing.TB, c *model.Container) (*model.Container, error) {
-	cache := mmapio.NewCache(64<<20, t.TempDir())
+func newCache(t testing.TB) *mmapio.Cache {
+	cache := mmapio.NewCache(64<<20, "")
 	t.Cleanup(func() { cache.Close() })
-	return Apply(c, cache)
+	return cache
 }
+
+func apply(t testing.TB, c *model.Container) (*model.Container, error) { return Apply(c, newCache(t)) }
 
 // requireWeight checks that only the wanted weight is left of c, to the bit, however it is read.
 func requireWeight(t *testing.T, c *model.Container, name string, want grid[float32], shape ...int64) {

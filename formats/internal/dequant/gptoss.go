@@ -30,12 +30,12 @@ func gptOSS(l *layer) (*model.Tensor, error) {
 	}
 	last := len(scales.Shape) - 1
 	rows, groups := scales.Shape[last-1], scales.Shape[last]
-	factors, err := numbers(model.NewTensor(name, scales.DType(), scales.Shape, l.transpose(scales.Data(), 1, rows, groups)))
+	factors, err := numbers(scales)
 	if err != nil {
 		return nil, err
 	}
 	tiles := compute.Tiles{Rows: 32 * groups, Columns: rows, Height: 32, Width: 1}
-	l.operations = []compute.Operation{{Op: vector.Multiply, Operands: factors, Tiles: tiles}}
-	values := unpackDown(l.transpose(t.Data(), 4, rows, 4*groups), rows, &inOrder, e2m1.Values)
+	l.operations = []compute.Operation{{Op: vector.Multiply, Operands: l.transpose(factors, rows, groups), Tiles: tiles}}
+	values := unpackRows(l.transposeNibbles(t.Data(), rows, 4*groups, inOrder), 2*t.Size()/rows, rows, e2m1)
 	return l.finish(name, slices.Concat(scales.Shape[:last-1], []int64{32 * groups, rows}), values), nil
 }

@@ -58,12 +58,15 @@ func gptq(l *layer) (*model.Tensor, error) {
 	if inputs == 0 || tiles.Across() != groups {
 		return nil, misfit(scales, "%d inputs in groups of %d", inputs, size)
 	}
-	scattered, err := scatter(index, tiles)
+	scattered, err := l.scatter(index, tiles)
 	if err != nil {
 		return nil, err
 	}
 
-	codes, zeroCodes := l.transpose(t.Data(), word/8, t.Shape[0], outputs), zeros.Data()
+	codes, zeroCodes := l.transpose(t.Data(), t.Shape[0], outputs), zeros.Data()
+	if word != 32 {
+		codes = mmapio.FromColumnMajor(t.Data(), word/8, outputs, t.Shape[0])
+	}
 	if bits > 4 && bits < 8 || bits == 3 && gptqFormat(l.settings) == "gptq_p" {
 		if word != 32 || inputs%32 != 0 || outputs%32 != 0 {
 			return nil, misfit(t, "planes of 32 codes")
@@ -104,8 +107,8 @@ func (l *layer) thenByGroup(zeros mmapio.Source, scales *model.Tensor, tiles com
 		return err
 	}
 	l.operations = []compute.Operation{
-		{Op: vector.Subtract, Operands: l.transpose(zeros, 4, tiles.Across(), tiles.Rows), Tiles: tiles, Scattered: scattered},
-		{Op: vector.Multiply, Operands: l.transpose(factors, 4, tiles.Across(), tiles.Rows), Tiles: tiles, Scattered: scattered},
+		{Op: vector.Subtract, Operands: l.transpose(zeros, tiles.Across(), tiles.Rows), Tiles: tiles, Scattered: scattered},
+		{Op: vector.Multiply, Operands: l.transpose(factors, tiles.Across(), tiles.Rows), Tiles: tiles, Scattered: scattered},
 	}
 	return nil
 }

@@ -13,26 +13,49 @@ func accelerate(portable kernels) kernels {
 	}
 	return kernels{
 		unpack: unpackVectors,
-		nibbles: func(dst []float32, words []byte, shift int, values *[16]float32) {
-			n := len(dst) &^ (lanes - 1)
-			nibblesAVX2(dst[:n], words, shift, values)
-			nibbles(dst[n:], words[4*n:], shift, values)
-		},
 		apply: func(op Op, x, operands []float32, run int) {
 			[...]func(x, operands []float32, run int){Add: addAVX2, Subtract: subtractAVX2, Multiply: multiplyAVX2, Divide: divideAVX2}[op](x, operands, run)
 		},
-		gather: func(dst, values []float32, index []byte) {
-			n := len(dst) &^ (lanes - 1)
-			gatherAVX2(dst[:n], values, index)
-			gather(dst[n:], values, index[4*n:])
-		},
+		gather: gatherVectors,
 		mix: func(dst []float32, terms [][]float32, weights []float64) {
 			n := len(dst) &^ (2*lanes - 1)
 			mixAVX2(dst[:n], terms, weights)
 			mixFrom(n, dst, terms, weights)
 		},
 		addProduct: addProductAVX2,
+		transpose:  transposeVectors,
+		transposeNibbles: func(rows []byte, stride, columns int) {
+			transposeNibblesAVX2(rows, stride, columns)
+			transposeNibbles(rows[4*(columns&^(lanes-1)):], stride, columns%lanes)
+		},
 	}
+}
+
+func transposeVectors(dst []byte, dstStride int, src []byte, srcStride, rows, columns int) {
+	height, width := rows&^(lanes-1), columns&^(lanes-1)
+	for column := 0; column < width; column += lanes {
+		transposeAVX2(dst[column*dstStride:], dstStride, src[4*column:], srcStride, rows)
+	}
+	if height < rows {
+		transpose(dst[4*height:], dstStride, src[height*srcStride:], srcStride, rows-height, width)
+	}
+	if width < columns {
+		transpose(dst[width*dstStride:], dstStride, src[4*width:], srcStride, rows, columns-width)
+	}
+}
+
+// smallTable is few enough values that permuting each 32 of them in turn beats a gather from memory.
+type smallTable [256]float32
+
+func gatherVectors(dst, values []float32, index []byte) {
+	n := len(dst) &^ (2*lanes - 1)
+	if cpu.X86.HasAVX512F && len(values) <= len(smallTable{}) {
+		var table smallTable
+		permuteAVX512(dst[:n], &table, copy(table[:], values)-1, index)
+	} else {
+		gatherAVX2(dst[:n], values, index)
+	}
+	gather(dst[n:], values, index[4*n:])
 }
 
 // unpackPlan is a [Packing] as vectors.
@@ -64,9 +87,16 @@ func unpackVectors(dst []float32, src []byte, p *Packing) {
 
 //go:noescape
 func unpackAVX2(dst []float32, src []byte, plan *unpackPlan)
-func nibblesAVX2(dst []float32, words []byte, shift int, values *[16]float32)
+
+//go:noescape
+func permuteAVX512(dst []float32, table *smallTable, last int, index []byte)
 func gatherAVX2(dst, values []float32, index []byte)
 func mixAVX2(dst []float32, terms [][]float32, weights []float64)
+
+// These leave what is over a multiple of eight: rows of the first eight columns, or columns.
+
+func transposeAVX2(dst []byte, dstStride int, src []byte, srcStride, rows int)
+func transposeNibblesAVX2(rows []byte, stride, columns int)
 
 // These take any length, so that a NaN comes out the same wherever a read starts.
 

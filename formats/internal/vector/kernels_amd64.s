@@ -95,14 +95,6 @@ test:                  \
 	CMPQ DI, DX;       \
 	JB   loop
 
-// LOOK_UP stores the values, of the 16 in Y14 and Y15, that the low four bits of each lane of Y0 choose.
-#define LOOK_UP \
-	VPERMPS   Y14, Y0, Y1;    \
-	VPERMPS   Y15, Y0, Y2;    \
-	VPSLLD    $28, Y0, Y0;    \
-	VBLENDVPS Y0, Y2, Y1, Y1; \
-	VMOVUPS   Y1, (DI)
-
 // CODES puts the next eight codes in Y0.
 #define CODES \
 	VPBROADCASTQ (SI), Y0;    \
@@ -139,27 +131,41 @@ table:
 	VMOVUPS unpackPlan_values+32(AX), Y15
 	WHILE(values, testValues)
 	CODES
-	LOOK_UP
+	VPERMPS   Y14, Y0, Y1
+	VPERMPS   Y15, Y0, Y2
+	VPSLLD    $28, Y0, Y0
+	VBLENDVPS Y0, Y2, Y1, Y1
+	VMOVUPS   Y1, (DI)
 	NEXT(32, values, testValues)
 	VZEROUPPER
 	RET
 
-// func nibblesAVX2(dst []float32, words []byte, shift int, values *[16]float32)
-TEXT ·nibblesAVX2(SB), NOSPLIT, $0-64
+// func permuteAVX512(dst []float32, table *smallTable, last int, index []byte)
+TEXT ·permuteAVX512(SB), NOSPLIT, $0-64
 	OUTPUT(dst_base+0(FP), dst_len+8(FP))
-	MOVQ         words_base+24(FP), SI
-	MOVQ         shift+48(FP), AX
-	VMOVD        AX, X0
-	VPBROADCASTD X0, Y11
-	MOVQ         values+56(FP), AX
-	VMOVUPS      (AX), Y14
-	VMOVUPS      32(AX), Y15
+	MOVQ         table+24(FP), BX
+	MOVQ         last+32(FP), CX
+	MOVQ         index_base+40(FP), SI
+	VPBROADCASTD CX, Z15
+	MOVL         $32, AX
+	VPBROADCASTD AX, Z14
 	WHILE(loop, test)
-	VMOVDQU      (SI), Y0
-	VPSRLVD      Y11, Y0, Y0
-	LOOK_UP
-	ADDQ         $32, SI
-	NEXT(32, loop, test)
+	VPMINUD      (SI), Z15, Z0
+	VMOVDQA32    Z0, Z1
+	XORQ         AX, AX
+
+	// Z1 counts each position down, and a lane of Z0 takes its value in the round that has it.
+round:
+	VPCMPUD      $1, Z14, Z1, K1
+	VMOVUPS      (BX)(AX*4), Z2
+	VPERMI2PS    64(BX)(AX*4), Z2, K1, Z0
+	VPSUBD       Z14, Z1, Z1
+	ADDQ         $32, AX
+	CMPQ         AX, CX
+	JBE          round
+	VMOVUPS      Z0, (DI)
+	ADDQ         $64, SI
+	NEXT(64, loop, test)
 	VZEROUPPER
 	RET
 

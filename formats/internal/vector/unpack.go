@@ -35,14 +35,3 @@ func unpack(dst []float32, src []byte, p *Packing) {
 		}
 	}
 }
-
-// Nibbles sets dst[i] to the value of one nibble of the i-th 32-bit word. Place 0 is the lowest.
-func Nibbles(dst []float32, words []byte, place int, values *[16]float32) {
-	fastest.nibbles(dst, words[:4*len(dst):len(words)], 4*place, values)
-}
-
-func nibbles(dst []float32, words []byte, shift int, values *[16]float32) {
-	for i := range dst {
-		dst[i] = values[words[4*i+shift/8]>>(shift%8)&15]
-	}
-}

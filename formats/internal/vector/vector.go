@@ -1,6 +1,6 @@
 // Package vector holds the float32 kernels of dequantizing and merging.
 //
-// Each has a portable form and an AVX2 form that give the same bits, except that a
+// Each has a portable form and a vector form that give the same bits, except that a
 // NaN's payload may differ. No multiply is fused with an add: the conversions
 // around products below forbid that to the compiler, which would do so on arm64.
 package vector
@@ -20,14 +20,16 @@ func Bytes(f []float32) []byte {
 // kernels are the functions that a processor may have faster forms of. They trust their arguments.
 type kernels struct {
 	unpack     func(dst []float32, src []byte, p *Packing)
-	nibbles    func(dst []float32, words []byte, shift int, values *[16]float32)
 	apply      func(op Op, x, operands []float32, run int)
 	gather     func(dst, values []float32, index []byte)
 	mix        func(dst []float32, terms [][]float32, weights []float64)
 	addProduct func(dst, left, right []float32, stride int, scale float32)
+
+	transpose        func(dst []byte, dstStride int, src []byte, srcStride, rows, columns int)
+	transposeNibbles func(rows []byte, stride, columns int)
 }
 
 var (
-	portable = kernels{unpack, nibbles, apply, gather, mix, addProduct}
+	portable = kernels{unpack, apply, gather, mix, addProduct, transpose, transposeNibbles}
 	fastest  = accelerate(portable)
 )

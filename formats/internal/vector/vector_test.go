@@ -54,8 +54,6 @@ func TestTwinsGiveTheSameBits(t *testing.T) {
 			} {
 				requireTwins(t, n, func(k kernels, dst []float32) { k.unpack(dst, src, &p) })
 			}
-			words, values := noise(4*n), (*[16]float32)(floats(16))
-			requireTwins(t, n, func(k kernels, dst []float32) { k.nibbles(dst, words, 4*(bits-1), values) })
 		}
 		for op := Add; op <= Divide; op++ {
 			for _, run := range []int{1, 2, 8, 16, 20, 32, 1000} {
@@ -74,6 +72,24 @@ func TestTwinsGiveTheSameBits(t *testing.T) {
 			requireTwins(t, n, func(k kernels, dst []float32) { k.gather(dst, values, index) })
 			requireTwins(t, n, func(k kernels, dst []float32) { k.mix(dst, terms, weights) })
 			requireTwins(t, n, func(k kernels, dst []float32) { k.addProduct(dst, left, values, n+3, 0.3) })
+		}
+	}
+}
+
+func TestTwinsTransposeAlike(t *testing.T) {
+	for _, rows := range []int{1, 7, 8, 19, 32} {
+		for _, columns := range []int{1, 8, 13, 24} {
+			src, want := noise(rows*(4*columns+3)), noise(columns*(4*rows+5))
+			got := slices.Clone(want)
+			portable.transpose(want, 4*rows+5, src, 4*columns+3, rows, columns)
+			fastest.transpose(got, 4*rows+5, src, 4*columns+3, rows, columns)
+			require.Equal(t, want, got)
+
+			want = noise(8 * 4 * columns)
+			got = slices.Clone(want)
+			portable.transposeNibbles(want, 4*columns, columns)
+			fastest.transposeNibbles(got, 4*columns, columns)
+			require.Equal(t, want, got)
 		}
 	}
 }
