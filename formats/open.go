@@ -78,6 +78,9 @@ func (f *finder) open(chosen candidate, dir string, cache *mmapio.Cache) (*Model
 		m.PartOf = f.indexOf(chosen.name, m.Format)
 	}
 	if err == nil {
+		if !m.Folder {
+			m.Origin.Beside = m.siblings.readBeside
+		}
 		err = m.Validate()
 	}
 	if err != nil {
