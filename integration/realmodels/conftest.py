@@ -1,13 +1,19 @@
 """Real weights: Hugging Face cache folders, and a GGUF that llama.cpp runs."""
 
 import json
+import os
 import subprocess
+import sys
 from pathlib import Path
 
 import gguf
 import pytest
 from huggingface_hub import snapshot_download
 from safetensors.torch import load_file
+
+# transformers and bitsandbytes, which peft imports, would otherwise fetch code from the Hub and run it.
+os.environ["USE_HUB_KERNELS"] = "NO"
+sys.modules["kernels"] = None
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FILES = ["model.safetensors", "config.json", "tokenizer*.json", "vocab.json", "merges.txt"]
