@@ -8,6 +8,7 @@ import (
 	"os"
 	"runtime"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -322,4 +323,31 @@ func TestViewsAndEditsLeaveNoDescriptorOpen(t *testing.T) {
 		}
 	}
 	s.Await("the descriptors are closed", func() bool { return descriptors(t, daemon) <= before })
+}
+
+// A file that is opened for writing alone goes round the kernel's cache, which others fill meanwhile.
+func TestReadersSeeEveryDirectWrite(t *testing.T) {
+	s := withSample(t, "m.safetensors")
+	s.Mount("--rw m.safetensors", "mnt")
+	writer, err := os.OpenFile(s.Path("mnt/new.bin"), os.O_WRONLY|os.O_CREATE, 0o644)
+	require.NoError(t, err)
+	defer writer.Close()
+	noise := rand.NewChaCha8([32]byte{})
+	x := &exerciser{Rand: rand.New(noise), noise: noise}
+	x.file, err = os.OpenFile(writer.Name(), os.O_RDWR, 0)
+	require.NoError(t, err)
+	defer x.file.Close()
+	for step := range load(200, 5000) {
+		off, p := x.IntN(len(x.want)+5000), make([]byte, 1+x.IntN(20_000))
+		_, _ = noise.Read(p) // It cannot fail.
+		var racing sync.WaitGroup
+		racing.Go(func() { _, _ = x.file.ReadAt(make([]byte, len(p)), int64(off)) }) // It may see either version.
+		_, err = writer.WriteAt(p, int64(off))
+		racing.Wait()
+		require.NoError(t, err)
+		x.resize(max(len(x.want), off+len(p)))
+		copy(x.want[off:], p)
+		require.True(t, bytes.Equal(x.want, s.Read("mnt/new.bin")), "step %d", step)
+		require.NoError(t, x.step(), "step %d", step)
+	}
 }

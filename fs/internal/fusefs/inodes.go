@@ -17,6 +17,7 @@ type inode struct {
 	// name is the path that it was last looked up by, for the log.
 	name   string
 	primed atomic.Bool
+	cached atomic.Bool // the kernel may have pages of it
 
 	// opening guards the rest, but for reads of backing. It is held while the file is preloaded.
 	opening    sync.Mutex

@@ -6,6 +6,9 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 )
 
+// directHandle marks an open file whose writes go round the kernel's cache.
+const directHandle = 1
+
 func forWriting(flags uint32) bool { return flags&syscall.O_ACCMODE != syscall.O_RDONLY }
 
 func (f *filesystem) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
@@ -36,11 +39,17 @@ func (f *filesystem) open(n *inode, flags uint32, out *fuse.OpenOut) error {
 		return err
 	case b != nil:
 		out.OpenFlags, out.BackingID = fuse.FOPEN_PASSTHROUGH|fuse.FOPEN_NOFLUSH, b.id
-	case forWriting(flags): // Its close must wait for the pages that it dirtied through a mapping.
-		out.OpenFlags = fuse.FOPEN_KEEP_CACHE
+	case flags&syscall.O_ACCMODE == syscall.O_WRONLY && !n.cached.Load() && mixesDirectWrites(f.server):
+		// This handle cannot be mapped, and a copy of its writes in the kernel's cache would only cost time.
+		out.OpenFlags, out.Fh = fuse.FOPEN_DIRECT_IO, directHandle
 	default:
-		out.OpenFlags = fuse.FOPEN_KEEP_CACHE | fuse.FOPEN_NOFLUSH
-		f.prime(n)
+		n.cached.Store(true)
+		out.OpenFlags = fuse.FOPEN_KEEP_CACHE
+		if !forWriting(flags) {
+			// For a writer, close must wait for the pages that it dirtied through a mapping.
+			out.OpenFlags |= fuse.FOPEN_NOFLUSH
+			f.prime(n)
+		}
 	}
 	n.opens++
 	return nil

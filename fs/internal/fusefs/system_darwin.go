@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 )
 
@@ -28,5 +29,7 @@ func unmount(dir string, forcibly bool) error {
 	}
 	return unix.Unmount(dir, 0)
 }
+
+func mixesDirectWrites(*fuse.Server) bool { return false }
 
 func tune(string) {}

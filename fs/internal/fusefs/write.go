@@ -136,6 +136,10 @@ func (f *filesystem) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (ui
 	if err == nil {
 		_, err = file.WriteAt(data, int64(in.Offset))
 	}
+	if in.Fh == directHandle && in.WriteFlags&fuse.WRITE_CACHE == 0 && n.cached.Load() {
+		// The kernel dropped these pages before it asked, but a reader may have fetched them again.
+		f.server.InodeNotify(n.id, int64(in.Offset), int64(len(data)))
+	}
 	return uint32(len(data)), f.status("write", n.name, err)
 }
 

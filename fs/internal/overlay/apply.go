@@ -32,6 +32,9 @@ func (a *Area) commit(f *File, records ...staging.Record) error {
 		a.files[f.id], f.declared = f, true
 	}
 	a.scheduleCheckpoint()
+	if records[0].Op == staging.OpWrite {
+		a.countWritten(records[0].Size)
+	}
 	err := a.apply(records, a.store.Folder)
 	if f != nil && records[0].Op != staging.OpLost {
 		a.journalLoss(f)

@@ -41,6 +41,7 @@ type Area struct {
 	abandoned []abandoned
 	timer     *time.Timer // starts the next checkpoint
 	due       bool        // the timer is running
+	unsynced  int64       // bytes written since the last checkpoint
 
 	checkpointing sync.Mutex // taken before mu; guards closed
 	closed        bool

@@ -9,8 +9,12 @@ import (
 	"ztfs/fs/internal/staging"
 )
 
-// checkpointDelay bounds what a power cut can take from a writer that never syncs.
-const checkpointDelay = 5 * time.Second
+const (
+	// checkpointDelay bounds what a power cut can take from a writer that never syncs.
+	checkpointDelay = 5 * time.Second
+	// checkpointBytes start one sooner, so that the disk works during a large copy and not after it.
+	checkpointBytes = 16 << 20
+)
 
 // abandoned is a data file that no name needs. It can go once that is durable and nothing reads it.
 type abandoned struct {
@@ -66,12 +70,19 @@ func (a *Area) scheduleCheckpoint() {
 	}
 }
 
+// countWritten is called with a.mu held, after scheduleCheckpoint.
+func (a *Area) countWritten(size int64) {
+	if a.unsynced += size; a.unsynced >= checkpointBytes && a.timer.Stop() {
+		a.timer.Reset(0)
+	}
+}
+
 // cancelCheckpoint returns the store, and how many data files have been abandoned so far.
 func (a *Area) cancelCheckpoint() (store *staging.Store, abandoned int) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.due {
-		a.due = false
+		a.due, a.unsynced = false, 0
 		a.timer.Stop()
 	}
 	return a.store, len(a.abandoned)
