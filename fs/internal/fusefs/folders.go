@@ -6,6 +6,8 @@ import (
 	"syscall"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
+
+	"ztfs/fs/internal/tree"
 )
 
 // openFolder is an open folder. Its names are taken when reading starts, so that offsets stay good.
@@ -33,6 +35,8 @@ func (f *filesystem) ReadDirPlus(_ <-chan struct{}, in *fuse.ReadIn, out *fuse.D
 	})
 }
 
+var dots = [...]string{".", ".."}
+
 func (f *filesystem) readDir(in *fuse.ReadIn, add func(fuse.DirEntry) (lookup *fuse.EntryOut, fits bool)) fuse.Status {
 	dir := f.inodes.get(in.NodeId).Key.Path()
 	handle, _ := f.openFolders.Load(in.Fh)
@@ -40,34 +44,54 @@ func (f *filesystem) readDir(in *fuse.ReadIn, add func(fuse.DirEntry) (lookup *f
 	open.mu.Lock()
 	defer open.mu.Unlock()
 	if in.Offset == 0 || open.names == nil {
-		names, err := f.tree.List(dir)
-		if err != nil {
+		var err error
+		if open.names, err = f.tree.List(dir); err != nil {
 			return f.status("list", dir, err)
 		}
-		open.names = append([]string{".", ".."}, names...)
 	}
-	for i := in.Offset; i < uint64(len(open.names)); i++ {
-		name := path.Join(dir, open.names[i])
+	// The inodes of a huge folder would be pruned before they were used.
+	huge := len(open.names) > keptInRoot
+	for i := in.Offset; i < uint64(len(dots)+len(open.names)); i++ {
+		entry, isDot := fuse.DirEntry{Off: i + 1}, i < uint64(len(dots))
+		if isDot {
+			entry.Name = dots[i]
+		} else {
+			entry.Name = open.names[i-uint64(len(dots))]
+		}
+		name := path.Join(dir, entry.Name)
 		if name == ".." {
 			name = "."
 		}
-		node, err := f.tree.Lookup(name)
+		node, err := f.describeEntry(name, huge, &entry)
 		if err != nil {
 			continue // It was removed meanwhile.
-		}
-		entry := fuse.DirEntry{Name: open.names[i], Ino: node.Attr().Number, Mode: syscall.S_IFREG, Off: i + 1}
-		if node.Data == nil {
-			entry.Mode = syscall.S_IFDIR
 		}
 		lookup, fits := add(entry)
 		if !fits {
 			break
 		}
 		// The kernel does not count the dots, and would look a volatile name up again anyway.
-		// The inodes of a huge folder would be pruned before they were used.
-		if lookup != nil && i >= 2 && i < keptInRoot && !node.Volatile {
+		if lookup != nil && !isDot && !huge && !node.Volatile {
 			f.enter(node, name, lookup)
 		}
 	}
 	return fuse.OK
+}
+
+// describeEntry fills in the number and the kind of an entry. It returns the node, except in a huge folder.
+func (f *filesystem) describeEntry(name string, huge bool, entry *fuse.DirEntry) (node tree.Node, err error) {
+	entry.Mode = syscall.S_IFREG
+	if huge {
+		var untouched bool
+		if entry.Ino, untouched = f.tree.UntouchedNumber(name); untouched {
+			return node, nil
+		}
+	}
+	if node, err = f.tree.Lookup(name); err != nil {
+		return node, err
+	}
+	if entry.Ino = node.Attr().Number; node.Data == nil {
+		entry.Mode = syscall.S_IFDIR
+	}
+	return node, nil
 }

@@ -89,7 +89,10 @@ func (a *Area) find(path string) entry {
 		return entry{folder: exists}
 	}
 	f := a.newFile(a.newID(), path, data)
-	f.path, f.number = path, a.numberOf(path, f.id)
+	f.path = path
+	if number, ok := a.untouchedNumber(path); ok {
+		f.number = number
+	}
 	a.unchanged.add(f)
 	return entry{file: f}
 }

@@ -33,11 +33,14 @@ func (a *Area) keep(path string) {
 
 var numberSeed = maphash.MakeSeed()
 
-// numberOf returns the number of a file of the base, which is the same each time that it is looked up.
-// Once its path has changed, the file that first had the number may be elsewhere.
-func (a *Area) numberOf(path string, id uint64) uint64 {
-	if a.history.versions[path] > 0 {
-		return id
-	}
-	return maphash.String(numberSeed, path)>>3 | 1<<61
+// UntouchedNumber returns the [Info.Number] of the base's file at path, which is the same at each
+// lookup. It fails once the path has changed, since the file that had the number may be elsewhere.
+func (a *Area) UntouchedNumber(path string) (number uint64, ok bool) {
+	a.mu.RLock()
+	defer a.mu.RUnlock()
+	return a.untouchedNumber(path)
+}
+
+func (a *Area) untouchedNumber(path string) (uint64, bool) {
+	return maphash.String(numberSeed, path)>>3 | 1<<61, a.history.versions[path] == 0
 }

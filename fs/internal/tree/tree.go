@@ -110,6 +110,15 @@ func (t *Tree) Lookup(name string) (Node, error) {
 	return node, nil
 }
 
+// UntouchedNumber returns the [Attr.Number] of a listed name, if it is one of the
+// container's own files in the root and has never changed. It costs far less than a lookup.
+func (t *Tree) UntouchedNumber(name string) (number uint64, ok bool) {
+	if name == "." || name == listing.FilesDir || strings.Contains(name, "/") {
+		return 0, false
+	}
+	return t.Area.UntouchedNumber(name)
+}
+
 // File returns the data at a path as a person typed it, or says what to ask for instead.
 func (t *Tree) File(name string) (mmapio.Source, error) {
 	name = path.Clean(strings.TrimLeft(name, "/"))
