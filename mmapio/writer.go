@@ -142,8 +142,16 @@ func (w *Writer) reserve(n int64) {
 // copyInKernel appends the extent of src at off, if there is one that is worth a
 // system call, and returns how many bytes that took care of.
 func (w *Writer) copyInKernel(src Source, off int64) (n int64) {
+	if !w.byKernel {
+		return 0
+	}
 	extent, isPlain := Locate(src, off)
-	if !w.byKernel || !isPlain || extent.Length < writeBuffer || w.Flush() != nil {
+	if !isPlain {
+		if extent, isPlain = w.openScratch(src, off); isPlain {
+			defer extent.File.Close()
+		}
+	}
+	if !isPlain || extent.Length < writeBuffer || w.Flush() != nil {
 		return 0
 	}
 	// Only a range that starts on a block is shared, and few tensors do. So the odd bytes go first.

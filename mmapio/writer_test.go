@@ -143,3 +143,32 @@ func TestWriterFailsWithItsSource(t *testing.T) {
 		}
 	}
 }
+
+// staged says that its bytes are in a file. So that a test can tell, that file holds others.
+type staged struct {
+	mmapio.Source
+	path string
+}
+
+func (s staged) LocateScratch(off int64) (string, int64) { return s.path, s.Size() - off }
+
+func TestWriterSharesStagedBlocksThatKeepTheirAlignment(t *testing.T) {
+	content := noise(3 << 20)
+	src := staged{mmapio.Zeros(3 << 20), openWith(t, content).Path()}
+	for _, c := range []struct {
+		header, from int64
+		shared       bool
+	}{{4096, 0, true}, {100, 4196, true}, {100, 0, false}} {
+		out, path := create(t)
+		w, part := mmapio.NewWriter(out).CopyByKernel(true), mmapio.Slice(src, c.from, 2<<20)
+		require.NoError(t, w.Copy(mmapio.Zeros(c.header)))
+		require.Equal(t, c.shared, w.SharesScratch(part))
+		require.NoError(t, w.Copy(mmapio.Join(part, mmapio.Zeros(1))))
+		require.NoError(t, w.Flush())
+		want := make([]byte, c.header+2<<20+1)
+		if c.shared {
+			copy(want[c.header:], content[c.from:][:2<<20])
+		}
+		require.True(t, string(want) == contentOf(t, path), c)
+	}
+}

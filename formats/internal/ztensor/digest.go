@@ -78,7 +78,7 @@ func eachChunk(src mmapio.Source, visit func(chunk []byte, off int64) error) err
 // copyDigested appends src to w and feeds it to digest. A large range of a file is
 // hashed while the kernel copies it; anything else is computed once, on its way out.
 func copyDigested(w *mmapio.Writer, src mmapio.Source, digest digester) error {
-	if extent, plain := mmapio.Locate(src, 0); plain && extent.Length >= 16*chunkSize {
+	if extent, plain := mmapio.Locate(src, 0); plain && extent.Length >= 16*chunkSize || w.SharesScratch(src) {
 		hashed := make(chan error, 1)
 		go func() { hashed <- digest.readFrom(src) }()
 		return cmp.Or(w.Copy(src), <-hashed)

@@ -58,6 +58,17 @@ func (s *snapshot) ReadAt(p []byte, off int64) (int, error) {
 	return len(p), end
 }
 
+// LocateScratch returns the data file, and how many bytes from off on it holds, so that a pack can share its blocks.
+func (s *snapshot) LocateScratch(off int64) (path string, length int64) {
+	s.area.mu.RLock()
+	defer s.area.mu.RUnlock()
+	staged, ok := s.written.next(off)
+	if overwritten := s.since.next != nil || !s.since.written.empty(); overwritten || !ok || staged.start > off {
+		return "", 0
+	}
+	return s.dataPath, staged.end - off
+}
+
 // FailedReads counts the times that the data of [Area.Changes] could not be read.
 func (a *Area) FailedReads() uint64 { return a.failedReads.Load() }
 
