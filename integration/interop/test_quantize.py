@@ -13,8 +13,14 @@ from safetensors.numpy import load_file, save_file
 
 # libggml's relative errors on normal values.
 ERRORS = {
-    **{"q2_k": 0.297, "q3_k": 0.151, "q4_k": 0.0715, "q5_k": 0.0362, "q6_k": 0.0178},
-    **{"iq4_nl": 0.0763, "iq4_xs": 0.0769, "mxfp4": 0.115},
+    "q2_k": 0.297,
+    "q3_k": 0.151,
+    "q4_k": 0.0715,
+    "q5_k": 0.0362,
+    "q6_k": 0.0178,
+    "iq4_nl": 0.0763,
+    "iq4_xs": 0.0769,
+    "mxfp4": 0.115,
 }
 
 

@@ -84,3 +84,19 @@ def test_an_edit_rewrites_only_its_shards(ztfs, mount, sharded):
     assert index["metadata"] == {"total_size": 64}
     loaded = {name: load_file(sharded / shard)[name].tolist() for name, shard in index["weight_map"].items()}
     assert loaded == {"a": [1] * 4, "b": [0, 1, 2, 3], "c": [3] * 4, "d": [1, 1]}
+
+
+@pytest.mark.parametrize("metadata", [None, {"note": "x"}, {"format": "pt"}, {"format": "flax"}])
+@pytest.mark.parametrize("other", ["gguf", "zt", "tsar"])
+def test_the_format_key_is_added_and_makes_no_difference(ztfs, mount, tmp_path, metadata, other):
+    source, middle, back = tmp_path / "m.safetensors", tmp_path / f"m.{other}", tmp_path / "back.safetensors"
+    save_file({"w": np.ones(4, np.float32)}, source, metadata)
+    ztfs("convert", source, middle)
+    ztfs("convert", middle, back)
+    for path in (back, mount(middle) / ".export/model.safetensors"):
+        with safe_open(path, "numpy") as file:
+            assert file.metadata()["format"] == (metadata or {}).get("format", "pt")
+    ztfs("diff", source, back)
+    ztfs("diff", middle, back)
+    ztfs("convert", back, tmp_path / f"again.{other}")
+    assert (tmp_path / f"again.{other}").read_bytes() == middle.read_bytes()
