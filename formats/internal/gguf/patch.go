@@ -1,6 +1,7 @@
 package gguf
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -38,8 +39,10 @@ func (p *part) layOver(old *part, block int64) (out model.Output, err error) {
 
 // fitHeader adds the padding that p needs, and returns how far the data must move.
 func (p *part) fitHeader(old *part, block int64) (shift int64, _ error) {
-	alignment, _ := alignmentOf(old.stored) // It has been read.
-	if now, _ := alignmentOf(p.stored); now != alignment {
+	alignment := old.alignment
+	if old.src == nil {
+		return 0, errors.New("it is several files joined end to end")
+	} else if now, _ := alignmentOf(p.stored); now != alignment {
 		return 0, fmt.Errorf("another %s moves every tensor", alignmentKey)
 	}
 	start, err := model.DataStart(old.tensors, p.tensors, alignment)

@@ -12,6 +12,7 @@ import (
 	"ztfs/fs/internal/disk"
 	"ztfs/fs/internal/replace"
 	"ztfs/internal/paths"
+	"ztfs/internal/printable"
 	"ztfs/mmapio"
 )
 
@@ -22,6 +23,11 @@ const patchBlock = 4 << 10
 func CheckPatchable(source *formats.Model) error {
 	if !source.Format.Patches {
 		return cannotPatch(source.Path, fmt.Errorf("ztfs does that for safetensors and GGUF, not for %s", source.Format.Name))
+	}
+	for _, o := range source.LeftOut {
+		if o.File != "" {
+			return cannotPatch(source.Path, fmt.Errorf("it holds what ztfs does not show (%s)", printable.Name(o.Name)))
+		}
 	}
 	for _, file := range source.Opened {
 		var stat syscall.Stat_t
@@ -80,7 +86,7 @@ func (p *Plan) addPatch(old *mmapio.File, out model.Output) error {
 			return fmt.Errorf("it would no longer open: %w", err)
 		}
 	}
-	// The file keeps its end, whether that has more bytes than the layout or lacks its last padding.
+	// The file keeps its end, which may lack the padding of the last tensor.
 	data := mmapio.Slice(out.Data, 0, min(out.Data.Size(), old.Size()+out.Shift))
 	patch := &replace.Patch{Shift: out.Shift, Ranges: changedRanges(data, old, out.Shift)}
 	pieces := make([]mmapio.Source, len(patch.Ranges))
