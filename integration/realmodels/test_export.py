@@ -1,5 +1,6 @@
 """transformers and llama.cpp run real models from .export/, which exists on no disk."""
 
+import shutil
 import subprocess
 
 import gguf
@@ -74,3 +75,11 @@ def test_llama_sees_a_staged_edit(ztfs, mount, real_gguf, tmp_path):
 
     ztfs("umount", root)
     assert complete(path) == staged
+
+
+def test_llama_runs_a_model_that_was_patched_in_place(ztfs, real_gguf, tmp_path):
+    patched, want = shutil.copy(real_gguf, tmp_path), complete(real_gguf)
+    ztfs("meta", "set", "--in-place", patched, "general.description", "longer than its room " * 500)
+    assert complete(patched) == want
+    ztfs("meta", "rm", "--in-place", patched, "general.description")
+    assert complete(patched) == want

@@ -16,9 +16,10 @@ CP = "cp and sync"
 SMALL = Tensor("norm", (4096,))
 
 
-def _set_key(space: Workspace, file: Path) -> float:
-    """The value is longer each time, so the header outgrows its room and the data must shift."""
-    value = run(space.ztfs, "cat", file, "__metadata__.json").count("x") * "x" + "x" * 5000
+def _set_key(space: Workspace, file: Path, growth: int) -> float:
+    """Makes a key longer by `growth`, or with 0 just different."""
+    old = run(space.ztfs, "meta", "get", "--raw", file, "note")
+    value = old.swapcase() + "x" * growth
     with Stopwatch() as watch:
         run(space.ztfs, "meta", "set", "--in-place", file, "note", value)
     assert run(space.ztfs, "meta", "get", "--raw", file, "note") == value
@@ -39,13 +40,19 @@ def _set_tensor(space: Workspace, file: Path) -> float:
 def small_edits(space: Workspace) -> Iterator[Row]:
     model = Model("2GiB", [SMALL, *(models.matrix(space, f"layer.{i}", 128 * MIB) for i in range(16))])
     edits: dict[str, Callable[[Workspace, Path], float]] = {
-        "one key": _set_key,
+        "one key": partial(_set_key, growth=0),
+        "a key that outgrows the header": partial(_set_key, growth=5000),
         "one small tensor": _set_tensor,
     }
     with space.scratch() as scratch:
         file = Path(shutil.copy(model.source(space), scratch))
-        run("sync", file)
-        trials = {name: partial(edit, space, file) for name, edit in edits.items()}
+        run(space.ztfs, "meta", "set", "--in-place", file, "note", "first")
+
+        def on_cached_file(edit: Callable[[Workspace, Path], float]) -> float:
+            access.warm(file)  # A shift has to drop the cached pages, which is most of its cost.
+            return edit(space, file)
+
+        trials = {name: partial(on_cached_file, edit) for name, edit in edits.items()}
         seconds = contest(space.for_slow_work(), {**trials, CP: partial(writing.cp, space, model)})
         kept = {name: digest for name, digest in model.digests(space).items() if name != SMALL.name}
         access.check_arrays(load_safetensors(file, kept), kept)
