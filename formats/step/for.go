@@ -49,7 +49,7 @@ func forTransformers(c *model.Container, env Env) (_ *model.Container, err error
 func applyScales(c *model.Container, env Env) (*model.Container, error) {
 	result, err := dequant.Apply(c, env.Cache)
 	if err == nil && !slices.Equal(c.Tensors, result.Tensors) {
-		env.Notices.Addf("the runtime cannot take this model's quantized weights, so they are given as float32; --dtype makes them smaller")
+		env.Notices.Addf("the runtime cannot take this model's quantized weights, so they are dequantized: to float32, unless --dtype says otherwise")
 	}
 	return result, err
 }

@@ -39,7 +39,7 @@ func TestForDequantizesWhatTheRuntimeCannotTake(t *testing.T) {
 		}
 		require.Len(t, chain.Container.Tensors, 1)
 		assert.Equal(t, float32s(3, 6), content(t, chain.Container.Tensors[0].Data()))
-		assert.Contains(t, env.Notices.All()[0], "given as float32")
+		assert.Contains(t, env.Notices.All()[0], "are dequantized")
 	}
 }
 

@@ -62,3 +62,14 @@ def test_blocks_move_without_being_quantized_again(ztfs, mount, folder, tmp_path
     ztfs("convert", folder, model, "--for", "llama.cpp", "--dtype", "q4_k")
     assert blocks(mount(folder) / ".as/q4_k/.for/llama.cpp/.export/model.gguf") == blocks(model)
     assert blocks(mount(model) / ".for/transformers/.for/llama.cpp/.export/model.gguf") == blocks(model)
+
+
+def test_a_container_that_the_runtime_does_not_read_is_warned_of(ztfs, folder, tmp_path):
+    def warnings(source, dest, *flags):
+        return ztfs("convert", source, f"{tmp_path}/{dest}", *flags).stderr
+
+    assert "--for llama.cpp does that" in warnings(folder, "plain.gguf")
+    assert "reads only GGUF" in warnings(folder, "out/", "--for", "llama.cpp")
+    assert "warning" not in warnings(folder, "m.gguf", "--for", "llama.cpp")
+    assert "no runtime takes it" in warnings(tmp_path / "m.gguf", "back.gguf", "--for", "transformers")
+    assert "warning" not in warnings(tmp_path / "m.gguf", "back/", "--for", "transformers")

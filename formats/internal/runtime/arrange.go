@@ -89,7 +89,7 @@ func (t *translation) dequantized(tensor *model.Tensor) *model.Tensor {
 	if !tensor.Plain() || tensor.DType().Kind() != convert.KindQuantized {
 		return tensor
 	}
-	t.Addf("transformers has none of ggml's quantized types, so those weights are shown as float32; --dtype bfloat16 halves them")
+	t.Addf("transformers has none of ggml's quantized types, so those weights are dequantized: to float32, unless --dtype says otherwise")
 	values := t.float32s(tensor)
 	if t.Err != nil || mmapio.Err(values.Data()) != nil {
 		return values
