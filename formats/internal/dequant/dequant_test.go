@@ -21,7 +21,7 @@ func TestRefusals(t *testing.T) {
 	filtered.Dropped = []string{scale.Name}
 	for want, c := range map[string]*model.Container{
 		`quant_method "lattice_vq"`:            quantized(`{"quant_method": "lattice_vq"}`, weight8, scale),
-		`checkpoint_format "marlin"`:           quantized(`{"quant_method": "gptq", "checkpoint_format": "marlin"}`, packed...),
+		`checkpoint_format "marlin"`:           quantized(`{"quant_method": "gptq", "bits": 4, "checkpoint_format": "marlin"}`, packed...),
 		`version "gemv_fast"`:                  quantized(`{"quant_method": "awq", "version": "gemv_fast"}`, packed...),
 		`format "marlin-24"`:                   quantized(`{"quant_method": "compressed-tensors", "format": "marlin-24"}`),
 		`transform "input"`:                    quantized(`{"quant_method": "compressed-tensors", "transform_config": {"config_groups": {"u": {"apply": [{"location": "input"}]}}}}`),
@@ -35,6 +35,7 @@ func TestRefusals(t *testing.T) {
 		`"a.qweight": it is part of`:           quantized("", packed...),
 		`"a.weight": it is part of`:            quantized("", random("a.weight", convert.Uint32, 8, 8), packed[2]),
 		`"a.qzeros", which it needs`:           quantized(`{"quant_method": "gptq", "bits": 4}`, packed[0], packed[2]),
+		`not a whole number`:                   quantized(`{"quant_method": "gptq", "bits": "4"}`, packed...),
 		`at 8 bits`:                            quantized(`{"quant_method": "gptq", "bits": 8}`, packed...),
 		`32 inputs in groups of 16`:            quantized(`{"quant_method": "gptq", "bits": 4, "group_size": 16}`, packed...),
 		`both plain and quantized`:             quantized(`{"quant_method": "gptq", "bits": 4}`, append(packed, random("a.weight", convert.Float32, 1))...),
@@ -68,7 +69,7 @@ func TestPlainModelIsLeftAlone(t *testing.T) {
 
 func TestSettingsInAFileOfTheirOwn(t *testing.T) {
 	c, want := gptqCase{"gptq", 4, 32, 8, 8, 4, ""}.build()
-	c.Files = []model.File{{Name: "quantize_config.json", Data: mmapio.Bytes([]byte(`{"bits": 4, "group_size": 4}`))}}
+	c.Files = []model.File{{Name: "quantize_config.json", Data: mmapio.Bytes([]byte(`{"bits": 4.0, "group_size": 4}`))}}
 	requireWeight(t, c, "a.weight", want)
 	plain, _ := apply(t, c)
 	require.Empty(t, plain.Files)

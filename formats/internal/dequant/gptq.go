@@ -18,6 +18,9 @@ func checkGPTQ(s settings) error {
 	if s.Get("is_marlin_format") == true || s.text("rotation") != "" {
 		return errors.New("ztfs does not know GPTQ in Marlin's order or with a rotation")
 	}
+	if s.number("bits") == 0 {
+		return errors.New("its bits is missing or not a whole number")
+	}
 	return oneOf("checkpoint_format", gptqFormat(s), "gptq", "gptq_v2", "gptq_p")
 }
 

@@ -97,18 +97,26 @@ func (s settings) text(keys ...string) string {
 // number returns the first of the keys that has a whole number, or 0.
 func (s settings) number(keys ...string) int64 {
 	for _, key := range keys {
-		if n, ok := s.Get(key).(int64); ok {
+		if n := whole(s.Get(key)); n != 0 {
 			return n
 		}
 	}
 	return 0
 }
 
+// whole returns a number such as 4 or 4.0, and 0 for any other value.
+func whole(value any) int64 {
+	if f, ok := value.(float64); ok && f == float64(int32(f)) {
+		return int64(f)
+	}
+	n, _ := value.(int64)
+	return n
+}
+
 // block returns a list of two positive numbers.
 func (s settings) block(key string) (b block, ok bool) {
 	if list, _ := s.Get(key).([]any); len(list) == 2 {
-		b.height, _ = list[0].(int64)
-		b.width, _ = list[1].(int64)
+		b = block{whole(list[0]), whole(list[1])}
 	}
 	return b, b.height > 0 && b.width > 0
 }
