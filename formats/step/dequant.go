@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 
 	"ztfs/convert"
 	"ztfs/formats/internal/dequant"
+	"ztfs/formats/internal/gguf"
 	"ztfs/formats/model"
 	"ztfs/mmapio"
 )
@@ -23,6 +25,8 @@ func dequantize(c *model.Container, env Env) (*model.Container, error) {
 	if err != nil {
 		return nil, err
 	}
+	_, statesType := c.Metadata.Find("general.file_type")
+	restate := statesType && slices.ContainsFunc(c.Tensors, isEncoded)
 	c = mapTensors(c, func(t *model.Tensor) *model.Tensor {
 		if !isEncoded(t) {
 			return t
@@ -33,12 +37,14 @@ func dequantize(c *model.Container, env Env) (*model.Container, error) {
 		}
 		return plain
 	})
+	if restate {
+		c.Metadata = gguf.WithFileType(c.Metadata, convert.Float32)
+	}
 	return c, mmapio.Mark(errors.ErrUnsupported, err)
 }
 
 // isEncoded reports whether t is in a quantized layout or type, counting floats of a byte or less.
 func isEncoded(t *model.Tensor) bool {
-	kind, block := t.DType().Kind(), t.DType().Block()
-	return !t.Plain() && !t.Sparse() || kind == convert.KindQuantized || kind == convert.KindUnknown ||
-		kind == convert.KindFloat && block.Bytes <= block.Elements
+	kind := t.DType().Kind()
+	return !t.Plain() && !t.Sparse() || kind == convert.KindQuantized || kind == convert.KindUnknown || isMinifloat(t.DType())
 }

@@ -2,7 +2,6 @@ package dequant
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -112,9 +111,11 @@ func (l *layer) compressedAs(name string, args settings, h compressedHelpers) (*
 	}
 	switch {
 	case h.zeros == nil && args.Get("symmetric") == false:
-		_, err = l.need(name + "_zero_point")
+		err = missing(name + "_zero_point")
 	case h.global == nil && args.text("strategy") == "tensor_group":
-		_, err = l.need(name + "_global_scale")
+		err = missing(name + "_global_scale")
+	case h.index == nil && (args.text("actorder") == "group" || args.Get("actorder") == true):
+		err = missing(name + "_g_idx")
 	case h.zeros != nil && h.zeros.DType() == convert.Int32:
 		h.zeros, err = l.packedZeros(h.zeros, h.scale.Shape, args.number("num_bits"))
 	}
@@ -152,8 +153,7 @@ func (l *layer) compressedCodes(name string, args settings, shape []int64) (mmap
 	case floats || bits < 1 || bits > 8 || t.DType() != convert.Int32 || rowBits(t) == 0:
 		return nil, nil, misfit(t, "%d-bit codes of type %s", bits, args.text("type"))
 	case shape == nil:
-		_, err := l.need(name + "_shape")
-		return nil, nil, cmp.Or(err, errors.New("its shape is empty"))
+		return nil, nil, missing(name + "_shape")
 	}
 	columns := shape[len(shape)-1]
 	if columns < 1 || columns > rowBits(t) || !slices.Equal(t.Shape, withLast(shape, ceilDiv(columns*bits, 32))) {

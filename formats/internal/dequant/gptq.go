@@ -61,6 +61,9 @@ func gptq(l *layer) (*model.Tensor, error) {
 	if inputs == 0 || tiles.Across() != groups {
 		return nil, misfit(scales, "%d inputs in groups of %d", inputs, size)
 	}
+	if index == nil && groups > 1 && l.Get("desc_act") == true && l.Get("static_groups") != true {
+		return nil, missing(l.sibling("g_idx"))
+	}
 	scattered, err := l.scatter(index, tiles)
 	if err != nil {
 		return nil, err

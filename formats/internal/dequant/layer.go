@@ -54,7 +54,11 @@ func (l *layer) need(name string) (*model.Tensor, error) {
 	if t := l.take(name); t != nil {
 		return t, nil
 	}
-	return nil, fmt.Errorf("%q, which it needs, is missing; give the model's folder, with all its shards, and filter only after dequantizing", name)
+	return nil, missing(name)
+}
+
+func missing(name string) error {
+	return fmt.Errorf("%q, which it needs, is missing; give the model's folder, with all its shards, and filter only after dequantizing", name)
 }
 
 // misfit is the error for a tensor whose type or shape the scheme does not allow.
