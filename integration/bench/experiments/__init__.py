@@ -10,18 +10,22 @@ from bench.experiments import (
     looking,
     memory,
     merging,
+    passthrough,
     quantizing,
     reads,
     remote,
     runtimes,
     shards,
     tsar_size,
+    unprivileged,
     writes,
 )
 from bench.results import Experiment
 
 EXPERIMENTS: dict[str, Experiment] = {
     **reads.EXPERIMENTS,
+    **passthrough.EXPERIMENTS,
+    **unprivileged.EXPERIMENTS,
     **containers.EXPERIMENTS,
     **conversions.EXPERIMENTS,
     **dequant.EXPERIMENTS,

@@ -1,6 +1,7 @@
 """Memory on models far larger than the cache, and reading one long stream out of order."""
 
 import mmap
+import os
 import subprocess
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -12,7 +13,7 @@ from bench import access, mounts
 from bench.formats import FORMATS
 from bench.libraries import map_gguf
 from bench.measure import Peaks, Stopwatch, contest
-from bench.models import Model, matrix
+from bench.models import Model, Tensor, matrix
 from bench.results import Experiment, Row, cost, memory
 from bench.values import Array
 from bench.workspace import GIB, MIB, Workspace
@@ -42,6 +43,17 @@ def convert(space: Workspace) -> Iterator[Row]:
                 raise RuntimeError(f"ztfs convert exited with {process.returncode}")
         access.check_arrays(map_gguf(scratch / "copy.gguf"), model.digests(space))
     return memory(peaks, "< 200")
+
+
+def million_tensors(space: Workspace) -> Iterator[Row]:
+    """The names are as long as a header of 100 MB allows."""
+    tensors = [Tensor(f"layers.{i // 8}.experts.{i % 8}", (4,)) for i in range(space.scaled(1_000_000))]
+    model, peaks = Model("million", tensors), Peaks()
+    with mounts.ztfs(space, model.source(space)) as root, peaks.watching(mounts.daemon_of(space, root)):
+        if {f"{tensor.name}.bin" for tensor in tensors} - set(os.listdir(root)):
+            raise AssertionError("the listing lacks tensors")
+        access.check_files(root, dict(list(model.digests(space).items())[::1000]))
+    return memory(peaks, "< 1024")
 
 
 def _touch_pages(offsets: Array, paths: list[str]) -> None:
@@ -77,4 +89,5 @@ EXPERIMENTS: dict[str, Experiment] = {
     "seek/2GiB-zstd-stream": stream,
     "memory/read-4GiB-tensor": read,
     "memory/convert-8GiB": convert,
+    "memory/list-a-million-tensors": million_tensors,
 }

@@ -63,7 +63,10 @@ def lora(space: Workspace) -> Iterator[Row]:
     adapter = space.cached("smollm-adapter", partial(_save_adapter, shapes))
 
     def by_mount(merged: Path) -> None:
-        with mounts.ztfs(space, base, "--lora", adapter) as root, peaks.watching(mounts.daemon_of(space, root)):
+        with (
+            mounts.ztfs(space, base, "--lora", adapter) as root,
+            peaks.watching(mounts.daemon_of(space, root)),
+        ):
             shutil.copytree(root / ".export", merged, copy_function=shutil.copyfile)
         merged.chmod(0o700)
 

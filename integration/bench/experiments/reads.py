@@ -61,6 +61,7 @@ EXPERIMENTS: dict[str, Experiment] = {
     "read/first": partial(raw, access.read, "first", FIRST_TARGETS),
     "mmap/first": partial(raw, access.map_and_touch, "first", FIRST_TARGETS),
     "read/cold": partial(raw, access.read, "cold", COLD_TARGETS),
+    "mmap/cold": partial(raw, access.map_and_touch, "cold", {"plain file": "", **FUSE_LIMIT}),
     "read/repeated": partial(raw, access.read, "repeated", {"plain file": "≥ 0.7", **FUSE_LIMIT}),
     "mmap/repeated": partial(raw, access.map_and_touch, "repeated", {"plain file": "≥ 0.9", **FUSE_LIMIT}),
     "zstd/seekable": partial(zstd, "zt-zstd"),

@@ -42,7 +42,7 @@ def ten_times_the_tensors(space: Workspace) -> Iterator[Row]:
 EXPERIMENTS: dict[str, Experiment] = {
     "write/convert": partial(against_peers, writing.convert, PACK_TARGETS),
     "write/edit-and-pack": partial(against_peers, writing.edit_and_pack, PACK_TARGETS),
-    "write/between-mounts": partial(against_peers, writing.copy_between_mounts, {CP: "≤ 4"}),
+    "write/between-mounts": partial(against_peers, writing.copy_between_mounts, {CP: "≤ 2"}),
     "tenfold/bytes/convert": ten_times_the_bytes,
     "tenfold/tensors/convert": ten_times_the_tensors,
 }
