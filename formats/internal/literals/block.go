@@ -55,36 +55,50 @@ func parseBlock(data []byte) (b block, ok bool) {
 	return b, ok && b.decoded <= maxBlockBytes
 }
 
-// decoder keeps the block that it decoded last, since the next read often starts in it.
+// decoder keeps the block of which it last read a part, since the next read often starts in it.
 type decoder struct {
 	frame *frame
 	start place
 
 	scratch huff0.Scratch
 	huffman
+	kept [maxBlockBytes]byte
 }
 
 var decoders = sync.Pool{New: func() any { return new(decoder) }}
 
-// load brings a block that is not raw into the output.
-func (d *decoder) load(f *frame, start, end place) error {
-	if d.frame == f && d.start == start {
-		return nil
+// read fills p from a block, skip bytes into its content.
+func (d *decoder) read(p []byte, skip int64, f *frame, start, end place) error {
+	size := end.decoded - start.decoded
+	switch body := start.stored + blockHeaderBytes; {
+	case end.stored-body == size:
+		return mmapio.ReadFull(f.stored, p, body+skip)
+	case int64(len(p)) == size:
+		return d.load(p, f, start, end)
+	case d.frame != f || d.start != start:
+		d.frame = nil
+		if err := d.load(d.kept[:size], f, start, end); err != nil {
+			return err
+		}
+		d.frame, d.start = f, start
 	}
-	d.frame = nil
+	copy(p, d.kept[skip:])
+	return nil
+}
+
+func (d *decoder) load(dst []byte, f *frame, start, end place) error {
 	data := d.input[:end.stored-start.stored]
 	if err := mmapio.ReadFull(f.stored, data, start.stored); err != nil {
 		return err
 	}
-	if b, ok := parseBlock(data); !ok || b.stored != len(data) || !d.decode(b) {
+	if b, ok := parseBlock(data); !ok || b.stored != len(data) || b.decoded != len(dst) || !d.decode(dst, b) {
 		return errGeneral
 	}
-	d.frame, d.start = f, start
 	return nil
 }
 
-func (d *decoder) decode(b block) bool {
-	out, end := d.output[:b.decoded:b.decoded], b.stored-1
+func (d *decoder) decode(dst []byte, b block) bool {
+	out, end := dst[:len(dst):len(dst)], b.stored-1
 	if b.kind == runBlock {
 		out[0] = d.input[b.body]
 		for n := 1; n < len(out); n *= 2 {
@@ -103,8 +117,8 @@ func (d *decoder) decode(b block) bool {
 		out, err = d.scratch.Decoder().Decompress4X(out[:0], streams)
 	default:
 		d.scratch.TableBits(&d.lengths)
-		return d.decodeStreams(end-len(streams), end, len(out))
+		return d.decodeStreams(out, end-len(streams), end)
 	}
-	copy(d.output[:], out) // huff0 does not promise to decode in place.
+	copy(dst, out) // huff0 does not promise to decode in place.
 	return err == nil && len(out) == b.decoded
 }

@@ -63,13 +63,8 @@ func (f *frame) fill(p []byte, off int64) error {
 		return err
 	}
 	for i := sort.Search(len(bounds), func(i int) bool { return bounds[i].decoded > off }); len(p) > 0 && err == nil; i++ {
-		start, end := bounds[i-1], bounds[i]
-		n := min(int64(len(p)), end.decoded-off)
-		if body := start.stored + blockHeaderBytes; end.stored-body == end.decoded-start.decoded {
-			err = mmapio.ReadFull(f.stored, p[:n], body+off-start.decoded)
-		} else if err = d.load(f, start, end); err == nil {
-			copy(p[:n], d.output[off-start.decoded:])
-		}
+		n := min(int64(len(p)), bounds[i].decoded-off)
+		err = d.read(p[:n], off-bounds[i-1].decoded, f, bounds[i-1], bounds[i])
 		p, off = p[n:], off+n
 	}
 	return err

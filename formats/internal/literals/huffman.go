@@ -17,7 +17,7 @@ const (
 	looksPerRound = 5
 	roundBytes    = (looksPerRound-1)*maxSymbols + 8
 
-	// Offsets are masked rather than checked, and the buffers have room for a word at the highest.
+	// A damaged stream runs past its start. Its offset is masked, and the input has room for a word at the highest.
 	offsetMask = 2*maxBlockBytes - 1
 )
 
@@ -29,13 +29,13 @@ const (
 	symbolMask            = 1<<bitsShift - 1
 )
 
-// huffman decodes the four streams of a block, from input to output.
+// huffman decodes the four streams of a block, which is in input.
 type huffman struct {
 	table [1 << tableBits]entry
 	// tails[1<<k:][:1<<k] is the table for k bits, with room for one more symbol in front.
-	tails         [1 << tableBits]entry
-	lengths       [256]uint8
-	input, output [offsetMask + 8]byte
+	tails   [1 << tableBits]entry
+	lengths [256]uint8
+	input   [offsetMask + 8]byte
 }
 
 // A code stands for the one symbol of first.
@@ -96,9 +96,10 @@ type stream struct {
 	out, end        int
 }
 
-// decodeStreams decodes input[from:to] to size bytes, and reports whether it is sound.
-func (h *huffman) decodeStreams(from, to, size int) bool {
+// decodeStreams decodes input[from:to] to dst, and reports whether it is sound.
+func (h *huffman) decodeStreams(dst []byte, from, to int) bool {
 	const jumpTableBytes = 6
+	size := len(dst)
 	var streams [4]stream
 	start, share := from+jumpTableBytes, (size+3)/4
 	for i := range streams {
@@ -122,10 +123,10 @@ func (h *huffman) decodeStreams(from, to, size int) bool {
 		if room < roundBytes {
 			break
 		}
-		interleave(h, &streams, room/roundBytes)
+		interleave(h, dst, &streams, room/roundBytes)
 	}
 	for _, s := range streams {
-		if !h.finish(s) {
+		if !h.finish(dst, s) {
 			return false
 		}
 	}
@@ -138,25 +139,24 @@ func (h *huffman) load(position int) uint64 {
 	return le.Uint64(h.input[at:at+8])<<(8-position&7) | 1
 }
 
-func (h *huffman) look(window uint64, out int) (uint64, int) {
+func (h *huffman) look(dst []byte, window uint64, out int) (uint64, int) {
 	e := h.table[window>>(64-tableBits)]
-	out &= offsetMask
-	le.PutUint64(h.output[out:out+8], uint64(e))
+	le.PutUint64(dst[out:out+8], uint64(e))
 	return window << (e >> bitsShift & 63), out + int(e>>countShift)
 }
 
 // interleave works on all streams at once, since each look must wait for the one before it in its stream.
 var interleave = interleavePortable
 
-func interleavePortable(h *huffman, s *[4]stream, rounds int) {
+func interleavePortable(h *huffman, dst []byte, s *[4]stream, rounds int) {
 	out0, out1, out2, out3 := s[0].out, s[1].out, s[2].out, s[3].out
 	for range rounds {
 		w0, w1, w2, w3 := h.load(s[0].position), h.load(s[1].position), h.load(s[2].position), h.load(s[3].position)
 		for range looksPerRound {
-			w0, out0 = h.look(w0, out0)
-			w1, out1 = h.look(w1, out1)
-			w2, out2 = h.look(w2, out2)
-			w3, out3 = h.look(w3, out3)
+			w0, out0 = h.look(dst, w0, out0)
+			w1, out1 = h.look(dst, w1, out1)
+			w2, out2 = h.look(dst, w2, out2)
+			w3, out3 = h.look(dst, w3, out3)
 		}
 		s[0].position -= bits.TrailingZeros64(w0)
 		s[1].position -= bits.TrailingZeros64(w1)
@@ -167,15 +167,15 @@ func interleavePortable(h *huffman, s *[4]stream, rounds int) {
 }
 
 // finish decodes the rest of one stream, and reports whether that takes exactly its bits.
-func (h *huffman) finish(s stream) bool {
+func (h *huffman) finish(dst []byte, s stream) bool {
 	for s.end-s.out >= 8 {
 		var window uint64
-		window, s.out = h.look(h.load(s.position), s.out)
+		window, s.out = h.look(dst, h.load(s.position), s.out)
 		s.position -= bits.TrailingZeros64(window)
 	}
 	for ; s.out < s.end; s.out++ {
 		symbol := byte(h.table[h.load(s.position)>>(64-tableBits)])
-		h.output[s.out], s.position = symbol, s.position-int(h.lengths[symbol])
+		dst[s.out], s.position = symbol, s.position-int(h.lengths[symbol])
 	}
 	return s.position == s.first
 }

@@ -10,7 +10,7 @@ func init() {
 	}
 }
 
-// interleaveBMI does not mask its output, for which the caller has counted the rounds. There is at least one.
+// interleaveBMI does not check the bounds of dst, for which the caller has counted the rounds. There is at least one.
 //
 //go:noescape
-func interleaveBMI(h *huffman, s *[4]stream, rounds int)
+func interleaveBMI(h *huffman, dst []byte, s *[4]stream, rounds int)

@@ -34,17 +34,18 @@
 
 #define START(i, out) \
 	MOVQ OUT(i), out \
-	LEAQ huffman_output(DI)(out*1), out
+	ADDQ AX, out
 
 #define STOP(i, out) \
 	SUBQ AX, out \
 	MOVQ out, OUT(i)
 
-// func interleaveBMI(h *huffman, s *[4]stream, rounds int)
-TEXT ·interleaveBMI(SB), NOSPLIT, $0-24
+// func interleaveBMI(h *huffman, dst []byte, s *[4]stream, rounds int)
+TEXT ·interleaveBMI(SB), NOSPLIT, $0-48
 	MOVQ h+0(FP), DI
-	MOVQ s+8(FP), SI
-	MOVQ rounds+16(FP), CX
+	MOVQ s+32(FP), SI
+	MOVQ rounds+40(FP), CX
+	MOVQ dst_base+8(FP), AX
 	MOVL $(64-const_tableBits), DX
 	START(0, R12); START(1, R13); START(2, R14); START(3, R15)
 
@@ -55,6 +56,6 @@ round:
 	DECQ CX
 	JNZ  round
 
-	LEAQ huffman_output(DI), AX
+	MOVQ dst_base+8(FP), AX
 	STOP(0, R12); STOP(1, R13); STOP(2, R14); STOP(3, R15)
 	RET

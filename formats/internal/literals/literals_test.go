@@ -48,7 +48,7 @@ func TestAnyRangeReadsWithoutTheGeneralDecoder(t *testing.T) {
 	defer general.Close()
 	random := rand.New(rand.NewPCG(3, 4))
 	for kind := range planes {
-		for _, size := range []int{1, 70, leastWideBlock + 1, blockBytes - 1, blockBytes + 2, scanStride + 5*blockBytes/2} {
+		for _, size := range []int{1, 70, leastWideBlock + 1, maxBlockBytes - 1, maxBlockBytes + 2, scanStride + 5*maxBlockBytes/2} {
 			want := plane(kind, size)
 			frame := written(want)
 			decoded, err := general.DecodeAll(frame, nil)
@@ -69,20 +69,20 @@ func TestAnyRangeReadsWithoutTheGeneralDecoder(t *testing.T) {
 func TestThePortableKernelAgrees(t *testing.T) {
 	fast := interleave
 	defer func() { interleave = fast }()
-	interleave = func(h *huffman, s *[4]stream, rounds int) {
-		twin, twinStreams := *h, *s
-		interleavePortable(&twin, &twinStreams, rounds)
-		fast(h, s, rounds)
+	interleave = func(h *huffman, dst []byte, s *[4]stream, rounds int) {
+		twin, twinStreams := slices.Clone(dst), *s
+		interleavePortable(h, twin, &twinStreams, rounds)
+		fast(h, dst, s, rounds)
 		require.Equal(t, twinStreams, *s)
-		require.True(t, twin.output == h.output)
+		require.True(t, bytes.Equal(twin, dst))
 	}
 	for kind := range planes {
-		frame := written(plane(kind, blockBytes))
-		_, err := mmapio.ReadAll(openAlone(frame, blockBytes))
+		frame := written(plane(kind, maxBlockBytes))
+		_, err := mmapio.ReadAll(openAlone(frame, maxBlockBytes))
 		require.NoError(t, err)
 		// Zeros are the longest codes, so a stream of them runs past its own start.
 		clear(frame[len(frame)/50 : len(frame)/5])
-		_, _ = mmapio.ReadAll(openAlone(frame, blockBytes))
+		_, _ = mmapio.ReadAll(openAlone(frame, maxBlockBytes))
 	}
 }
 

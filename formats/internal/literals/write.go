@@ -15,8 +15,6 @@ const (
 	// FrameEnd is an empty raw block that is marked as the last.
 	FrameEnd = "\x01\x00\x00"
 
-	blockBytes = 64 << 10
-
 	// huffmanLiterals starts the 5-byte header of literals in four streams with a table of their own.
 	huffmanLiterals = huffmanCoded | 3<<2
 	// leastHuffmanBytes is the size below which a table cannot pay for itself.
@@ -30,7 +28,7 @@ var huffmanScratches = sync.Pool{New: func() any { return &huff0.Scratch{Reuse: 
 func AppendBlocks(out, data []byte) []byte {
 	coder := huffmanScratches.Get().(*huff0.Scratch)
 	defer huffmanScratches.Put(coder)
-	for block := range slices.Chunk(data, blockBytes) {
+	for block := range slices.Chunk(data, maxBlockBytes) {
 		var coded []byte
 		err := huff0.ErrIncompressible
 		if len(block) >= leastHuffmanBytes {
