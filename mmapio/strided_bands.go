@@ -14,7 +14,7 @@ import (
 // read costs much the same whether it is of one row or of hundreds. Such an array
 // is therefore gathered a band of rows at a time, and the latest bands are kept.
 const (
-	bandBytes    = 8 << 20
+	bandBytes    = 16 << 20
 	keptBands    = 4 // for the whole process
 	maxGatherers = 8 // of one band
 )
