@@ -107,10 +107,10 @@ def memory(space: Workspace) -> Iterator[Row]:
     )
 
 
-def transposed(dtype: str, space: Workspace) -> Iterator[Row]:
-    array = _matrix(space, 128 * MIB).astype(dtype).T
+def transposed(dtype: str, columns: int, space: Workspace) -> Iterator[Row]:
+    array = np.ascontiguousarray(_matrix(space, 128 * MIB)[:, :columns], dtype).T
     source = space.cached(
-        f"transposed-{dtype}.npz", lambda path: np.savez(path, allow_pickle=False, weight=array)
+        f"transposed-{dtype}-{columns}.npz", lambda path: np.savez(path, allow_pickle=False, weight=array)
     )
     trials = {
         "ztfs": partial(_read_mounted, space, source, np.ascontiguousarray(array)),
@@ -129,19 +129,31 @@ def _zipnn() -> Any:
     return ZipNN(bytearray_dtype="bfloat16", threads=len(os.sched_getaffinity(0)))
 
 
+def _load(path: Path) -> dict[str, Array]:
+    """Loads as transformers does, which maps the file, and then touches every tensor."""
+    import torch
+    from safetensors.torch import load_file
+
+    arrays = {name: tensor.view(torch.uint8).numpy() for name, tensor in load_file(path).items()}
+    for array in arrays.values():
+        access.touch(array)
+    return arrays
+
+
 def tsar(space: Workspace) -> Iterator[Row]:
     codec = _zipnn()
     original = hub.download(hub.SMOLLM) / "model.safetensors"
     source = space.cached("smollm2.tsar", lambda path: run(space.ztfs, "convert", original, path))
-    digests = {name: access.digest(array) for name, array in safetensors.numpy.load_file(original).items()}
+    digests = {name: access.digest(array) for name, array in _load(original).items()}
     compressed = codec.compress(bytearray(original.read_bytes()))
 
     def load(*flags: str) -> float:
         access.warm(source)
         with mounts.ztfs(space, source, *flags) as root:
             with Stopwatch() as watch:
-                arrays = safetensors.numpy.load_file(root / ".export/model.safetensors")
+                arrays = _load(root / ".export/model.safetensors")
             access.check_arrays(arrays, digests)
+            del arrays  # They map the file.
         return watch.seconds
 
     variants = {"": load, " with --preload": partial(load, "--preload")}
@@ -157,7 +169,9 @@ EXPERIMENTS: dict[str, Experiment] = {
     "hdf5/contiguous": contiguous,
     "hdf5/gzip": gzip,
     "hdf5/memory": memory,
-    "transposed/float32": partial(transposed, "float32"),
-    "transposed/float16": partial(transposed, "float16"),
+    "transposed/float32": partial(transposed, "float32", COLUMNS),
+    "transposed/float16": partial(transposed, "float16", COLUMNS),
+    # NumPy is several times faster where rows do not lie a power of two apart.
+    "transposed/float32-odd-width": partial(transposed, "float32", 4000),
     "tsar/load-export": tsar,
 }
