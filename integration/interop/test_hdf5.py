@@ -121,7 +121,7 @@ def test_odd_members_do_not_close_the_rest(ztfs, tmp_path):
     with h5py.File(path, "w") as file:
         file["good"], file["dangling"] = values(3), h5py.SoftLink("/none")
         file["external"] = h5py.ExternalLink("other.h5", "/x")
-        file.create_dataset("ragged", (2,), h5py.vlen_dtype("f4"))
+        file.create_dataset("ragged", (2,), h5py.vlen_dtype("f4"))[1] = values(500)
         file.create_dataset("packed", data=values(99), compression="lzf")
         file.create_dataset("summed", data=np.frombuffer(b"landmark", "u1"), fletcher32=True)
     path.write_bytes(path.read_bytes().replace(b"landmark", b"landmarc"))
@@ -130,6 +130,19 @@ def test_odd_members_do_not_close_the_rest(ztfs, tmp_path):
     assert "checksum" in ztfs("cat", path, "summed.bin", check=False).stderr
     left_out = json.loads(ztfs("ls", "--json", path).stdout)["left_out"]
     assert [part["name"] for part in left_out] == ["dangling", "external", "ragged"]
+    assert left_out[2]["size"] == 2000
+
+
+def test_shards_of_transformers(ztfs, tmp_path):
+    files = {name: f"tf_model-0000{i}-of-00002.h5" for i, name in enumerate("ab", 1)}
+    for name, file in files.items():
+        with h5py.File(tmp_path / file, "w") as shard:
+            shard[name] = values(ord(name))
+    (tmp_path / "tf_model.h5.index.json").write_text(json.dumps({"metadata": {}, "weight_map": files}))
+    for name in files:
+        assert ztfs("cat", tmp_path, f"{name}.bin", text=False).stdout == values(ord(name)).tobytes()
+    (tmp_path / files["b"]).unlink()
+    assert files["b"] in ztfs("ls", tmp_path, check=False).stderr
 
 
 @pytest.mark.parametrize("method", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])

@@ -92,9 +92,25 @@ func (r *reader) addText(path string, d *dataset, data mmapio.Source) {
 			return
 		}
 	}
-	if r.leaveOut(path, d.size, err); !d.element.indirect {
+	if r.leaveOut(path, r.contentSize(d, data), err); !d.element.indirect {
 		r.LeftOut[len(r.LeftOut)-1].Data = data
 	}
+}
+
+// contentSize counts the items of lists, which lie in a heap. Of a long dataset it counts only the first lists.
+func (r *reader) contentSize(d *dataset, data mmapio.Source) (size int64) {
+	if d.element.itemSize == 0 || d.element.size < 4 || !r.spend(min(d.size, maxText)) {
+		return d.size
+	}
+	lists, err := mmapio.Head(data, maxText)
+	if err != nil {
+		return d.size
+	}
+	for ; int64(len(lists)) >= d.element.size; lists = lists[d.element.size:] {
+		// Each starts with its length.
+		size += int64(min(uint64(le.Uint32(lists))*uint64(d.element.itemSize), uint64(r.src.Size()-size)))
+	}
+	return max(size, d.size)
 }
 
 // storage returns the elements of d in the file's byte order, and notes where they are.

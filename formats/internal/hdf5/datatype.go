@@ -36,6 +36,8 @@ type datatype struct {
 	text bool
 	// indirect is set if an element holds addresses, so that its bytes mean nothing elsewhere.
 	indirect bool
+	// itemSize is set if an element is a list of any length.
+	itemSize int64
 }
 
 func (t datatype) numeric() bool { return t.dtype.Kind() != convert.KindUnknown }
@@ -94,8 +96,7 @@ func (f *fields) datatype(depth int) datatype {
 	case classEnum:
 		f.enum(&t, flags&0xffff, alignment, depth)
 	case classVariable:
-		f.datatype(depth + 1)
-		t.indirect, t.text = true, flags&15 == 1
+		t.indirect, t.text, t.itemSize = true, flags&15 == 1, f.datatype(depth+1).size
 	case classArray:
 		f.array(&t, version, depth)
 	case classComplex:

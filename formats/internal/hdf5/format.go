@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"strings"
 
+	"ztfs/formats/internal/shardindex"
 	"ztfs/formats/internal/zipfile"
 	"ztfs/formats/model"
 	"ztfs/mmapio"
@@ -25,10 +26,15 @@ var Format = &model.Format{
 	Extensions: []string{".h5", ".hdf5", ".keras"},
 	Fallback:   true,
 	Detect:     detect,
-	Read:       func(in model.Input) (*model.Container, error) { return read(in, false) },
+	Read:       readModel,
+	Entries:    []string{"*.weights.json", "*.h5.index.json"},
+	Shards:     shardNames,
 }
 
 func detect(head []byte, src mmapio.Source) bool {
+	if shardindex.IsOfHDF5(head) {
+		return true
+	}
 	if zipfile.Detect(head) {
 		archive, err := zipfile.Open(src)
 		return err == nil && archive.Find(kerasWeights) != nil

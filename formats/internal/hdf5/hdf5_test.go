@@ -90,3 +90,12 @@ func FuzzRead(f *testing.F) {
 	trusting.Read = func(in model.Input) (*model.Container, error) { return read(in, true) }
 	modeltest.Fuzz(f, &trusting, fixtures(f)...)
 }
+
+func FuzzIndex(f *testing.F) {
+	shards, format := modeltest.Folder{"a.h5": fixtures(f)[0]}, *Format
+	format.Read = func(in model.Input) (*model.Container, error) {
+		in.Folder = shards
+		return readModel(in)
+	}
+	modeltest.Fuzz(f, &format, []byte(`{"weight_map": {"/group": ["a.h5"], "x": "a.h5"}}`))
+}

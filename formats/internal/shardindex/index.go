@@ -28,7 +28,7 @@ var firstMapping = regexp.MustCompile(`^\s*:\s*\{\s*(?:"(?:[^"\\]|\\.)*"\s*:\s*"
 
 // Detect reports whether src is an index, and gives the lower-case extension of its first shard.
 func Detect(head []byte, src mmapio.Source) (extension string, ok bool) {
-	if head = model.ToUTF8(head); !bytes.HasPrefix(bytes.TrimSpace(head), []byte("{")) || bytes.IndexByte(head, 0) >= 0 {
+	if head = model.ToUTF8(head); !bytes.HasPrefix(bytes.TrimSpace(head), []byte("{")) || bytes.IndexByte(head, 0) >= 0 || IsOfHDF5(head) {
 		return "", false
 	}
 	// Other fields, such as a quantizer's settings, may come before the map.
@@ -69,24 +69,33 @@ type Shard struct {
 	Shadowed []string
 }
 
-func parse(in model.Input) (*Index, error) {
+// parseFields returns all the fields of an index, and its map.
+func parseFields(in model.Input) (fields, weights model.Metadata, err error) {
 	if in.Source.Size() > maxBytes {
-		return nil, fmt.Errorf("its %d bytes exceed the limit of %d for an index of shards", in.Source.Size(), maxBytes)
+		return nil, nil, fmt.Errorf("its %d bytes exceed the limit of %d for an index of shards", in.Source.Size(), maxBytes)
 	}
 	text, err := model.ReadJSONIndex(in.Source, `"`, 4) // Each entry of the map is two strings.
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	value, err := model.ParseJSON(text)
 	if err != nil {
-		return nil, fmt.Errorf("the index of shards is damaged or cut off: %w", err)
+		return nil, nil, fmt.Errorf("the index of shards is damaged or cut off: %w", err)
 	}
-	x := &Index{Name: in.Name, shardOf: map[string]string{}}
-	x.fields, _ = value.(model.Metadata)
-	weights, ok := x.fields.Get(weightMapKey).(model.Metadata)
+	fields, _ = value.(model.Metadata)
+	weights, ok := fields.Get(weightMapKey).(model.Metadata)
 	if !ok {
-		return nil, errors.New(`the index of shards has no object "weight_map"; download it again`)
+		return nil, nil, errors.New(`the index of shards has no object "weight_map"; download it again`)
 	}
+	return fields, weights, nil
+}
+
+func parse(in model.Input) (*Index, error) {
+	fields, weights, err := parseFields(in)
+	if err != nil {
+		return nil, err
+	}
+	x := &Index{Name: in.Name, fields: fields, shardOf: map[string]string{}}
 	for _, entry := range weights {
 		name, _ := entry.Value.(string)
 		if name == "" {
