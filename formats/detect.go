@@ -55,6 +55,7 @@ var foreignMagics = []struct {
 
 var (
 	markup    = regexp.MustCompile(`(?i)^<(!doctype|!--|\?xml|html|head|body|script|meta|title|h1|div|error)`)
+	oldPickle = regexp.MustCompile(`(?s)^(?:[(\]}].*)?c(?:numpy|torch|collections|copy_reg)[\w.]*\n\w+\n`)
 	errorBody = regexp.MustCompile(`(?i)^\{[^\x00]*"(errors?|message|detail)"\s*:`)
 	errorText = regexp.MustCompile(`(?i)^[ -~]{0,200}(not found|unauthorized|forbidden|denied|restricted|invalid username)`)
 )
@@ -71,6 +72,8 @@ func describeForeign(head []byte, src mmapio.Source) error {
 		return describeZip(src)
 	case bytes.HasPrefix(text, []byte("version https://git-lfs")):
 		return failedDownload("it is a Git LFS pointer, not the model itself; run `git lfs pull`")
+	case oldPickle.Match(head):
+		return errors.New("it is a pickle of protocol 0 or 1, and ztfs reads 2 to 5; if you trust it, load it in Python and dump it again")
 	case markup.Match(text):
 		return failedDownload("it is a web page (HTML or XML), not a model; download the file itself, with a token if it needs one")
 	case errorBody.Match(text), errorText.Match(text):

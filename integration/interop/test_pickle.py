@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+from dataclasses import dataclass
 
 import ml_dtypes
 import numpy as np
@@ -43,3 +44,25 @@ def test_every_type_order_and_size(ztfs, mount, tmp_path, protocol):
 def test_an_array_whose_buffer_went_elsewhere_is_unreadable(ztfs, tmp_path):
     (tmp_path / "w.pkl").write_bytes(pickle.dumps({"w": np.ones(3)}, 5, buffer_callback=[].append))
     assert "buffer_callback" in ztfs("cat", tmp_path / "w.pkl", "w.bin", check=False).stderr
+
+
+@dataclass(slots=True)
+class Layer:
+    kernel: np.ndarray
+
+
+def test_slots_byte_keys_and_narrow_scalars(ztfs, tmp_path):
+    path = tmp_path / "m.pkl"
+    scalars = {"half": np.float16(0.25), "brain": ml_dtypes.bfloat16(-1.5)}
+    path.write_bytes(pickle.dumps({b"dense": Layer(np.arange(3.0))} | scalars))
+    assert ztfs("cat", path, "dense.kernel.bin", text=False).stdout == np.arange(3.0).tobytes()
+    assert json.loads(ztfs("cat", path, "__metadata__.json").stdout)["metadata"] == {
+        "half": 0.25,
+        "brain": -1.5,
+    }
+
+
+@pytest.mark.parametrize("protocol", [0, 1])
+def test_older_protocols_get_a_remedy(ztfs, tmp_path, protocol):
+    (tmp_path / "m.pkl").write_bytes(pickle.dumps({"w": np.ones(2)}, protocol))
+    assert "protocol 0 or 1" in ztfs("ls", tmp_path / "m.pkl", check=False).stderr

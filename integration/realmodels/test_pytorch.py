@@ -198,6 +198,7 @@ def save_as_rank(rank, folder):
     torch.save(state, folder / f"rank{rank}.pt")
     others = {"scalar": torch.tensor(3), "empty": torch.ones(0, 2), "step": 7, "pair": (torch.ones(2), "x")}
     dcp.save(state | others, checkpoint_id=folder / "checkpoint")
+    dcp.save(state | others, checkpoint_id=folder / "uncoordinated", use_collectives=False)
     dist.destroy_process_group()
 
 
@@ -205,14 +206,25 @@ def test_what_several_ranks_save(ztfs, mount, tmp_path):
     torch.multiprocessing.start_processes(save_as_rank, (tmp_path,), RANKS, start_method="fork")
     tensors = dict.fromkeys(PLACEMENTS, BASE) | {"few": BASE[:2].bfloat16(), "sharded": BASE[:RANKS]}
     root = mount(tmp_path / "checkpoint")
-    assert_shows(
-        root, tensors | {"scalar": torch.tensor(3), "empty": torch.ones(0, 2), "pair.0": torch.ones(2)}
-    )
+    others = {"scalar": torch.tensor(3), "empty": torch.ones(0, 2), "pair.0": torch.ones(2)}
+    assert_shows(root, tensors | others)
     assert metadata(root) == {"step": 7, "pair.1": "x"}
     assert left_out(ztfs, tmp_path / "checkpoint") == []
     ztfs("verify", tmp_path / "checkpoint")
+
+    assert_shows(mount(tmp_path / "uncoordinated"), tensors | others)
+    copies = json.loads(ztfs("ls", "--json", tmp_path / "uncoordinated").stdout)["left_out"]
+    assert [copy["file"] for copy in copies] == [f"__{rank}.metadata" for rank in range(1, RANKS)]
 
     shares = {"rows": BASE[:2], "grid": BASE[:, :25, :16], "half": BASE[:, :25], "whole": BASE}
     assert_shows(mount(tmp_path / "rank0.pt"), shares | {"few": BASE[:1].bfloat16(), "sharded": BASE[:1]})
     [notice] = left_out(ztfs, tmp_path / "rank0.pt")
     assert "rows" in notice and "whole" not in notice
+
+
+def test_a_distributed_checkpoint_in_another_serialization_says_so(ztfs, tmp_path):
+    writer = dcp.FileSystemWriter(
+        tmp_path, serialization_format=dcp.filesystem.SerializationFormat.SAFETENSORS
+    )
+    dcp.save({"w": BASE}, storage_writer=writer, no_dist=True)
+    assert "SAFETENSORS" in ztfs("cat", tmp_path, "w.bin", check=False).stderr

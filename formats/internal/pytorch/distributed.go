@@ -7,19 +7,22 @@ import (
 	"io/fs"
 	"slices"
 
-	"ztfs/convert"
 	"ztfs/formats/internal/pytorch/pickle"
-	"ztfs/formats/internal/tiles"
 	"ztfs/formats/model"
+	"ztfs/internal/printable"
 	"ztfs/mmapio"
 )
 
-const distributedName = "pytorch-dcp"
+const (
+	distributedName = "pytorch-dcp"
+	// With use_collectives=False, each rank writes an index of its own.
+	rankIndex, firstRankIndex = "__%d.metadata", "__0.metadata"
+)
 
 // DistributedFormat is the row in the table for a folder that torch.distributed.checkpoint saved.
 var DistributedFormat = &model.Format{
 	Name:     distributedName,
-	Entries:  []string{".metadata"},
+	Entries:  []string{".metadata", firstRankIndex},
 	Fallback: true,
 	Detect: func(head []byte, _ mmapio.Source) bool {
 		head = head[:min(len(head), 80)] // The class of the saved value comes first.
@@ -40,8 +43,17 @@ type distributed struct {
 	in model.Input
 	// places holds each _StorageInfo by name and offsets.
 	places map[string]any
+	// entries describe the tensors and values, which come in the order of names.
+	entries map[string]*savedEntry
+	names   []string
 	// taken is the bytes of each file that spans have taken.
 	taken map[string]int64
+}
+
+// savedEntry is a TensorStorageMetadata or a BytesStorageMetadata, with the chunks of all ranks.
+type savedEntry struct {
+	description any
+	chunks      []any
 }
 
 func placeKey(name string, offsets any) string {
@@ -55,34 +67,89 @@ func pairsOf(value any) []any {
 }
 
 func readDistributed(in model.Input) (*model.Container, error) {
-	main, err := pickle.Load(in.Source, 0)
-	if err != nil {
+	d := &distributed{walker: newWalker(in.Cache), in: in, places: map[string]any{}, entries: map[string]*savedEntry{}, taken: map[string]int64{}}
+	if err := d.addIndex(in.Name, in.Source); err != nil {
 		return nil, err
 	}
-	entries, places := attribute(main.Value, "state_dict_metadata"), attribute(main.Value, "storage_data")
-	if entries == nil || places == nil {
-		return nil, errors.New("it does not say where the checkpoint's tensors are; save the checkpoint again")
-	}
-	d := &distributed{newWalker(in.Cache), in, map[string]any{}, map[string]int64{}}
-	d.allow(main.End)
-	for pair := range slices.Chunk(pairsOf(places), 2) {
-		if name, _ := attribute(pair[0], "fqn").(string); d.spend(entryCost + len(name)) {
-			d.places[placeKey(name, attribute(pair[0], "offset"))] = pair[1]
-		}
-	}
-	for pair := range slices.Chunk(pairsOf(entries), 2) {
-		name, _ := pair[0].(string)
-		if !d.spend(len(name)) {
+	for rank := 1; in.Name == firstRankIndex && d.err == nil; rank++ {
+		name := fmt.Sprintf(rankIndex, rank)
+		src, err := in.Folder.Open(name)
+		if errors.Is(err, fs.ErrNotExist) {
 			break
+		} else if err == nil {
+			err = d.addIndex(name, src)
 		}
-		if attribute(pair[1], "chunks") == nil {
+		if err != nil {
+			return nil, model.ShardError(name, err)
+		}
+	}
+	for i := 0; i < len(d.names) && d.err == nil; i++ {
+		if name, e := d.names[i], d.entries[d.names[i]]; attribute(e.description, "chunks") == nil {
 			d.addValue(name)
 		} else {
-			t, err := d.tensor(name, pair[1])
+			t, err := d.tensor(name, e)
 			d.addTensor(name, t, err)
 		}
 	}
 	return d.finish(distributedName)
+}
+
+// addIndex takes from an index whatever no earlier one has.
+func (d *distributed) addIndex(file string, src mmapio.Source) error {
+	main, err := pickle.Load(src, 0)
+	if err != nil {
+		return err
+	}
+	entries, places := attribute(main.Value, "state_dict_metadata"), attribute(main.Value, "storage_data")
+	if entries == nil || places == nil {
+		return errors.New("it does not say where the checkpoint's tensors are; save the checkpoint again")
+	}
+	d.allow(main.End)
+	for pair := range slices.Chunk(pairsOf(entries), 2) {
+		if name, _ := pair[0].(string); d.spend(entryCost + len(name)) {
+			d.describe(name, pair[1])
+		}
+	}
+	var repeated []string
+	var size int64
+	for pair := range slices.Chunk(pairsOf(places), 2) {
+		name, _ := attribute(pair[0], "fqn").(string)
+		if !d.spend(entryCost + len(name)) {
+			break
+		}
+		if key := placeKey(name, attribute(pair[0], "offset")); d.places[key] == nil {
+			d.places[key] = pair[1]
+		} else {
+			repeated, size = append(repeated, name), size+lengthOf(pair[1])
+		}
+	}
+	if len(repeated) > 0 && file != d.in.Name {
+		d.LeftOut = append(d.LeftOut, model.Omission{
+			Name: printable.Some(repeated), File: file, Size: size,
+			Reason: "an earlier rank saved the same part, which is shown; open this rank's index for its own",
+		})
+	}
+	return nil
+}
+
+func (d *distributed) describe(name string, description any) {
+	if d.entries[name] == nil {
+		d.entries[name], d.names = &savedEntry{description: description}, append(d.names, name)
+	}
+	for _, chunk := range sequence(attribute(description, "chunks")) {
+		if !d.spend(valueCost + len(name)) {
+			return
+		}
+		if d.places[placeKey(name, attribute(chunk, "offsets"))] == nil {
+			d.entries[name].chunks = append(d.entries[name].chunks, chunk)
+		}
+	}
+}
+
+// lengthOf returns the bytes that a _StorageInfo claims, bounded so that sums cannot overflow.
+func lengthOf(place any) int64 {
+	length, _ := attribute(place, "length").(int64)
+	return min(max(length, 0), 1<<38)
 }
 
 // span fails for what is missing or damaged. Any other failure ends the whole reading.
@@ -124,7 +191,7 @@ func (d *distributed) addValue(name string) {
 		}
 	}
 	if err != nil {
-		d.LeftOut = append(d.LeftOut, model.Omission{Name: name, Reason: err.Error()})
+		d.LeftOut = append(d.LeftOut, model.Omission{Name: name, Size: lengthOf(d.places[placeKey(name, nil)]), Reason: err.Error()})
 		return
 	}
 	for _, c := range checkpoints {
@@ -134,78 +201,4 @@ func (d *distributed) addValue(name string) {
 		}
 		d.add(c)
 	}
-}
-
-// rankChunk is a box of a tensor, whose archive is parsed when it is first read.
-type rankChunk struct {
-	tiles.Box
-	part func() (model.Part, error)
-}
-
-func (d *distributed) tensor(name string, entry any) (*model.Tensor, error) {
-	properties, _ := attribute(entry, "properties").(*pickle.Object)
-	dtype := attribute(properties, "dtype")
-	if dtype == nil && properties != nil {
-		dtype = at(sequence(properties.State), 0)
-	}
-	e := elementNamed(lastName(dtype))
-	shape, hasShape := integers(attribute(entry, "size"))
-	size, err := convert.Elements(append(slices.Clone(shape), e.size))
-	if !hasShape || err != nil || size > maxElements {
-		return nil, errors.New("its shape is damaged or too large")
-	}
-	stored := &model.Stored{Encoding: "chunked"}
-	t := unpaired(model.NewTensor(name, e.dtype, shape, nil))
-	chunks, err := d.chunks(name, sequence(attribute(entry, "chunks")), e, shape, stored)
-	if t.Parts[0].Stored = stored; err != nil {
-		t.Parts[0].Data = mmapio.Broken(size, err)
-		return t, nil
-	}
-	stored.Verify = func() error { return verifyChunks(chunks) }
-	t.Parts[0].Data = tiles.Assemble(append(slices.Clone(shape), e.size), func(wanted tiles.Box, visit func(tiles.Tile) error) error {
-		return coverWith(chunks, wanted, visit)
-	})
-	return t, nil
-}
-
-var errUncovered = mmapio.Mark(mmapio.ErrCorrupt, errors.New("its chunks do not cover it exactly once; use the .metadata that all ranks saved together"))
-
-func (d *distributed) chunks(name string, entries []any, e element, shape []int64, stored *model.Stored) (chunks []rankChunk, err error) {
-	if e.size == 0 {
-		return nil, fmt.Errorf("the size of a %s element is not known; convert the tensor in PyTorch", e.dtype)
-	}
-	whole := tiles.Box{Start: make([]int64, len(shape)+1), End: append(slices.Clone(shape), e.size)}
-	missing := whole.Shared(whole)
-	for _, entry := range entries {
-		start, _ := integers(attribute(entry, "offsets"))
-		sizes, _ := integers(attribute(entry, "sizes"))
-		if !d.spend(tensorCost+len(name)) || len(start) != len(shape) || len(sizes) != len(shape) {
-			return nil, errUncovered
-		}
-		if slices.Contains(sizes, 0) { // More ranks than rows.
-			continue
-		}
-		box := tiles.Box{Start: append(start, 0), End: slices.Clone(whole.End)}
-		for i, length := range sizes {
-			if box.End[i] = start[i] + length; length > shape[i]-start[i] {
-				return nil, errUncovered
-			}
-		}
-		s, err := d.span(name, attribute(entry, "offsets"))
-		if err != nil {
-			return nil, err
-		}
-		if stored.Size += s.Source.Size(); len(chunks) == 0 {
-			stored.File, stored.Offset = s.Name, s.offset
-		}
-		want := unpaired(model.NewTensor(name, e.dtype, sizes, nil))
-		chunks = append(chunks, rankChunk{box, mmapio.Once(func() (model.Part, error) { return s.part(want) })})
-		if missing -= box.Shared(whole); missing < 0 {
-			break
-		}
-	}
-	if missing != 0 {
-		return nil, errUncovered
-	}
-	return chunks, nil
 }

@@ -120,10 +120,14 @@ func numpyScalar(t *model.Tensor) (any, bool) {
 	switch dtype := t.DType(); {
 	case dtype == convert.Bool:
 		return n != 0, true
-	case dtype == convert.Float32:
-		return float64(math.Float32frombits(uint32(n))), true
-	case dtype == convert.Float64:
-		return math.Float64frombits(n), true
+	case dtype.Kind() == convert.KindFloat:
+		widen, ok := convert.New(dtype, convert.Float64)
+		if !ok {
+			return nil, false
+		}
+		var wide [8]byte
+		widen.Convert(wide[:], raw[:t.Size()])
+		return math.Float64frombits(le.Uint64(wide[:])), true
 	case dtype.Kind() == convert.KindInt:
 		return int64(n) << unused >> unused, true
 	}

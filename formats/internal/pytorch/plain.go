@@ -13,7 +13,11 @@ import (
 	"ztfs/mmapio"
 )
 
-const pickleName = "pickle"
+const (
+	pickleName = "pickle"
+	// joblibHead is ample for what precedes the first array, such as a vocabulary.
+	joblibHead = 16 << 20
+)
 
 // PickleFormat is the row in the table for what pickle.dump writes, and for the data.pkl of an unzipped checkpoint.
 var PickleFormat = &model.Format{
@@ -22,6 +26,12 @@ var PickleFormat = &model.Format{
 	Fallback:   true,
 	Detect:     func(head []byte, _ mmapio.Source) bool { return isPickle(head) },
 	Read:       readPickle,
+	Shards: func(in model.Input) []string {
+		if in.Name == "data.pkl" {
+			return []string{"constants.pkl"}
+		}
+		return nil
+	},
 }
 
 func isPickle(head []byte) bool {
@@ -31,7 +41,7 @@ func isPickle(head []byte) bool {
 func readPickle(in model.Input) (*model.Container, error) {
 	main, err := pickle.Load(in.Source, 0)
 	if err != nil {
-		if head, _ := mmapio.Head(in.Source, model.HeadSize); bytes.Contains(head, []byte("joblib.numpy_pickle")) {
+		if head, _ := mmapio.Head(in.Source, joblibHead); bytes.Contains(head, []byte("joblib.numpy_pickle")) {
 			return nil, errors.New("it is from joblib.dump, which puts arrays outside the pickle; load it with joblib and save it with pickle or numpy.savez")
 		}
 		return nil, err

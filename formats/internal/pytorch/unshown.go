@@ -111,7 +111,7 @@ func (w *walker) note(at passedOver) bool {
 		}
 		content, hasBytes := w.bytesOf(a.content)
 		if hasBytes {
-			w.leaveOut(name, content, "it is a NumPy array of strings, dates or records; save arrays of plain numbers")
+			w.leaveOut(name, content, "it is a NumPy array of strings, dates, records or a rare kind of number; convert it with astype")
 		}
 		return hasBytes
 	}

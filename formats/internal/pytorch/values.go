@@ -48,6 +48,11 @@ func sequence(value any) []any {
 	return items
 }
 
+func isDict(value any) bool {
+	_, ok := value.(*pickle.Dict)
+	return ok
+}
+
 // lookup returns the value of a key among the first few of a dict, which is where PyTorch's own are.
 func lookup(value any, key string) any {
 	if dict, ok := value.(*pickle.Dict); ok {

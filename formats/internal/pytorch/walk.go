@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"unicode/utf8"
 
 	"ztfs/formats/internal/pytorch/pickle"
 	"ztfs/formats/model"
@@ -120,7 +121,7 @@ func identity(value any) any {
 }
 
 func (w *walker) walk(name string, value any) {
-	if dict, isDict := value.(*pickle.Dict); !isDict || len(dict.Items) == 0 && name != "" {
+	if dict, ok := value.(*pickle.Dict); !ok || len(dict.Items) == 0 && name != "" {
 		if plain, ok := w.plain(value); ok {
 			w.addEntry(name, plain)
 			return
@@ -260,6 +261,10 @@ func (w *walker) walkModule(name string, state any) {
 func (w *walker) walkState(name string, state any) {
 	if dict, ok := state.(*pickle.Dict); ok {
 		w.walkPairs(name, dict.Items)
+	} else if both, _ := state.(pickle.Tuple); len(both) == 2 && isDict(both[1]) && (both[0] == nil || isDict(both[0])) {
+		// A class with __slots__ keeps those apart from its other attributes.
+		w.walkState(name, both[0])
+		w.walkState(name, both[1])
 	} else if state != nil {
 		w.walk(name, state)
 	}
@@ -268,7 +273,9 @@ func (w *walker) walkState(name string, state any) {
 func (w *walker) join(name string, key any) string {
 	plain, _ := w.plain(key)
 	text, isText := plain.(string)
-	if !isText {
+	if data, isBytes := plain.([]byte); isBytes && utf8.Valid(data) { // as Python 3 loads the keys of Python 2
+		text = string(data)
+	} else if !isText {
 		text = string(model.AppendJSON(nil, plain))
 	}
 	w.spend(len(name) + len(text))
