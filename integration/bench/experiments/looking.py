@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from safetensors import safe_open
@@ -32,8 +33,8 @@ def _stats(values: Array) -> Figures:
     if not finite.all():
         nan, inf = int(np.count_nonzero(np.isnan(values))), int(np.count_nonzero(np.isinf(values)))
         values = values[finite]
-    figures = {"min": values.min(), "max": values.max(), "mean": values.mean(), "std": values.std()}
-    return figures | {"zeros": np.count_nonzero(values == 0), "nan": nan, "inf": inf}
+    counts = {"zeros": int(np.count_nonzero(values == 0)), "nan": nan, "inf": inf}
+    return {"min": values.min(), "max": values.max(), "mean": values.mean(), "std": values.std(), **counts}
 
 
 def _errors(a: Array, b: Array) -> Figures:
@@ -72,7 +73,7 @@ def _compare(
     def library() -> float:
         warm()
         with Stopwatch() as watch:
-            files = [safe_open(path, "numpy") for path in paths]
+            files: list[Any] = [safe_open(path, "numpy") for path in paths]
             for name in files[0].keys():  # noqa: SIM118 (it is no dict)
                 # NumPy sums float32 far faster, and better, than narrower floats.
                 arrays = (file.get_tensor(name).astype(np.float32, copy=False).ravel() for file in files)
