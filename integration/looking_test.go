@@ -136,8 +136,10 @@ func TestMetaSaysWhereASettingLives(t *testing.T) {
 	s := harness.New(t)
 	s.WriteModel("m/model.safetensors", harness.Sample())
 	s.Write("m/config.json", []byte(`{"rope_theta": 1}`))
+	s.Write("m/tokenizer_config.json", []byte("{}"))
 	s.Fails(1, "ztfs meta get m rope_theta", "from the file config.json")
 	assert.Contains(t, s.Run("ztfs meta set m rope_theta 2").Stderr, "from the file config.json")
+	assert.Contains(t, s.Run("ztfs meta set m/model.safetensors chat_template x").Stderr, "name the model's folder")
 	assert.Empty(t, s.Run("ztfs meta set m other 2").Stderr)
 	assert.JSONEq(t, `{"rope_theta": 1}`, string(s.Read("m/config.json")))
 }

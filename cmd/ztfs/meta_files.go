@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 
 	"ztfs/cmd/internal/inspect"
@@ -44,10 +45,19 @@ func whereRead(c *model.Container, key string) string {
 			return fmt.Sprintf("transformers reads %s from the file %s", key, name)
 		}
 	}
-	if key == templateKey && c.Origin.Beside != nil {
+	if key == templateKey && hasBeside(c, tokenizerFile) {
 		return fmt.Sprintf("transformers reads %s from %s or %s; name the model's folder to reach those", key, templateFile, tokenizerFile)
 	}
 	return ""
+}
+
+// hasBeside reports whether a container that was named by its file lies next to another.
+func hasBeside(c *model.Container, name string) bool {
+	if c.Origin.Beside == nil {
+		return false
+	}
+	_, err := c.Origin.Beside(name, 0)
+	return !errors.Is(err, os.ErrNotExist)
 }
 
 func isForLlamaCpp(c *model.Container) bool { return c.Metadata.Get("general.architecture") != nil }

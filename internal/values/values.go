@@ -98,7 +98,9 @@ func (r *Reader) Next() (values []float64, raw []byte, err error) {
 	bytesOf := func(elements int64) int64 { return ((elements-1)/int64(block.Elements) + 1) * int64(block.Bytes) }
 	if len(r.unread) == 0 {
 		r.unread = r.chunk[:bytesOf(min(chunkBytes/bytesOf(Batch)*Batch, r.end-r.next))]
-		if err := mmapio.ReadFull(r.tensor.Data(), r.unread, r.next/int64(block.Elements)*int64(block.Bytes)); err != nil {
+		off := r.next / int64(block.Elements) * int64(block.Bytes)
+		stored, _ := mmapio.Clip(r.unread, off, r.tensor.Data().Size()) // The last block of 6-bit floats may be partial.
+		if err := mmapio.ReadFull(r.tensor.Data(), stored, off); err != nil {
 			return nil, nil, err
 		}
 	}

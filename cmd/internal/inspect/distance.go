@@ -9,7 +9,6 @@ import (
 	"ztfs/cmd/internal/inspect/reduce"
 	"ztfs/convert"
 	"ztfs/formats/model"
-	"ztfs/internal/inorder"
 	"ztfs/internal/values"
 )
 
@@ -35,7 +34,7 @@ func (d *distance) merge(other *distance) {
 // measure compares plain tensors of one shape on all cores.
 func measure(a, b *model.Tensor, report func(share float64)) (*distance, error) {
 	var total distance
-	var queue inorder.Queue
+	queue := queueFor(a.Data(), b.Data())
 	elements, _ := convert.Elements(a.Shape)
 	for first := int64(0); first < elements; first += spanElements {
 		var span distance

@@ -66,6 +66,7 @@ func Measure(tensors []*model.Tensor, cache *mmapio.Cache, progress func(done, t
 	for i, t := range tensors {
 		m.total, sources[i] = m.total+t.Size(), t.Data()
 	}
+	m.queue = queueFor(sources...)
 	mmapio.Prefetch(sources...)
 	all := make([]Stats, len(tensors))
 	for i, t := range tensors {
@@ -74,6 +75,15 @@ func Measure(tensors []*model.Tensor, cache *mmapio.Cache, progress func(done, t
 		}
 	}
 	return all, m.queue.Wait()
+}
+
+// queueFor uses all cores unless something is remote. One core outruns a network, and
+// fetching runs much further ahead of a single reader than of several that overtake one another.
+func queueFor(sources ...mmapio.Source) inorder.Queue {
+	if slices.ContainsFunc(sources, mmapio.IsFetched) {
+		return inorder.Queue{Limit: 1}
+	}
+	return inorder.Queue{}
 }
 
 type measurer struct {

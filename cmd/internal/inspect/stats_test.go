@@ -28,6 +28,14 @@ func TestOneOddTensorDoesNotStopTheRest(t *testing.T) {
 	require.Equal(t, total, done)
 }
 
+func TestAPartialLastBlockCounts(t *testing.T) {
+	for dtype, size := range map[convert.DType]int64{convert.Float6E2M3FN: 4, convert.Float4E2M1FN: 3} {
+		all, err := Measure([]*model.Tensor{model.NewTensor("w", dtype, []int64{5}, mmapio.Zeros(size))}, nil, func(_, _ int64) {})
+		require.NoError(t, err)
+		require.EqualValues(t, 5, all[0].Zeros, all[0].Error)
+	}
+}
+
 func TestANetworkThatIsAwayEndsTheWork(t *testing.T) {
 	_, err := Measure([]*model.Tensor{model.NewTensor("w", convert.Int8, []int64{1}, mmapio.Broken(1, mmapio.ErrTemporary))}, nil, func(_, _ int64) {})
 	require.ErrorIs(t, err, mmapio.ErrTemporary)
