@@ -135,34 +135,30 @@ func (p pipeline) decode(dst []byte, stored mmapio.Source) error {
 	err := mmapio.ReadFull(stored, data, 0)
 	for i := len(p) - 1; i >= 0 && err == nil; i-- {
 		src := data
+		// The last step needs no buffer of its own.
+		room := func(size int64) []byte {
+			if i == 0 && size == int64(len(dst)) {
+				return dst
+			}
+			return w.next(size)
+		}
 		switch p[i].id {
 		case filterFletcher32:
 			_, err = withoutFletcher32(mmapio.Bytes(src))
 			data = src[:max(len(src)-4, 0)]
 		case filterGzip:
-			data = w.next(p[:i].sizeAfter(int64(len(dst))))
+			data = room(p[:i].sizeAfter(int64(len(dst))))
 			err = w.inflate(data, src)
 		case filterShuffle:
-			data = w.next(int64(len(src)))
+			data = room(int64(len(src)))
 			unshuffle(data, src, int(p[i].width))
 		}
 	}
 	if err == nil && len(data) != len(dst) {
 		return damaged("a chunk has the wrong size")
 	}
-	copy(dst, data)
+	copy(dst, data) // It costs nothing if data is dst.
 	return err
-}
-
-// unshuffle takes the first bytes of all elements, then their second bytes, and so on. Any odd bytes follow as they are.
-func unshuffle(dst, src []byte, width int) {
-	count := len(src) / width
-	for plane := 0; plane < width && count > 0; plane++ {
-		for i, b := range src[plane*count:][:count] {
-			dst[i*width+plane] = b
-		}
-	}
-	copy(dst[count*width:], src[count*width:])
 }
 
 // stream returns the size bytes of a chunk that is too large to hold in memory.

@@ -57,6 +57,23 @@ func TestEveryRangeOfEveryLayout(t *testing.T) {
 	}
 }
 
+func TestUnshuffleAnyWidthAndTail(t *testing.T) {
+	for width := 1; width <= 8; width++ {
+		for size := range 200 {
+			want, count := make([]byte, size), size/width
+			for i := range want {
+				want[i] = byte(255 - i)
+			}
+			shuffled, got := slices.Clone(want), make([]byte, size)
+			for i := range count * width {
+				shuffled[i%width*count+i/width] = want[i]
+			}
+			unshuffle(got, shuffled, width)
+			require.Equal(t, want, got, "width %d", width)
+		}
+	}
+}
+
 func TestACutFileIsRefused(t *testing.T) {
 	for _, file := range fixtures(t) {
 		_, err := modeltest.Read(t, Format, file[:len(file)-1])
