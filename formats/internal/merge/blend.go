@@ -96,11 +96,45 @@ func weightedSum(all []*model.Tensor, allWeights []float64, notices *model.Notic
 	if slices.ContainsFunc(all, func(t *model.Tensor) bool { return t.DType() == convert.Float64 }) {
 		return withValues(all[0], convert.Float64, sumFloat64s(terms, weights, count), terms, notices)
 	}
+	// A mean of one type cannot overflow and cancels little, so float32 is wide enough for it.
+	half, isHalf := halves[all[0].DType()]
+	if isHalf && slices.Min(weights) > 0 && !slices.ContainsFunc(terms, func(t *model.Tensor) bool { return t.DType() != all[0].DType() }) {
+		return withValues(all[0], all[0].DType(), sumHalves(half, terms, weights), terms, notices)
+	}
 	sources := make([]mmapio.Source, len(terms))
 	for i, t := range terms {
 		sources[i], _ = compute.Float32s(t)
 	}
 	return withValues(all[0], convert.Float32, sumFloat32s(sources, weights, count), terms, notices)
+}
+
+var halves = map[convert.DType]vector.Half{convert.Float16: vector.Float16, convert.BFloat16: vector.BFloat16}
+
+func sumHalves(half vector.Half, tensors []*model.Tensor, wideWeights []float64) mmapio.Source {
+	size, weights := tensors[0].Size(), make([]float32, len(wideWeights))
+	for i, weight := range wideWeights {
+		weights[i] = float32(weight)
+	}
+	return mmapio.Units(size, vector.HalfStep, func(dst []byte, first int64) error {
+		off, terms := first*vector.HalfStep, make([][]byte, len(tensors))
+		for i := range terms[1:] {
+			scratch := compute.Scratches.Get().(*compute.Scratch)
+			defer compute.Scratches.Put(scratch)
+			terms[i+1] = scratch[:]
+		}
+		for part := range slices.Chunk(dst, compute.ScratchBytes) {
+			terms[0] = part
+			for i, t := range tensors {
+				stored, _ := mmapio.Clip(terms[i][:len(part)], off, size)
+				if err := mmapio.ReadFull(t.Data(), stored, off); err != nil {
+					return err
+				}
+			}
+			half.Mix(part, terms, weights)
+			off += int64(len(part))
+		}
+		return nil
+	})
 }
 
 func sumFloat32s(sources []mmapio.Source, weights []float64, count int64) mmapio.Source {

@@ -38,6 +38,20 @@ func TestBlendOfAnyTypes(t *testing.T) {
 	}
 }
 
+func TestMeanOfHalvesRoundsAsAConversionDoes(t *testing.T) {
+	for dtype := range halves {
+		terms := []*model.Tensor{modeltest.Random("x", dtype, 70, 1001), modeltest.Random("y", dtype, 70, 1001)}
+		terms[1].Name = "x"
+		want, ys := valuesOf(t, terms[0]), valuesOf(t, terms[1])
+		for i := range want {
+			want[i] = float32(0.75*want[i]) + float32(0.25*ys[i])
+		}
+		want = valuesOf(t, as(dtype, tensor("x", want, 70, 1001)))
+		got := valuesOf(t, blended(t, terms[0], weighted(0.25, holding(terms[1]))))
+		require.True(t, slices.EqualFunc(want, got, func(a, b float32) bool { return a == b || math.IsNaN(float64(a)) && math.IsNaN(float64(b)) }), dtype)
+	}
+}
+
 func TestBlendKeepsFloat64sPrecision(t *testing.T) {
 	of := func(value float64) *model.Tensor {
 		return model.NewTensor("w", convert.Float64, nil, mmapio.Bytes(binary.LittleEndian.AppendUint64(nil, math.Float64bits(value))))

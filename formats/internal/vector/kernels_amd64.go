@@ -8,7 +8,7 @@ import "golang.org/x/sys/cpu"
 const lanes = 8
 
 func accelerate(portable kernels) kernels {
-	if !cpu.X86.HasAVX2 {
+	if !cpu.X86.HasAVX2 || !cpu.X86.HasF16C {
 		return portable
 	}
 	return kernels{
@@ -21,6 +21,9 @@ func accelerate(portable kernels) kernels {
 			n := len(dst) &^ (2*lanes - 1)
 			mixAVX2(dst[:n], terms, weights)
 			mixFrom(n, dst, terms, weights)
+		},
+		mixHalves: func(h Half, dst []byte, terms [][]byte, weights []float32) {
+			[...]func([]byte, [][]byte, []float32){Float16: mixFloat16AVX2, BFloat16: mixBFloat16AVX2}[h](dst, terms, weights)
 		},
 		addProduct: addProductAVX2,
 		transpose:  transposeVectors,
@@ -92,6 +95,8 @@ func unpackAVX2(dst []float32, src []byte, plan *unpackPlan)
 func permuteAVX512(dst []float32, table *smallTable, last int, index []byte)
 func gatherAVX2(dst, values []float32, index []byte)
 func mixAVX2(dst []float32, terms [][]float32, weights []float64)
+func mixFloat16AVX2(dst []byte, terms [][]byte, weights []float32)
+func mixBFloat16AVX2(dst []byte, terms [][]byte, weights []float32)
 
 // These leave what is over a multiple of eight: rows of the first eight columns, or columns.
 

@@ -242,6 +242,84 @@ testTerm:
 	VZEROUPPER
 	RET
 
+// MIX_HALVES is the body of a kernel of Half.Mix. LOAD puts the sixteen values
+// at byte CX of the term at AX in Y2 and Y3, and STORE stores Y0 and Y1 likewise.
+#define MIX_HALVES(LOAD, STORE) \
+	MOVQ     dst_base+0(FP), DI;      \
+	MOVQ     dst_len+8(FP), DX;       \
+	MOVQ     terms_base+24(FP), R8;   \
+	MOVQ     terms_len+32(FP), R9;    \
+	MOVQ     weights_base+48(FP), R10; \
+	VPCMPEQD Y14, Y14, Y14;           \
+	VPSLLD   $31, Y14, Y14;           \
+	XORQ     CX, CX;                  \
+	JMP      test;                    \
+	PCALIGN  $32;                     \
+loop:                                 \
+	VMOVAPS Y14, Y0;                  \
+	VMOVAPS Y14, Y1;                  \
+	MOVQ    R8, SI;                   \
+	XORQ    BX, BX;                   \
+term:                                 \
+	MOVQ         (SI), AX;            \
+	VBROADCASTSS (R10)(BX*4), Y15;    \
+	LOAD;                             \
+	VMULPS Y15, Y2, Y2;               \
+	VMULPS Y15, Y3, Y3;               \
+	VADDPS Y2, Y0, Y0;                \
+	VADDPS Y3, Y1, Y1;                \
+	ADDQ   $24, SI;                   \
+	INCQ   BX;                        \
+	CMPQ   BX, R9;                    \
+	JB     term;                      \
+	STORE;                            \
+	ADDQ   $32, CX;                   \
+test:                                 \
+	CMPQ CX, DX;                      \
+	JB   loop;                        \
+	VZEROUPPER
+
+#define LOAD_FLOAT16 \
+	VCVTPH2PS (AX)(CX*1), Y2; \
+	VCVTPH2PS 16(AX)(CX*1), Y3
+
+#define STORE_FLOAT16 \
+	VCVTPS2PH $0, Y0, (DI)(CX*1); \
+	VCVTPS2PH $0, Y1, 16(DI)(CX*1)
+
+// func mixFloat16AVX2(dst []byte, terms [][]byte, weights []float32)
+TEXT ·mixFloat16AVX2(SB), NOSPLIT, $0-72
+	MIX_HALVES(LOAD_FLOAT16, STORE_FLOAT16)
+	RET
+
+// The even values of bfloat16 go in one vector and the odd in the other, which takes no shuffle.
+#define LOAD_BFLOAT16 \
+	VMOVDQU (AX)(CX*1), Y3; \
+	VPSLLD  $16, Y3, Y2;    \
+	VPAND   Y13, Y3, Y3
+
+#define ROUND_BFLOAT16(y) \
+	VPSRLD $16, y, Y2;  \
+	VPAND  Y12, Y2, Y2; \
+	VPADDD Y11, y, y;   \
+	VPADDD Y2, y, y
+
+#define STORE_BFLOAT16 \
+	ROUND_BFLOAT16(Y0);         \
+	ROUND_BFLOAT16(Y1);         \
+	VPSRLD   $16, Y0, Y0;       \
+	VPBLENDW $0xaa, Y1, Y0, Y0; \
+	VMOVDQU  Y0, (DI)(CX*1)
+
+// func mixBFloat16AVX2(dst []byte, terms [][]byte, weights []float32)
+TEXT ·mixBFloat16AVX2(SB), NOSPLIT, $0-72
+	VPCMPEQD Y0, Y0, Y0
+	VPSLLD   $16, Y0, Y13 // 0xffff0000
+	VPSRLD   $31, Y0, Y12 // 1
+	VPSRLD   $17, Y0, Y11 // 0x7fff
+	MIX_HALVES(LOAD_BFLOAT16, STORE_BFLOAT16)
+	RET
+
 // PRODUCTS handles width elements at a time while DX has so many. It does each
 // stage for all of its accumulators, which EACH lists.
 #define PRODUCTS(width, EACH, CLEAR, ACCUMULATE, STORE, start, term, end) \

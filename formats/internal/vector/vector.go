@@ -23,6 +23,7 @@ type kernels struct {
 	apply      func(op Op, x, operands []float32, run int)
 	gather     func(dst, values []float32, index []byte)
 	mix        func(dst []float32, terms [][]float32, weights []float64)
+	mixHalves  func(h Half, dst []byte, terms [][]byte, weights []float32)
 	addProduct func(dst, left, right []float32, stride int, scale float32)
 
 	transpose        func(dst []byte, dstStride int, src []byte, srcStride, rows, columns int)
@@ -30,6 +31,6 @@ type kernels struct {
 }
 
 var (
-	portable = kernels{unpack, apply, gather, mix, addProduct, transpose, transposeNibbles}
+	portable = kernels{unpack, apply, gather, mix, mixHalves, addProduct, transpose, transposeNibbles}
 	fastest  = accelerate(portable)
 )

@@ -76,6 +76,27 @@ func TestTwinsGiveTheSameBits(t *testing.T) {
 	}
 }
 
+func TestTwinsMixEveryHalfAlike(t *testing.T) {
+	var every []byte
+	for bits := range 1 << 16 {
+		every = binary.LittleEndian.AppendUint16(every, uint16(bits))
+	}
+	for _, h := range []Half{Float16, BFloat16} {
+		for _, weights := range [][]float32{{1}, {0.5, 0.5}, {0.3, 0.1, 0.6}} {
+			terms := [][]byte{every, noise(len(every)), noise(len(every))}[:len(weights)]
+			want, got := make([]byte, len(every)), make([]byte, len(every))
+			portable.mixHalves(h, want, terms, weights)
+			fastest.mixHalves(h, got, terms, weights)
+			for at := 0; at < len(every); at += 2 {
+				a, b := binary.LittleEndian.Uint16(want[at:]), binary.LittleEndian.Uint16(got[at:])
+				if a != b && (!math.IsNaN(float64(h.widen(a))) || !math.IsNaN(float64(h.widen(b)))) {
+					require.Equal(t, a, b, "type %d, element %d, weights %v", h, at/2, weights)
+				}
+			}
+		}
+	}
+}
+
 func TestTwinsTransposeAlike(t *testing.T) {
 	for _, rows := range []int{1, 7, 8, 19, 32} {
 		for _, columns := range []int{1, 8, 13, 24} {
