@@ -169,3 +169,21 @@ func TestPackKeepsTheACL(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, acl, kept)
 }
+
+func TestCopyingATensorOverItselfRewritesNothing(t *testing.T) {
+	for _, name := range []string{"m.safetensors", "m.gguf", "m.zt", "m.tsar"} {
+		t.Run(name, func(t *testing.T) {
+			s := withSample(t, name)
+			before := s.Run("ztfs extract " + name + " x > /dev/null; stat -c '%i %y' " + name).Stdout
+			for _, copying := range []string{"cp x/embed.bin mnt/", "cp x/* mnt/.staging/", "rm mnt/embed.*; cp x/embed.* mnt/"} {
+				s.Mount("--rw "+name, "mnt")
+				assert.Contains(t, s.Run(copying+"; ztfs umount mnt").Stdout, "nothing changed", copying)
+			}
+			assert.Equal(t, before, s.Run("stat -c '%i %y' "+name).Stdout)
+
+			s.Mount("--rw "+name, "mnt")
+			report := s.Run("printf edit | dd of=x/embed.bin bs=1 seek=262140; cp x/* mnt/; ztfs umount mnt").Stdout
+			assert.Contains(t, report, "0 added, 1 replaced")
+		})
+	}
+}

@@ -59,10 +59,13 @@ func (f *File) Info() Info {
 // Size returns the present size.
 func (f *File) Size() int64 { return f.Info().Size }
 
-// Original returns the base's data that f began as.
+// Original returns the base's data that f began as, or nil once f has been edited.
 func (f *File) Original() mmapio.Source {
 	f.area.mu.RLock()
 	defer f.area.mu.RUnlock()
+	if f.edited {
+		return nil
+	}
 	return f.content.origin
 }
 
