@@ -3,7 +3,8 @@ package convert
 // The types that are searched for. The unpackers give the layout of each block.
 //
 // The trials and emphases were tuned on the weights of GPT-2, SmolLM2 and MiniLM. Without emphasis
-// the plain error is least, but large weights shrink. A change to either changes the bytes that ztfs writes.
+// the plain error is least, but large weights shrink, and those sway the logits most.
+// A change to either changes the bytes that ztfs writes.
 var schemes = map[DType]*scheme{
 	Q2K: {
 		ladder: ladder{groupSize: 16, highest: 3, emphasis: 40, biased: true}, trials: spans(3),
@@ -22,7 +23,7 @@ var schemes = map[DType]*scheme{
 		mostFactor: 63, settle: (*search).settleFactors, pack: packQ5K,
 	},
 	Q6K: {
-		ladder: ladder{groupSize: 16, lowest: -32, highest: 31, emphasis: 6}, trials: extremes(-32, -31, -30),
+		ladder: ladder{groupSize: 16, lowest: -32, highest: 31, emphasis: 20}, trials: extremes(-32, -31, -30, -29, -28, -27),
 		leastFactor: -128, mostFactor: 127, settle: (*search).settleFactors, pack: packQ6K,
 	},
 	IQ4NL: {ladder: unevenLadder(iq4Levels, 6), trials: iq4Trials, settle: (*search).settleHalves, pack: packIQ4NL},

@@ -44,8 +44,8 @@ func bellValues(n int, scale float32) []float32 {
 func TestSearchesGiveTheSameBytesEverywhere(t *testing.T) {
 	src := slices.Concat(floatsForDigest()[:1<<17], floatsForDigest()[1<<18:][:1<<16], float32Bytes(bellValues(1<<15, 0.02)...), roughBytes(1<<14))
 	for to, want := range map[DType]string{
-		Q2K: "1bf7e6de7bef963d", Q3K: "94a047be082fa6bc", Q4K: "a284dc554a1387e6", Q5K: "731638d336b70145",
-		Q6K: "8eb3878cc19428ed", IQ4NL: "c520903a457561d3", IQ4XS: "c478a30b97afe1dd", MXFP4: "bb9452b767995305",
+		Q2K: "1bf7e6de7bef963d", Q3K: "ac3642e2915765be", Q4K: "a284dc554a1387e6", Q5K: "731638d336b70145",
+		Q6K: "9ac0c7d10d14c09b", IQ4NL: "4cd470bce0541b25", IQ4XS: "b6f347be11fe51ec", MXFP4: "bb9452b767995305",
 	} {
 		for _, set := range []kernelSet{portable, fastest} {
 			assert.Equal(t, want, digest(set.run(t, pair{Float32, to}, src)), to)

@@ -66,6 +66,7 @@ type ladder struct {
 	groupSize       int
 	lowest, highest float32
 	// emphasis is how much more the error of a group's largest value counts than that of a zero.
+	// Between them it grows with the magnitude, or without a bias with its square, as ggml's weights do.
 	emphasis float32
 	// biased says that groups have a bias, which is not negative.
 	biased bool

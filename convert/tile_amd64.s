@@ -89,6 +89,11 @@ spanned:
 weigh:
 	VPAND   tile_values(DX), Y15, Y1
 	VMULPS  Y2, Y1, Y1
+	CMPB    ladder_biased(BX), $0
+	JNE     emphasize
+	VMULPS  Y1, Y1, Y1
+
+emphasize:
 	VMULPS  Y3, Y1, Y1
 	VADDPS  Y4, Y1, Y1
 	VMOVUPS Y1, tile_weights(DX)

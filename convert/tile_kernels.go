@@ -48,7 +48,11 @@ func loadTile(t *tile, l *ladder, src []byte) {
 		t.magnitude[g], t.totalWeight[g] = math.Float32frombits(magnitude), 0
 		unit := inverse(t.magnitude[g])
 		for i := range l.groupSize {
-			t.weights[i][g] = mul(mul(abs(t.values[i][g]), unit), l.emphasis) + 1
+			share := mul(abs(t.values[i][g]), unit)
+			if !l.biased {
+				share = mul(share, share)
+			}
+			t.weights[i][g] = mul(share, l.emphasis) + 1
 			t.totalWeight[g] += t.weights[i][g]
 		}
 	}

@@ -88,20 +88,30 @@ def q4_k_m(model: str, space: Workspace) -> Iterator[Row]:
     yield from memory(peaks, "< 200")
 
 
-def _perplexity(space: Workspace, model: Path) -> float:
+def _score(space: Workspace, model: Path, *flags: object) -> str:
     """Takes Python's own help texts, which are English that every machine has."""
     text = space.cached(
         "topics.txt", lambda path: path.write_text("\n".join(topics[k] for k in sorted(topics)))
     )
-    flags = ["-c", CONTEXT, "-b", CONTEXT, "--chunks", space.scaled(CHUNKS), "-t", THREADS, "-ngl", 0]
-    output = run(program("llama-perplexity"), "-m", model, "-f", text, *flags)
-    return float(re.findall(r"\[\d+\]([\d.]+)", output)[-1])
+    sizes = ["-c", CONTEXT, "-b", CONTEXT, "--chunks", space.scaled(CHUNKS), "-t", THREADS, "-ngl", 0]
+    return run(program("llama-perplexity"), "-m", model, "-f", text, *sizes, *flags)
 
 
 def perplexity(model: str, space: Workspace) -> Iterator[Row]:
+    """Rounding errors in a few common tokens move the perplexity either way, so the divergence goes with it."""
+    logits = space.cached(
+        f"{model}.logits",
+        lambda path: _score(space, _unquantized(space, model), "--kl-divergence-base", path),
+    )
     reference = space.cached(f"{model}.q4_k_m.gguf", partial(_llama_quantize, space, model))
-    ours, theirs = _perplexity(space, _ours(space, model)), _perplexity(space, reference)
-    yield Row("perplexity / llama-quantize's", ours / theirs, "≤ 1.01", f"{ours:.2f} / {theirs:.2f}")
+    flags = ["--kl-divergence", "--kl-divergence-base", logits]
+    reports = [_score(space, path, *flags) for path in (_ours(space, model), reference)]
+    for measure, label, target in [
+        ("perplexity", r"PPL\(Q\)", "≤ 1.01"),
+        ("KL divergence from the unquantized model", "KLD", ""),
+    ]:
+        ours, theirs = (float(re.findall(rf"Mean +{label} *: +([\d.]+)", report)[0]) for report in reports)
+        yield Row(f"{measure} / llama-quantize's", ours / theirs, target, f"{ours:.4g} / {theirs:.4g}")
 
 
 def _samples(space: Workspace, model: str) -> Array:
