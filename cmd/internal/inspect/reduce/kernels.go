@@ -1,7 +1,10 @@
 // Package reduce sums up runs of numbers in one pass, in pieces that can be merged.
 package reduce
 
-import "math"
+import (
+	"bytes"
+	"math"
+)
 
 // extent is what a first look at some values finds. Its sum is not finite unless they all are.
 type extent struct {
@@ -31,6 +34,14 @@ func portableSpread(bins []byte, values []float64, mean, scale, first float64) (
 		bins[i] = byte(int(math.Floor(v*scale) - first))
 	}
 	return squares
+}
+
+// portableTally adds to counts[i] how many of the bins are first+i. The library
+// counts many bytes at a time, so a pass for each beats an increment for each value.
+func portableTally(counts []int64, bins []byte, first byte) {
+	for i := range counts {
+		counts[i] += int64(bytes.Count(bins, []byte{first + byte(i)}))
+	}
 }
 
 // Gaps holds the sums from which the distances between two vectors a and b follow.

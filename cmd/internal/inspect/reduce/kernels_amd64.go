@@ -2,7 +2,12 @@
 
 package reduce
 
-import "golang.org/x/sys/cpu"
+import (
+	"math"
+	"slices"
+
+	"golang.org/x/sys/cpu"
+)
 
 // vectorElements divides the number of values that the assembly is given.
 const vectorElements = 16
@@ -35,6 +40,21 @@ func spread(bins []byte, values []float64, mean, scale, first float64) float64 {
 	return squares
 }
 
+func tally(counts []int64, bins []byte, first byte) {
+	// The assembly takes whole vectors, and counts in bytes.
+	if !hasVectors || len(bins)%32 != 0 || len(bins) == 0 || len(bins)/32 > math.MaxUint8 {
+		portableTally(counts, bins, first)
+		return
+	}
+	for group := range slices.Chunk(counts, 4) {
+		found := tallyAVX2(bins, first)
+		for i := range group {
+			group[i] += found[i]
+		}
+		first += 4
+	}
+}
+
 func gapsOf(a, b []float64) Gaps {
 	n := vectorized(a)
 	g := portableGaps(a[n:], b[n:])
@@ -49,6 +69,9 @@ func extentAVX2(values []float64) (e extent)
 
 //go:noescape
 func spreadAVX2(bins []byte, values []float64, mean, scale, first float64) (squares float64)
+
+//go:noescape
+func tallyAVX2(bins []byte, first byte) (counts [4]int64)
 
 //go:noescape
 func gapsAVX2(a, b []float64) (g Gaps)

@@ -2,7 +2,7 @@
 
 #include "textflag.h"
 
-// Each kernel is given a positive multiple of 16 values. SI walks them up to DX.
+// Each kernel is given a positive multiple of 16 values, or of 32 bins. SI walks them up to DX.
 
 // FOLD combines the four lanes of y, whose lower half is x, into the lowest.
 #define FOLD(op, y, x) \
@@ -94,6 +94,51 @@ loop:
 	VADDPD Y1, Y0, Y0
 	FOLD(VADDPD, Y0, X0)
 	VMOVSD X0, squares+72(FP)
+	VZEROUPPER
+	RET
+
+// TALLY counts, lane by lane, the bytes of Y8 that equal those of bin.
+#define TALLY(bin, counts) \
+	VPCMPEQB Y8, bin, Y9; \
+	VPSUBB   Y9, counts, counts
+
+// TOTAL adds up the bytes of y. Y14 is zero.
+#define TOTAL(y, x) \
+	VPSADBW Y14, y, y; \
+	FOLD(VPADDQ, y, x)
+
+// func tallyAVX2(bins []byte, first byte) (counts [4]int64)
+TEXT ·tallyAVX2(SB), NOSPLIT, $0-64
+	MOVQ         bins_base+0(FP), SI
+	MOVQ         bins_len+8(FP), DX
+	ADDQ         SI, DX
+	VZEROALL
+	MOVBLZX      first+24(FP), AX
+	VMOVD        AX, X4
+	VPBROADCASTB X4, Y4
+	VPCMPEQB     Y9, Y9, Y9
+	VPSUBB       Y9, Y4, Y5
+	VPSUBB       Y9, Y5, Y6
+	VPSUBB       Y9, Y6, Y7
+
+loop:
+	VMOVDQU (SI), Y8
+	TALLY(Y4, Y0)
+	TALLY(Y5, Y1)
+	TALLY(Y6, Y2)
+	TALLY(Y7, Y3)
+	ADDQ    $32, SI
+	CMPQ    SI, DX
+	JB      loop
+
+	TOTAL(Y0, X0)
+	TOTAL(Y1, X1)
+	TOTAL(Y2, X2)
+	TOTAL(Y3, X3)
+	VMOVQ X0, counts_0+32(FP)
+	VMOVQ X1, counts_1+40(FP)
+	VMOVQ X2, counts_2+48(FP)
+	VMOVQ X3, counts_3+56(FP)
 	VZEROUPPER
 	RET
 

@@ -2,4 +2,4 @@
 
 package reduce
 
-var extentOf, spread, gapsOf = portableExtent, portableSpread, portableGaps
+var extentOf, spread, tally, gapsOf = portableExtent, portableSpread, portableTally, portableGaps

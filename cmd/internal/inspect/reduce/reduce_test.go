@@ -31,6 +31,17 @@ func TestKernelsEqualThePortableOnes(t *testing.T) {
 	})
 }
 
+func TestTallyEqualsThePortableOne(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		n, first := 16*rapid.IntRange(0, batchValues/16).Draw(t, "length"), rapid.ByteMax(MaxBins-1).Draw(t, "first")
+		bins := rapid.SliceOfN(rapid.ByteMax(MaxBins-1), n, n).Draw(t, "bins")
+		want, got := make([]int64, MaxBins-first), make([]int64, MaxBins-first)
+		portableTally(want, bins, first)
+		tally(got, bins, first)
+		require.Equal(t, want, got)
+	})
+}
+
 func TestPiecesInAnyOrderGiveAnExactHistogram(t *testing.T) {
 	number := rapid.OneOf(rapid.Float64Range(-1, 1), rapid.Float64Range(1000, 1001), rapid.Float64Range(-1e30, 1e30), rapid.Just(0.0))
 	rapid.Check(t, func(t *rapid.T) {

@@ -1,7 +1,6 @@
 package reduce
 
 import (
-	"bytes"
 	"math"
 	"slices"
 )
@@ -84,10 +83,8 @@ func (s *Summary) addFinite(values []float64, e extent) {
 	}
 	var bins [batchValues]byte
 	squares := spread(bins[:], values, mean, h.scale(), float64(h.first))
-	// The library counts many bytes at a time, so a pass for each bin beats an increment for each value.
-	for bin := h.binOf(e.min) - h.first; bin <= h.binOf(e.max)-h.first; bin++ {
-		h.counts[bin] += int64(bytes.Count(bins[:len(values)], []byte{byte(bin)}))
-	}
+	low, high := h.binOf(e.min)-h.first, h.binOf(e.max)-h.first
+	tally(h.counts[low:high+1], bins[:len(values)], byte(low))
 	s.Moments, s.Zeros = s.Join(Moments{int64(len(values)), mean, squares}), s.Zeros+e.zeros
 }
 
