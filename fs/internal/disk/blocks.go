@@ -35,7 +35,7 @@ func (f *File) Allocated() (ranges []Range, _ error) {
 	if err != nil {
 		return nil, err
 	}
-	block := int64(info.Sys().(*syscall.Stat_t).Blksize)
+	block := int64(info.Sys().(*syscall.Stat_t).Blksize) //nolint:unconvert // It is narrower on other systems.
 	for r := (Range{}); ; ranges = append(ranges, r) {
 		if r.Start, err = f.file.Seek(r.End, unix.SEEK_DATA); errors.Is(err, unix.ENXIO) {
 			return ranges, nil

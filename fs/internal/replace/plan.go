@@ -173,12 +173,13 @@ func (p Plan) withdrawIfUntouched(moves []Move, cause error) error {
 		return nil
 	}
 	if slices.ContainsFunc(moves, Move.begun) || p.Disk.RemoveAll(p.path()) != nil || p.Disk.SyncDir(p.Dir) != nil {
-		if errors.As(cause, new(conflict)) {
+		switch {
+		case errors.As(cause, new(conflict)):
 			return mmapio.Mark(ErrUnfinished, fmt.Errorf("%w: %w", ErrConflict, cause))
-		} else if errors.As(cause, new(missing)) {
+		case errors.As(cause, new(missing)):
 			return mmapio.Mark(ErrUnfinished, fmt.Errorf("an interrupted pack cannot be finished: %w; put that back, "+
 				"or remove %s to keep the mix of old and new files", cause, p.Dir))
-		} else if errors.As(cause, new(replaced)) {
+		case errors.As(cause, new(replaced)):
 			return mmapio.Mark(ErrUnfinished, fmt.Errorf("an interrupted pack cannot be finished: %w; put that file back, "+
 				"or remove %s to keep what is there now and drop the changes", cause, p.Dir))
 		}

@@ -34,12 +34,12 @@ func blockSums(file io.ReaderAt, off, size int64, p []byte) (sums []byte, err er
 		written := p[min(max(start-off, 0), int64(len(p))):min(start+sumBlock-off, int64(len(p)))]
 		block := written
 		if len(written) < sumBlock {
-			block = append(buffer[:0], make([]byte, sumBlock)...)
+			buffer = append(buffer[:0], make([]byte, sumBlock)...)
+			block = buffer
 			if _, err := file.ReadAt(block, start); err != nil && !errors.Is(err, io.EOF) {
 				return nil, err
 			}
 			copy(block[max(off-start, 0):], written)
-			buffer = block
 		}
 		sums = binary.BigEndian.AppendUint32(sums, crc32.Checksum(block, castagnoli))
 	}
