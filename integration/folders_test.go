@@ -112,13 +112,15 @@ func TestAPackDropsUnshownBytesOnlyIfForced(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, w.Close())
 	s.Write("m.tsar", extended.Bytes())
-	s.Run("printf signature >>m.gguf")
+	s.WriteModel("signed.tsar", harness.Sample())
+	s.Run("printf signature | tee -a m.gguf >>signed.tsar")
+	s.Write("m.mtx", []byte("%%MatrixMarket matrix array real general\n1 1\n2 % measured twice\n"))
 
-	for file, part := range map[string]string{"m.gguf": "trailing bytes", "m.tsar": "LICENSE"} {
+	for file, part := range map[string]string{"m.gguf": "trailing bytes", "m.tsar": "LICENSE", "signed.tsar": "trailing bytes", "m.mtx": "comments (16 B)"} {
 		before := s.Read(file)
 		s.Fails(1, "ztfs meta set "+file+" key value", "would lose", part, "--force")
 		s.Mount("--rw "+file, "mnt")
-		s.Fails(1, "rm mnt/embed.bin; ztfs umount mnt", "would lose", part)
+		s.Fails(1, `echo '{"metadata": {"key": 1}}' >mnt/__metadata__.json; ztfs umount mnt`, "would lose", part)
 		require.Equal(t, before, s.Read(file))
 		assert.Contains(t, s.Run("ztfs umount --force mnt").Stderr, part)
 		assert.Empty(t, s.Run("ztfs ls "+file).Stderr)

@@ -120,10 +120,10 @@ func (d *decoder) spend(count uint64, size, memory int, what string) bool {
 
 // memoryOf returns about what an element of an array takes.
 func memoryOf(id int) int {
-	switch {
-	case id == typeArray:
+	switch id {
+	case typeArray:
 		return 8 * slotSize
-	case id == typeUint8 || id == typeBool:
+	case typeUint8, typeBool:
 		return slotSize
 	}
 	return 2 * slotSize

@@ -64,6 +64,9 @@ func read(in model.Input) (*model.Container, error) {
 	if t.codec == gzipCodec {
 		c.Origin.Compression.Codec = gzipCodec
 	}
+	if s.commentBytes > 0 {
+		c.LeftOut = []model.Omission{{Name: "comments", Size: s.commentBytes, Reason: "only those before the size line are metadata"}}
+	}
 	if s.oddDiagonal > 0 {
 		c.Origin.Native = oddDiagonal{matrix.Parts[0].Stored, f.symmetry}
 		c.Notices = []string{fmt.Sprintf("a %s matrix cannot have %d of its entries on the diagonal; they are kept as they are, as in SciPy",
@@ -87,6 +90,7 @@ type scan struct {
 	notByRow, notByColumn bool
 	column                int64 // of the array form's next entry on the diagonal
 	oddDiagonal           int64 // entries there that the symmetry forbids
+	commentBytes          int64 // after the size line
 }
 
 func (s *scan) run(text io.Reader) error {
@@ -171,6 +175,7 @@ func (s *scan) addBlock(p *parsed, offset int64) error {
 	if s.lines += int64(p.lines); p.mistake != nil {
 		return &lineError{s.lines, p.mistake}
 	}
+	s.commentBytes += commentBytes(p.text)
 	if b.count > 0 {
 		s.blocks = append(s.blocks, b)
 	}

@@ -93,6 +93,16 @@ func cutLine(text []byte) (line, rest []byte) {
 	return text, nil
 }
 
+// commentBytes returns the length of all comments in whole lines of text.
+func commentBytes(text []byte) (total int64) {
+	for start := bytes.IndexByte(text, '%'); start >= 0; start = bytes.IndexByte(text, '%') {
+		var comment []byte
+		comment, text = cutLine(text[start:])
+		total += int64(len(comment))
+	}
+	return total
+}
+
 // appendWords splits a line up to its comment, if it has one.
 func appendWords(words [][]byte, line []byte) [][]byte {
 	for len(line) > 0 && line[0] != '%' {

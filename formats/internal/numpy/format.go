@@ -119,6 +119,7 @@ func readArchive(c *model.Container, in model.Input) error {
 			damage = fmt.Errorf("array %q: %w", entry.Name, err)
 		}
 	}
+	c.LeftOut = append(c.LeftOut, archive.Trailing...)
 	if c.Origin.Verify = func() error { return damage }; len(c.Tensors) == 0 {
 		return damage
 	}

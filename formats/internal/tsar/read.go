@@ -66,7 +66,7 @@ func read(in model.Input) (*model.Container, error) {
 		}
 		c.Tensors = append(c.Tensors, t)
 	}
-	c.LeftOut = strayEntries(archive, index, in.Cache)
+	c.LeftOut = append(strayEntries(archive, index, in.Cache), archive.Trailing...)
 	return c, nil
 }
 

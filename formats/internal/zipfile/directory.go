@@ -38,7 +38,9 @@ var ErrCutOff = errors.New("the file is cut off")
 type Archive struct {
 	// Entries are in the order of the directory.
 	Entries []*Entry
-	byName  map[string]*Entry
+	// Trailing is the archive's comment and whatever was appended to it, if there is any.
+	Trailing []model.Omission
+	byName   map[string]*Entry
 }
 
 // Find returns the last entry of that name, or nil.
@@ -60,11 +62,11 @@ func FirstName(head []byte) string {
 // Open reads the directory, and checks that every entry lies within src. If that is remote,
 // most entries are checked only when they are first read.
 func Open(src mmapio.Source) (*Archive, error) {
-	directory, start, err := readDirectory(src)
+	directory, start, end, err := readDirectory(src)
 	if err != nil {
 		return nil, err
 	}
-	archive := &Archive{byName: map[string]*Entry{}}
+	archive := &Archive{byName: map[string]*Entry{}, Trailing: model.Trailing("", src, end, "they follow the zip directory")}
 	for room := src.Size(); len(directory) > 0; {
 		var entry *Entry
 		if entry, directory, err = readEntry(src, directory); err != nil {
@@ -98,32 +100,32 @@ func readRange(src mmapio.Source, what string, off, length uint64) ([]byte, erro
 	return mmapio.ReadAll(mmapio.Slice(src, int64(off), int64(length)))
 }
 
-func readDirectory(src mmapio.Source) (directory []byte, start int64, err error) {
+func readDirectory(src mmapio.Source) (directory []byte, start, end int64, err error) {
 	length := min(src.Size(), locatorSize+endSize+math.MaxUint16)
 	tail, err := mmapio.ReadAll(mmapio.Slice(src, src.Size()-length, length))
 	if err != nil {
-		return nil, 0, err
+		return nil, 0, 0, err
 	}
 	at := findEnd(tail)
 	if at < 0 {
-		return nil, 0, fmt.Errorf("%w: its %d bytes do not end in a zip directory; download or copy it again", ErrCutOff, src.Size())
+		return nil, 0, 0, fmt.Errorf("%w: its %d bytes do not end in a zip directory; download or copy it again", ErrCutOff, src.Size())
 	}
 	size, off := uint64(le.Uint32(tail[at+12:])), uint64(le.Uint32(tail[at+16:]))
 	if at >= locatorSize && bytes.HasPrefix(tail[at-locatorSize:], []byte(locatorMagic)) {
-		end, err := readRange(src, "the end of its directory", le.Uint64(tail[at-locatorSize+8:]), end64Size)
+		record, err := readRange(src, "the end of its directory", le.Uint64(tail[at-locatorSize+8:]), end64Size)
 		if err != nil {
-			return nil, 0, err
+			return nil, 0, 0, err
 		}
-		if !bytes.HasPrefix(end, []byte(end64Magic)) {
-			return nil, 0, damaged("the end of its directory is missing")
+		if !bytes.HasPrefix(record, []byte(end64Magic)) {
+			return nil, 0, 0, damaged("the end of its directory is missing")
 		}
-		if count := le.Uint64(end[32:]); count > model.MaxTensors {
-			return nil, 0, fmt.Errorf("its %d zip entries exceed the limit of %d", count, model.MaxTensors)
+		if count := le.Uint64(record[32:]); count > model.MaxTensors {
+			return nil, 0, 0, fmt.Errorf("its %d zip entries exceed the limit of %d", count, model.MaxTensors)
 		}
-		size, off = le.Uint64(end[40:]), le.Uint64(end[48:])
+		size, off = le.Uint64(record[40:]), le.Uint64(record[48:])
 	}
 	directory, err = readRange(src, "its directory", off, size)
-	return directory, int64(off), err
+	return directory, int64(off), src.Size() - length + int64(at) + endSize, err
 }
 
 // findEnd returns the position of the last end record that fits with its comment, or -1.
