@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	"ztfs/formats/internal/mtx"
 	"ztfs/formats/model"
 )
 
@@ -42,6 +43,9 @@ func byName(name string) candidate {
 	}
 	if part, ok := parseBytePart(name); ok && c.format == nil && part.isFirst() {
 		c.format, c.fallback = ownerOfExtension(part.whole), true
+	}
+	if hasSuffix(name, ".mtx.bz2") { // It is no extension of the format, since it cannot be written.
+		c.format, c.fallback = mtx.Format, true
 	}
 	c.fallback = c.fallback || c.format != nil && c.format.Fallback
 	return c

@@ -1,12 +1,15 @@
 package formats
 
 import (
+	"bytes"
 	"cmp"
+	"fmt"
 	"path"
 	"regexp"
 	"slices"
 	"strings"
 
+	"ztfs/formats/internal/onnx"
 	"ztfs/formats/model"
 	"ztfs/mmapio"
 )
@@ -52,8 +55,11 @@ func (f *finder) modelsIn(dir string) ([]candidate, error) {
 	}
 	entries, _ := f.listFiles(dir) // It has just been listed.
 	if len(found) > 1 {
-		named := path.Join(dir, f.configuredWeights(dir, entries))
-		if i := slices.IndexFunc(found, func(c candidate) bool { return c.name == named }); i >= 0 {
+		named, err := f.configuredWeights(dir, entries)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", f.store.Address(path.Join(dir, configFile)), err)
+		}
+		if i := slices.IndexFunc(found, func(c candidate) bool { return c.name == path.Join(dir, named) }); i >= 0 {
 			return found[i : i+1], nil
 		}
 	}
@@ -67,18 +73,28 @@ func (f *finder) modelsIn(dir string) ([]candidate, error) {
 }
 
 // configuredWeights returns the file that config.json tells transformers to load, or "".
-func (f *finder) configuredWeights(dir string, entries []mmapio.Entry) string {
+func (f *finder) configuredWeights(dir string, entries []mmapio.Entry) (string, error) {
+	const key = "transformers_weights"
 	i := slices.Index(namesOf(entries), configFile)
 	if i < 0 || entries[i].Err != nil || entries[i].Size > maxConfigBytes {
-		return ""
+		return "", nil
 	}
 	data, release := mmapio.OpenLater(f.ctx, f.store, path.Join(dir, configFile), entries[i])
-	text, _ := mmapio.ReadAll(data) // Whoever needs the config reports what is wrong with it.
+	text, err := mmapio.ReadAll(data)
 	_ = release()
-	value, _ := model.ParseJSON(text)
+	if isPassing(err) {
+		return "", err
+	}
+	if !bytes.Contains(model.ToUTF8(text), []byte(key)) {
+		return "", nil // Whoever needs the config reports what else is wrong with it.
+	}
+	value, err := model.ParseJSON(text)
+	if err != nil {
+		return "", fmt.Errorf("it has %s, but is not JSON: %w; mend it, or name the model's file", key, err)
+	}
 	config, _ := value.(model.Metadata)
-	name, _ := config.Get("transformers_weights").(string)
-	return name
+	name, _ := config.Get(key).(string)
+	return name, nil
 }
 
 // choose looks into no more files than it must.
@@ -91,14 +107,11 @@ func (f *finder) choose(found []candidate) []candidate {
 			}
 		}
 	}
+	hasONNXName := slices.ContainsFunc(found, func(c candidate) bool { return c.base() == onnxName })
 	for _, tier := range []int{writtenTier, readTier, fallbackTier} {
-		inTier := slices.DeleteFunc(slices.Clone(found), func(c candidate) bool { return c.tier() > tier })
-		if chosen := f.named(inTier, onnxName, false); chosen != nil {
-			return chosen
-		}
 		var weights []candidate
-		for _, c := range inTier {
-			if c.isTrainerState() {
+		for _, c := range found {
+			if c.tier() > tier || c.isTrainerState() || hasONNXName && c.format == onnx.Format && c.base() != onnxName {
 				continue
 			}
 			if c = f.confirm(c); c.format != nil && c.tier() <= tier {

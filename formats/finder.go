@@ -81,8 +81,8 @@ func (f *finder) list(dir string) ([]mmapio.Entry, error) {
 		return nil, err
 	}
 	f.lists[dir] = slices.DeleteFunc(slices.Clone(entries), func(e mmapio.Entry) bool {
-		return strings.HasSuffix(e.Name, paths.StagingSuffix) || strings.HasPrefix(e.Name, ".ztfs") || e.Name == ".git" ||
-			e.IsDir && (e.Name == ".cache" || strings.HasSuffix(e.Name, ".files"))
+		return strings.HasSuffix(e.Name, paths.StagingSuffix) || strings.HasPrefix(e.Name, ".ztfs") ||
+			e.IsDir && (e.Name == ".git" || e.Name == ".cache" || strings.HasSuffix(e.Name, ".files"))
 	})
 	return f.lists[dir], nil
 }

@@ -66,6 +66,8 @@ func TestTheModelOfAFolder(t *testing.T) {
 
 		{"tf_model.h5", files{"tf_model.h5": hdf5Magic, "vocab.pkl": plainPickle, "data/x.npy": "\x93NUMPY"}},
 		{"x.npy", files{"tf_model.h5": hdf5Magic, "model.pkl": plainPickle, "pytorch_model.pt": plainPickle, "x.npy": "\x93NUMPY"}},
+		{"best.pt", files{"best.pt": checkpoint, "model.onnx": emptyGraph}},
+		{"m.mtx.bz2", files{"m.mtx.bz2": "BZh"}},
 		{"params.pkl", files{"params.pkl": plainPickle}},
 	} {
 		dir := test.folder.create(t)
@@ -78,6 +80,7 @@ func TestTheModelOfAFolder(t *testing.T) {
 		`several models ("a.safetensors", "b.safetensors")`:        {"a.safetensors": w, "b.safetensors": w},
 		`several models ("a.safetensors", "b.gguf")`:               {"a.safetensors": w, "b.gguf": container(t, gguf.Format)},
 		`several models ("unet/a.safetensors", "vae/b.safetensors`: {"unet/a.safetensors": w, "vae/b.safetensors": w},
+		`config.json: it has transformers_weights`:                 {"model.safetensors": w, "b.safetensors": w, "config.json": `{"transformers_weights": "b.safetensors",}`},
 		`"m-00001-of-00002.gguf" is missing`:                       {"m-00002-of-00002.gguf": damagedPart},
 		`"m.gguf.part2of3" is missing`:                             {"m.gguf.part1of3": damagedPart, "m.gguf.part3of3": "x"},
 	} {
