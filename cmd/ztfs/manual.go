@@ -57,8 +57,8 @@ The container's metadata, and the files that come with the model.
 .B \&.staging/
 The files that changed. A file put here replaces or adds the root's file of that name.
 .TP
-.B \&.as/T/, .dense/, .slice/SPEC/, .rank/R\-of\-N/, .npy/, .png/, .export/
-Views: the tree again, as another dtype, dense, sliced, split among ranks, as .npy
+.B \&.as/T/, .dequant/, .only/GLOB/, .for/RUNTIME/, .dense/, .slice/SPEC/, .rank/R\-of\-N/, .npy/, .png/, .export/
+Views: the tree again, as another dtype, dequantized, filtered, for a runtime, dense, sliced, split among ranks, as .npy
 files, as heat maps, or as whole model files. They nest, and their parent does not list them.
 .SH FSTAB
 The type
@@ -75,7 +75,7 @@ The option
 stands for
 .BR \-\-rw .
 .SH EXIT STATUS
-0 for success, 1 for a failure, 2 for a wrong call.
+0 for success, 1 for a failure, 2 for a wrong call, 75 for a failure that may pass.
 .SH FILES
 .TP
 .I FILE.staging/
