@@ -10,6 +10,9 @@ import (
 	"ztfs/mmapio"
 )
 
+// ampleFetching keeps every connection to a distant server busy.
+const ampleFetching = 128 << 20
+
 // errRemote is why a remote source is mounted read-only.
 var errRemote = errors.New("ztfs never writes to a remote source; to edit it, write a local file with --output")
 
@@ -37,7 +40,7 @@ func (l location) pinned() string { return mmapio.Pinned(l.store, l.name) }
 func (o Options) splitMemory() (decoding, fetching int64) {
 	size := cmp.Or(o.CacheSize, defaultCacheSize)
 	if mmapio.IsRemote(o.Source) {
-		fetching = size / 4
+		fetching = max(size/4, min(size/2, ampleFetching))
 	}
 	return size - fetching, fetching
 }

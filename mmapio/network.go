@@ -22,7 +22,7 @@ const (
 	// DefaultDiskCacheSize bounds the fetched bytes that are kept on disk.
 	DefaultDiskCacheSize = 20 << 30
 	// minNetworkMemory keeps every connection busy with a request of a useful size.
-	minNetworkMemory = 32 << 20
+	minNetworkMemory = 24 << 20
 
 	defaultPatience  = 30 * time.Second
 	patienceVariable = "ZTFS_NETWORK_TIMEOUT"
@@ -38,7 +38,7 @@ func Redact(text string) string { return remote.Redact(text) }
 
 // NetworkOptions say what a [Network] may use.
 type NetworkOptions struct {
-	// Memory holds what is fetched ahead of its readers. 32 MiB are added to it.
+	// Memory holds what is fetched ahead of its readers. 24 MiB are added to it.
 	Memory int64
 	Disk   DiskCache
 	// DiskSize is [DefaultDiskCacheSize] if 0. If it is negative, nothing is kept.

@@ -23,6 +23,8 @@ type chunk struct {
 	filled  int
 	err     error
 	waiters []waiter
+	// users counts its readers, and its file from its start until it is dropped. The last one returns data.
+	users int
 
 	served int64 // bytes read so far
 	shelf  *list.List
@@ -37,9 +39,15 @@ type waiter struct {
 
 func (k *chunk) size() int64 { return k.end - k.start }
 
+func (k *chunk) release() {
+	if k.users--; k.users == 0 && k.data != nil {
+		k.file.client.spares.put(k.data)
+	}
+}
+
 // dispatch starts queued chunks while there are connections and memory for them.
 func (c *Client) dispatch() {
-	for len(c.queue) > 0 && c.running < maxPrefetches && c.ctx.Err() == nil && c.makeRoom(c.queue[0].size()) {
+	for len(c.queue) > 0 && c.running < maxPrefetches && c.ctx.Err() == nil && c.makeRoom(roomFor(c.queue[0].size())) {
 		c.start(c.queue[0])
 	}
 }
@@ -47,7 +55,7 @@ func (c *Client) dispatch() {
 // demand starts k at once, ahead of the queue.
 func (c *Client) demand(k *chunk) {
 	if k.data == nil && c.ctx.Err() == nil {
-		c.makeRoom(k.size())
+		c.makeRoom(roomFor(k.size()))
 		c.start(k)
 	}
 }
@@ -55,8 +63,8 @@ func (c *Client) demand(k *chunk) {
 func (c *Client) start(k *chunk) {
 	i := slices.Index(c.queue, k)
 	c.queue = slices.Delete(c.queue, i, i+1)
-	c.running, c.held = c.running+1, c.held+k.size()
-	k.data = make([]byte, k.size())
+	k.data = c.spares.take(k.size())
+	c.running, c.held, k.users = c.running+1, c.held+int64(cap(k.data)), k.users+1
 	c.workers.Go(k.load)
 }
 
@@ -78,7 +86,10 @@ func (c *Client) makeRoom(size int64) bool {
 // drop takes k out of its file. Its readers can still finish.
 func (c *Client) drop(k *chunk) {
 	c.shelve(k, nil)
-	c.held -= int64(len(k.data))
+	if k.data != nil {
+		c.held -= int64(cap(k.data))
+		k.release()
+	}
 	i := k.file.search(k.start)
 	k.file.chunks = slices.Delete(k.file.chunks, i, i+1)
 }

@@ -43,12 +43,13 @@ type Client struct {
 	// Complete chunks lie on one of these shelves, the least recently used first.
 	unspent, spent list.List
 	spentBytes     int64
+	spares         spares
 	readers        readers
 }
 
 // NewClient returns a client that works until it is closed.
 func NewClient(config Config) *Client {
-	c := &Client{Config: config}
+	c := &Client{Config: config, spares: spares{limit: config.Memory / 8}}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	return c
 }

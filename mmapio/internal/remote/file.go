@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"slices"
 	"sort"
-	"sync"
 	"time"
 
 	"ztfs/mmapio/internal/diskcache"
@@ -98,6 +97,10 @@ func (r Range) step(ctx context.Context, p []byte, off, rest int64) error {
 	f.enqueue(off, end, min(off+nearGap, max(r.end, r.start+nearGap)), minChunk)
 	chunks := slices.Clone(f.chunks[f.search(off) : f.search(end-1)+1])
 	for _, k := range chunks {
+		k.users++
+		defer k.release()
+	}
+	for _, k := range chunks {
 		c.demand(k)
 	}
 	if slices.ContainsFunc(chunks, func(k *chunk) bool { return k.served == 0 }) || rest > 0 {
@@ -114,19 +117,17 @@ func (r Range) step(ctx context.Context, p []byte, off, rest int64) error {
 	return nil
 }
 
-var pageBuffers = sync.Pool{New: func() any { return new([maxStep + 2*pageSize]byte) }}
-
 // readDisk fills p if the disk cache has all of it. It releases the client's lock meanwhile.
 func (f *File) readDisk(p []byte, off int64) bool {
 	if f.disk == nil {
 		return false
 	}
+	start := pageStart(off)
+	buffer := f.client.spares.take(f.pageEnd(off+int64(len(p))) - start)
+	defer f.client.spares.put(buffer)
 	f.client.mu.Unlock()
 	defer f.client.mu.Lock()
-	buffer := pageBuffers.Get().(*[maxStep + 2*pageSize]byte)
-	defer pageBuffers.Put(buffer)
-	start := pageStart(off)
-	from, to := f.disk.Read(buffer[:f.pageEnd(off+int64(len(p)))-start], start)
+	from, to := f.disk.Read(buffer, start)
 	if from == to {
 		copy(p, buffer[off-start:])
 	}

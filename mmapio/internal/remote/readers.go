@@ -1,7 +1,6 @@
 package remote
 
 import (
-	"math/bits"
 	"slices"
 	"sort"
 	"time"
@@ -18,6 +17,9 @@ const (
 	growth = 8
 	// Beyond its range, it is fetched for an eighth of its run, which is then the most that is wasted.
 	caution = 8
+	// Earlier ranges of more than a usual layer show that it wants the whole model. It is then fetched
+	// for far enough to hide the latency at each new range.
+	usualLayer, maxLead = 32 << 20, 64 << 20
 	// maxIndex is more than the index at the start of any usual file.
 	maxIndex = 16 << 20
 	// maxHop is the largest tensor that a parser's skip is fetched through: it takes less time than a request.
@@ -116,20 +118,20 @@ func (r Range) isWhole() bool { return r.Size() == r.file.object.Size }
 
 // fetchAhead queues what the reader is likely to want after off: at least rest bytes, and at most window.
 func (r *reader) fetchAhead(off, rest, window int64) {
-	within, requests := growth*max(r.read, 0)+r.credit, int64(2*maxPrefetches)
+	within, requests := growth*max(r.read, 0)+r.credit, int64(maxPrefetches)
 	if r.isWhole() && r.read-r.hopped < maxIndex {
-		within, requests = r.read/2, 4 // This may be an index, whose end only its parser knows.
+		within, requests = r.read/2, 2 // This may be an index, whose end only its parser knows.
 	} else if r.read < nearGap {
 		within = r.credit
 	}
 	ahead := min(max(within, rest), r.end-off)
 	if r.run > r.read { // The reader has come from another range, so it may go on to the next.
-		ahead += r.run / caution
+		ahead += max(r.run/caution, min((r.run-r.read-usualLayer)/2, maxLead))
 	}
 	if ahead = min(ahead, window); ahead <= 0 {
 		return
 	}
-	size := min(max(int64(1)<<bits.Len64(uint64(ahead/requests)), minChunk), maxChunk)
+	size := min(max(roomFor(max(ahead/requests, 1)), minChunk), maxChunk)
 	for _, next := range r.onward(off) {
 		// A request is not cut short by the window, which would leave a sliver for each later read to fetch.
 		end := min(next.start+ahead, next.end)
