@@ -15,8 +15,8 @@ import (
 	"ztfs/convert"
 	"ztfs/formats/model"
 	"ztfs/integration/internal/harness"
+	"ztfs/integration/internal/remotetest"
 	"ztfs/internal/modeltest"
-	"ztfs/internal/remotetest"
 	"ztfs/mmapio"
 )
 

@@ -11,7 +11,7 @@ import (
 	"ztfs/convert"
 	"ztfs/formats/model"
 	"ztfs/integration/internal/harness"
-	"ztfs/internal/remotetest"
+	"ztfs/integration/internal/remotetest"
 	"ztfs/mmapio"
 )
 

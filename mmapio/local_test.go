@@ -8,22 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"ztfs/mmapio"
-	"ztfs/mmapio/internal/storetest"
 )
-
-func TestLocalStore(t *testing.T) {
-	storetest.Run(t, func(t *testing.T, files map[string][]byte) (mmapio.Store, func(string, []byte)) {
-		store := mmapio.Local(t.TempDir())
-		write := func(name string, content []byte) {
-			require.NoError(t, os.MkdirAll(filepath.Dir(store.Address(name)), 0o700))
-			require.NoError(t, os.WriteFile(store.Address(name), content, 0o600))
-		}
-		for name, content := range files {
-			write(name, content)
-		}
-		return store, write
-	})
-}
 
 func TestAWalkThroughLinksEnds(t *testing.T) {
 	store := mmapio.Local(t.TempDir())

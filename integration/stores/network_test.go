@@ -1,4 +1,4 @@
-package mmapio_test
+package stores
 
 import (
 	"errors"
@@ -14,9 +14,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"ztfs/internal/remotetest"
+	"ztfs/integration/internal/remotetest"
+	"ztfs/integration/internal/storetest"
 	"ztfs/mmapio"
-	"ztfs/mmapio/internal/storetest"
 )
 
 const (

@@ -1,4 +1,4 @@
-package mmapio_test
+package stores
 
 import (
 	"fmt"
@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"ztfs/internal/remotetest"
+	"ztfs/integration/internal/remotetest"
 	"ztfs/mmapio"
 )
 

@@ -1,4 +1,4 @@
-package mmapio_test
+package stores
 
 import (
 	"context"
@@ -10,7 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"ztfs/internal/remotetest"
+	"ztfs/integration/internal/remotetest"
 	"ztfs/mmapio"
 )
 

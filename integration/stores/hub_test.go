@@ -1,4 +1,4 @@
-package mmapio_test
+package stores
 
 import (
 	"net/http"
@@ -9,7 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"ztfs/internal/remotetest"
+	"ztfs/integration/internal/remotetest"
 	"ztfs/mmapio"
 )
 
