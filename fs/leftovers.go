@@ -186,7 +186,10 @@ func (v *Volume) adopt(file string) (err error) {
 	if file == v.Dest && (source == "" != (o.Source == "") || source != o.Source && !paths.Same(FileOf(source), FileOf(o.Source))) {
 		return fmt.Errorf("the changes to %s were made to another source; name only %[1]s, to `ztfs mount --resume`, `commit` or `discard`", file)
 	}
-	o.Source, o.Steps = source, recorded.Steps
+	if o.Steps, err = withSignatures(recorded.Steps, o.Steps); err != nil {
+		return fmt.Errorf("%s: %w", file, err)
+	}
+	o.Source = source
 	if !recorded.InPlace {
 		v.Dest, o.Access = cmp.Or(v.Dest, file), tree.ReadWrite
 	}

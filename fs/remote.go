@@ -5,8 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 
 	"ztfs/formats"
+	"ztfs/formats/step"
 	"ztfs/mmapio"
 )
 
@@ -93,6 +96,23 @@ func (v *Volume) openSource() (m *formats.Model, err error) {
 			"again with `ztfs mount --resume SOURCE DIR --output DEST`, or drop them with `ztfs discard`", err, v.folder.Path)
 	}
 	return nil, fmt.Errorf("%w; the changes in %s were made to it, so put it back, or drop them with `ztfs discard`", err, v.folder.Path)
+}
+
+// withSignatures returns the recorded steps, with the signed addresses that were given again in the place of their own.
+func withSignatures(recorded, given step.Flags) (step.Flags, error) {
+	steps := step.Flags{}
+	maps.Copy(steps, recorded)
+	for flag, arguments := range given {
+		steps[flag] = slices.Clone(steps[flag])
+		for _, signed := range arguments {
+			i := slices.Index(steps[flag], mmapio.Redact(signed))
+			if i < 0 {
+				return nil, fmt.Errorf("its changes were not made with --%s %s, but with %q; sign those", flag, mmapio.Redact(signed), recorded[flag])
+			}
+			steps[flag][i] = signed
+		}
+	}
+	return steps, nil
 }
 
 // Fetched returns how many bytes of remote files have come over the network.

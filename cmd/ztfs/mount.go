@@ -98,7 +98,7 @@ func (m *mountFlags) complete(source, dir string) (err error) {
 		m.Steps["dtype"], m.Settings.DType = []string{string(m.Settings.DType)}, ""
 	}
 	switch {
-	case err != nil || len(m.Steps) == 0:
+	case err != nil || len(m.Steps) == 0, m.resume && allSigned(m.Steps):
 	case m.Create || m.resume:
 		err = usagef("steps apply to a SOURCE as it is opened, so they go with neither --create nor --resume")
 	case dest == "" && m.readWrite:

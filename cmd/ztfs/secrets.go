@@ -3,9 +3,11 @@ package main
 import (
 	"io"
 	"os"
+	"slices"
 	"strings"
 	"unsafe"
 
+	"ztfs/formats/step"
 	"ztfs/mmapio"
 )
 
@@ -16,6 +18,16 @@ func withoutSecrets(argument string) string {
 		return redacted
 	}
 	return argument
+}
+
+// allSigned reports whether the steps only name signed addresses, which --resume needs again since none is stored.
+func allSigned(steps step.Flags) bool {
+	for _, arguments := range steps {
+		if len(arguments) == 0 || slices.ContainsFunc(arguments, func(a string) bool { return mmapio.Redact(a) == a }) {
+			return false
+		}
+	}
+	return true
 }
 
 // hideSecretArguments takes passwords and signed queries out of the process list, which any
