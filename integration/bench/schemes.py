@@ -34,7 +34,7 @@ def fp8(grid: Callable[[int, int], tuple[int, ...]], outputs: int, inputs: int) 
     from transformers.integrations.finegrained_fp8 import Fp8Dequantize
 
     def dequantize(t: Tensors) -> torch.Tensor:
-        op = Fp8Dequantize(None)  # type: ignore[no-untyped-call]
+        op = Fp8Dequantize(None)  # type: ignore[no-untyped-call, unused-ignore]
         return op._dequantize_one(t["weight"], t["weight_scale_inv"], torch.float32)
 
     weight = torch.randn(outputs, inputs).to(torch.float8_e4m3fn)

@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -74,7 +74,7 @@ def lora(space: Workspace) -> Iterator[Row]:
         tuned = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(base), adapter)
         tuned.merge_and_unload().save_pretrained(merged)
 
-    ways = {
+    ways: dict[str, Callable[[Path], object]] = {
         "peft": by_peft,
         "a mount": by_mount,
         "convert": lambda merged: run(space.ztfs, "convert", base, f"{merged}/", "--lora", adapter),
