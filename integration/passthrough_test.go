@@ -74,8 +74,8 @@ func TestWholeFilesBypassTheDaemon(t *testing.T) {
 		{"spaced.safetensors", ".export/model.safetensors", "spaced.safetensors"},
 		{"w.npy", ".npy/w.npy", "w.npy"},
 	} {
-		for flag, want := range map[string]bool{"": true, " --no-passthrough": false} {
-			assert.Equal(t, want, bypasses(s, s.Mount(c[0]+flag, "mnt"), "mnt/"+c[1], s.Read(c[2])), "%s%s", c, flag)
+		for flag, want := range map[string]bool{"": true, "--no-passthrough": false} {
+			assert.Equal(t, want, bypasses(s, s.Mount(c[0]+" "+flag, "mnt"), "mnt/"+c[1], s.Read(c[2])), "%s %s", c, flag)
 			s.Run("ztfs umount mnt")
 		}
 	}
