@@ -66,8 +66,14 @@ func read(in model.Input) (*model.Container, error) {
 		}
 		c.Tensors = append(c.Tensors, t)
 	}
-	c.LeftOut = append(strayEntries(archive, index, in.Cache), archive.Trailing...)
+	c.LeftOut = append(strayEntries(archive, index, in.Cache), slices.DeleteFunc(archive.Trailing, isOwnComment)...)
 	return c, nil
+}
+
+// isOwnComment reports whether o is the comment that every tsar ends in, which a pack writes again.
+func isOwnComment(o model.Omission) bool {
+	same, _ := mmapio.Equal(o.Data, mmapio.Bytes([]byte(archiveComment))) // What cannot be read may differ.
+	return same
 }
 
 // strayEntries returns the members that the bundle does not account for, as after `zip model.tsar NOTES`.
