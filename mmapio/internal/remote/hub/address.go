@@ -76,7 +76,7 @@ func parse(source string) (a address, name string, err error) {
 	a.revision, err = url.PathUnescape(match[3])
 	name = cmp.Or(strings.TrimSuffix(name, "/"), ".")
 	if errors.Join(err, nameErr) != nil || !fs.ValidPath(name) || a.revision != "" && !fs.ValidPath(a.revision) {
-		return a, "", fmt.Errorf("%s has a malformed revision or path; neither may hold // or ..", remote.Redact(source))
+		return a, "", fmt.Errorf("%s has a malformed revision or path; neither may hold .. or //", remote.Redact(source))
 	}
 	return a, name, nil
 }
