@@ -51,6 +51,13 @@ def test_one_layer_costs_one_layer(ztfs, empty_caches):
     assert 30 * MIB < json.loads(ztfs("cache", "--json").stdout)["bytes"] < 40 * MIB
 
 
+def test_a_runtimes_spelling_is_the_same_from_the_hub(ztfs, cache_folder, empty_caches):
+    def read(source):
+        return ztfs("cat", source, ".for/llama.cpp/.as/q8_0/blk.7.attn_q.weight.bin", text=False).stdout
+
+    assert read(f"hf://{SMOLLM}") == read(cache_folder(SMOLLM))
+
+
 def test_a_downloaded_model_is_not_fetched_again(ztfs, mount, cache_folder):
     original = cache_folder(SMOLLM) / "model.safetensors"
     root = mount(f"hf://{SMOLLM}/model.safetensors", "--disk-cache-size", 0)
