@@ -25,7 +25,16 @@ def main(script: Path, folders: list[Path]) -> None:
     text_model.get_vocab_base_pre = pre_tokenizer
     for folder in folders:
         fused = ["--fuse-qkv"] if folder.name.endswith("fused") else []
-        sys.argv[1:] = [str(folder), "--model-name", "m", "--outtype", "f32", "--outfile", f"{folder}.gguf", *fused]
+        sys.argv[1:] = [
+            str(folder),
+            "--model-name",
+            "m",
+            "--outtype",
+            "f32",
+            "--outfile",
+            f"{folder}.gguf",
+            *fused,
+        ]
         converter["main"]()
 
 

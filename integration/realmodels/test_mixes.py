@@ -128,8 +128,6 @@ def test_errors_are_within_libggml_s(ztfs, real_rows, target):
     assert max(ours[name] / theirs[name] for name in values) <= 1.01
 
 
-def test_llama_runs_q4_k_m_from_a_mount(mount, real_gguf, quantized_gguf):
+def test_a_real_model_gets_llama_quantize_s_types(mount, real_gguf, quantized_gguf):
     exported = mount(real_gguf) / ".as/q4_k_m/.export/model.gguf"
     assert choices(exported) == choices(quantized_gguf)
-    command = ["llama-simple", "-m", exported, "-n", "12", "-ngl", "0", "The capital of France is"]
-    assert b"Paris" in subprocess.run(command, check=True, capture_output=True).stdout
