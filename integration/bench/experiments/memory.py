@@ -13,7 +13,7 @@ from bench import access, mounts
 from bench.formats import FORMATS
 from bench.libraries import map_gguf
 from bench.measure import Peaks, Stopwatch, contest
-from bench.models import Model, Tensor, matrix
+from bench.models import Model, matrix
 from bench.results import Experiment, Row, cost, memory
 from bench.values import Array
 from bench.workspace import GIB, MIB, Workspace
@@ -46,13 +46,21 @@ def convert(space: Workspace) -> Iterator[Row]:
 
 
 def million_tensors(space: Workspace) -> Iterator[Row]:
-    """The names are as long as a header of 100 MB allows."""
-    tensors = [Tensor(f"layers.{i // 8}.experts.{i % 8}", (4,)) for i in range(space.scaled(1_000_000))]
-    model, peaks = Model("million", tensors), Peaks()
-    with mounts.ztfs(space, model.source(space)) as root, peaks.watching(mounts.daemon_of(space, root)):
-        if {f"{tensor.name}.bin" for tensor in tensors} - set(os.listdir(root)):
+    """Each tensor holds its own number. The names are about as long as a header of 100 MB allows."""
+    names = [f"model.layers.{i // 8}.experts.{i % 8}" for i in range(space.scaled(1_000_000))]
+    numbers, peaks = np.arange(len(names), dtype="<i4"), Peaks()
+
+    def write(path: Path) -> None:
+        entry = '"{}":{{"dtype":"I32","shape":[1],"data_offsets":[{},{}]}}'.format
+        header = "{" + ",".join(entry(name, 4 * i, 4 * i + 4) for i, name in enumerate(names)) + "}"
+        path.write_bytes(len(header).to_bytes(8, "little") + header.encode() + numbers.tobytes())
+
+    source = space.cached("million.safetensors", write)
+    with mounts.ztfs(space, source) as root, peaks.watching(mounts.daemon_of(space, root)):
+        if len(os.listdir(root)) != 2 * len(names) + 1:
             raise AssertionError("the listing lacks tensors")
-        access.check_files(root, dict(list(model.digests(space).items())[::1000]))
+        sample = range(0, len(names), 1000)
+        access.check_files(root, {names[i]: access.digest(numbers[i : i + 1]) for i in sample})
     return memory(peaks, "< 1024")
 
 
