@@ -12,7 +12,7 @@ import numpy as np
 import safetensors.numpy
 
 from bench import access, hub, mounts
-from bench.measure import Peaks, Stopwatch, contest
+from bench.measure import Peaks, Stopwatch, Trial, contest
 from bench.results import Experiment, Row, speeds
 from bench.values import MAX_COUNT, Array, generate
 from bench.workspace import MIB, Unavailable, Workspace, run
@@ -156,7 +156,7 @@ def tsar(space: Workspace) -> Iterator[Row]:
             del arrays  # They map the file.
         return watch.seconds
 
-    variants = {"": load, " with --preload": partial(load, "--preload")}
+    variants: dict[str, Trial] = {"": load, " with --preload": partial(load, "--preload")}
     seconds = contest(space, {**variants, "ZipNN": partial(_timed, partial(codec.decompress, compressed))})
     for variant in variants:
         peer = f"ZipNN in memory{variant and ', ztfs' + variant}"
