@@ -12,7 +12,7 @@ GO_BUILD := $(STATIC) go build -ldflags '-s -w -X main.version=$(VERSION)'
 RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 export ZTFS := $(CURDIR)/ztfs
 
-.PHONY: ztfs demo test test-arm64 fuzz tools lint cross interop real-models bench install uninstall dist clean
+.PHONY: ztfs demo test test-arm64 pin fuzz tools lint cross interop real-models bench install uninstall dist clean
 
 ztfs:
 	$(GO_BUILD) -o $@ ./cmd/ztfs
@@ -25,7 +25,11 @@ test:
 	go test $(RACE) -count=1 ./...
 
 test-arm64:
-	GOARCH=arm64 $(STATIC) go test -exec "$$(command -v qemu-aarch64 || command -v qemu-aarch64-static)" ./convert ./formats/internal/planes ./formats/internal/zfp
+	GOARCH=arm64 $(STATIC) go test -exec "$$(command -v qemu-aarch64 || command -v qemu-aarch64-static)" \
+		./convert $(addprefix ./formats/internal/,literals planes vector zfp) ./cmd/internal/inspect/reduce
+
+pin:
+	ZTFS_PIN=1 go test -count=1 -run Pinned ./cmd/ztfs
 
 fuzz:
 	go test -list '^Fuzz' ./... | awk '/^Fuzz/ {names[n++] = $$1} /^ok/ {while (n) print $$2, names[--n]}' | \
