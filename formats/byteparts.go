@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	"ztfs/formats/internal/formatkit"
 	"ztfs/formats/model"
 	"ztfs/mmapio"
 )
@@ -78,7 +79,7 @@ func (f *finder) byteParts(name string) (parts []string, err error) {
 			break
 		}
 		if err != nil {
-			return nil, fmt.Errorf("%s: %w", f.store.Address(name), model.ShardError(path.Base(p.nth(n)), err))
+			return nil, fmt.Errorf("%s: %w", f.store.Address(name), formatkit.ShardError(path.Base(p.nth(n)), err))
 		}
 		parts = append(parts, p.nth(n))
 	}

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"ztfs/formats/internal/formatkit"
 	"ztfs/formats/model"
 	"ztfs/internal/printable"
 	"ztfs/mmapio"
@@ -142,7 +143,7 @@ func (m *Model) listObjects(entry model.Input) {
 // explain adds to a format's error what takes a look at the folder: the path for a remedy, or
 // that a shard is no model at all, as in a clone without Git LFS.
 func (m *Model) explain(err error, inPieces bool) error {
-	if trailing, ok := errors.AsType[model.TrailingError](err); ok {
+	if trailing, ok := errors.AsType[formatkit.TrailingError](err); ok {
 		file, first := m.siblings.store.Address(path.Join(m.siblings.dir, trailing.File)), ""
 		if inPieces || mmapio.IsRemote(file) {
 			file, first = trailing.File, "make it one local file and "
@@ -151,7 +152,7 @@ func (m *Model) explain(err error, inPieces bool) error {
 	}
 	for _, s := range m.siblings.opened()[1:] {
 		if _, cause := detect(s.object); errors.As(cause, new(failedDownload)) {
-			return model.ShardError(s.name, cause)
+			return formatkit.ShardError(s.name, cause)
 		}
 	}
 	return err

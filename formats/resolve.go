@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"ztfs/formats/internal/formatkit"
 	"ztfs/formats/model"
 	"ztfs/mmapio"
 )
@@ -49,7 +50,7 @@ func (f *finder) firstPart(name string) (string, error) {
 		return name, nil
 	}
 	if _, err := f.store.Stat(f.ctx, first); err != nil {
-		return "", fmt.Errorf("%s: %w", f.store.Address(name), model.ShardError(path.Base(first), err))
+		return "", fmt.Errorf("%s: %w", f.store.Address(name), formatkit.ShardError(path.Base(first), err))
 	}
 	return first, nil
 }

@@ -19,8 +19,8 @@ import (
 )
 
 const (
-	// DefaultDiskCacheSize bounds the fetched bytes that are kept on disk.
-	DefaultDiskCacheSize = 20 << 30
+	// defaultDiskCacheSize bounds the fetched bytes that are kept on disk.
+	defaultDiskCacheSize = 20 << 30
 	// minNetworkMemory keeps every connection busy with a request of a useful size.
 	minNetworkMemory = 24 << 20
 
@@ -41,7 +41,7 @@ type NetworkOptions struct {
 	// Memory holds what is fetched ahead of its readers. 24 MiB are added to it.
 	Memory int64
 	Disk   DiskCache
-	// DiskSize is [DefaultDiskCacheSize] if 0. If it is negative, nothing is kept.
+	// DiskSize is 20 GiB if 0. If it is negative, nothing is kept.
 	DiskSize int64
 	// Notify, if set, is told of what does not stop a read, such as a full disk.
 	Notify func(notice string)
@@ -63,7 +63,7 @@ func NewNetwork(options NetworkOptions) (*Network, error) {
 		}
 	}
 	if dir, err := options.Disk.Dir(); err == nil && options.DiskSize >= 0 {
-		config.Disk = diskcache.New(dir, cmp.Or(options.DiskSize, DefaultDiskCacheSize))
+		config.Disk = diskcache.New(dir, cmp.Or(options.DiskSize, defaultDiskCacheSize))
 	} else if options.DiskSize >= 0 {
 		config.Notify(fmt.Sprintf("fetched data is not being kept: %v", err))
 	}

@@ -25,15 +25,6 @@ type Omission struct {
 	Copy bool `json:"-"`
 }
 
-// Trailing returns the omission of the bytes of a file from end on, if it has any.
-func Trailing(file string, src mmapio.Source, end int64, reason string) []Omission {
-	if end >= src.Size() {
-		return nil
-	}
-	data := mmapio.Slice(src, end, src.Size()-end)
-	return []Omission{{Name: "trailing bytes", Size: data.Size(), Reason: reason, File: file, Data: data}}
-}
-
 // DescribeOmissions returns one notice for each reason. A long list is cut, with the total size of the rest.
 func DescribeOmissions(all []Omission) (notices []string) {
 	const mostNames, mostReasons = 24, 24

@@ -29,10 +29,3 @@ func (o Output) Write(w *mmapio.Writer) error {
 // is that of the file, from which those of any shards are made. The first output
 // of a new model is the one by which it is opened.
 type Layout func(c *Container, name string, options Options) ([]Output, error)
-
-// Streamed returns the layout of a format whose one file is written from start to end.
-func Streamed(write func(*mmapio.Writer, *Container, Options) error) Layout {
-	return func(c *Container, name string, options Options) ([]Output, error) {
-		return []Output{{Name: name, Stream: func(w *mmapio.Writer) error { return write(w, c, options) }}}, nil
-	}
-}

@@ -1,14 +1,12 @@
 package model
 
 import (
-	"cmp"
 	"fmt"
 	"io/fs"
 	"path"
 	"strings"
 
 	"ztfs/convert"
-	"ztfs/mmapio"
 )
 
 // Limits that hold for every format, unless its own are lower.
@@ -18,17 +16,6 @@ const (
 	MaxRank       = 64
 	MaxNesting    = 64
 )
-
-// ReadJSONIndex returns an index in which each tensor has the given mark so many times.
-// It refuses too many tensors first, since parsing them would take gigabytes.
-func ReadJSONIndex(src mmapio.Source, mark string, perTensor int64) ([]byte, error) {
-	if src.Size()/int64(len(mark)) > MaxTensors*perTensor {
-		if marks, err := mmapio.Count(src, mark); err != nil || marks > MaxTensors*perTensor {
-			return nil, cmp.Or(err, fmt.Errorf("its tensors exceed the limit of %d", MaxTensors))
-		}
-	}
-	return mmapio.ReadAll(src)
-}
 
 // Validate checks what the rest of ztfs relies on, whatever the format.
 func (c *Container) Validate() error {

@@ -13,46 +13,46 @@ var rankStep = &Step{
 	View: ".rank", Argument: "R-of-N", Example: "0-of-2", Help: "rank R's share of each tensor",
 	TensorWise: func(m model.Metadata) bool { return torchsla.Partitions(m) == 0 },
 	parse: func(arguments []string) (function, error) {
-		share, err := ParseShare(arguments[0])
-		return func(c *model.Container, _ Env) (*model.Container, error) { return Rank(c, share) }, err
+		share, err := parseShare(arguments[0])
+		return func(c *model.Container, _ Env) (*model.Container, error) { return takeShare(c, share) }, err
 	},
 }
 
-// Share is one of several ranks' part of a model.
-type Share struct{ rank, ranks int64 }
+// rankShare is one of several ranks' part of a model.
+type rankShare struct{ rank, ranks int64 }
 
-// ParseShare reads "R-of-N", where R counts from 0.
-func ParseShare(text string) (Share, error) {
+// parseShare reads "R-of-N", where R counts from 0.
+func parseShare(text string) (rankShare, error) {
 	first, second, _ := strings.Cut(text, "-of-")
 	rank, rankErr := strconv.ParseUint(first, 10, 31)
 	ranks, ranksErr := strconv.ParseUint(second, 10, 31)
 	switch {
 	case rankErr != nil || ranksErr != nil || ranks == 0:
-		return Share{}, fmt.Errorf("%q is not a rank's share: write R-of-N, such as 0-of-4", text)
+		return rankShare{}, fmt.Errorf("%q is not a rank's share: write R-of-N, such as 0-of-4", text)
 	case rank >= ranks:
-		return Share{}, fmt.Errorf("there is no share %q: ranks count from 0, so the last is %d-of-%d", text, ranks-1, ranks)
+		return rankShare{}, fmt.Errorf("there is no share %q: ranks count from 0, so the last is %d-of-%d", text, ranks-1, ranks)
 	}
-	return Share{int64(rank), int64(ranks)}, nil
+	return rankShare{int64(rank), int64(ranks)}, nil
 }
 
-// Rank shows one partition of a partitioned save, or else the share of each tensor that
+// takeShare shows one partition of a partitioned save, or else the share of each tensor that
 // numpy.array_split gives along the first axis. A tensor that cannot be split is whole for every rank.
-func Rank(c *model.Container, share Share) (*model.Container, error) {
+func takeShare(c *model.Container, share rankShare) (*model.Container, error) {
 	if partition, ok, err := torchsla.Partition(c, int(share.rank), int(share.ranks)); ok || err != nil {
 		return partition, err
 	}
 	return mapTensors(c, share.split), nil
 }
 
-func (s Share) split(t *model.Tensor) *model.Tensor {
+func (s rankShare) split(t *model.Tensor) *model.Tensor {
 	// All ranks must agree on whether t splits. The first and the last have the two sizes that occur.
-	if len(t.Shape) == 0 || (Share{0, s.ranks}).slice(t) == nil || (Share{s.ranks - 1, s.ranks}).slice(t) == nil {
+	if len(t.Shape) == 0 || (rankShare{0, s.ranks}).slice(t) == nil || (rankShare{s.ranks - 1, s.ranks}).slice(t) == nil {
 		return t
 	}
 	return s.slice(t)
 }
 
-func (s Share) slice(t *model.Tensor) *model.Tensor {
+func (s rankShare) slice(t *model.Tensor) *model.Tensor {
 	bound := func(rank int64) int64 { return rank*(t.Shape[0]/s.ranks) + min(rank, t.Shape[0]%s.ranks) }
 	return Spec{[]term{{start: bound(s.rank), stop: bound(s.rank + 1), step: 1, hasStart: true, hasStop: true}}}.slice(t)
 }

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"ztfs/formats/internal/formatkit"
 	"ztfs/formats/model"
 	"ztfs/mmapio"
 )
@@ -101,7 +102,7 @@ func (ck *checkpoint) assemble(layers []layer, dropped []string) ([]*model.Tenso
 	gone, modules := map[*model.Tensor]bool{}, map[string]bool{}
 	for _, l := range layers {
 		if l.err != nil {
-			return nil, model.InTensor(l.codes.Name, l.err)
+			return nil, formatkit.InTensor(l.codes.Name, l.err)
 		}
 		if l.weight != nil {
 			modules[moduleOf(l.codes.Name)] = true

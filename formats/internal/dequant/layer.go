@@ -9,6 +9,7 @@ import (
 
 	"ztfs/convert"
 	"ztfs/formats/internal/compute"
+	"ztfs/formats/internal/formatkit"
 	"ztfs/formats/internal/vector"
 	"ztfs/formats/model"
 	"ztfs/mmapio"
@@ -172,14 +173,14 @@ func readSmall(t *model.Tensor) ([]float64, error) {
 	}
 	data, err := mmapio.ReadAll(t.Data())
 	if err != nil {
-		return nil, model.InTensor(t.Name, err)
+		return nil, formatkit.InTensor(t.Name, err)
 	}
 	if t.DType().Kind() != convert.KindUnknown {
 		if values := make([]float64, product(t.Shape)); convert.Widen(t.DType(), values, data) {
 			return values, nil
 		}
 	}
-	return nil, model.InTensor(t.Name, errors.New("it does not hold numbers"))
+	return nil, formatkit.InTensor(t.Name, errors.New("it does not hold numbers"))
 }
 
 // combine returns scales after an operation with a second level of scale, for the tensor or for each expert.

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"ztfs/convert"
+	"ztfs/formats/internal/formatkit"
 	"ztfs/formats/model"
 	"ztfs/mmapio"
 )
@@ -81,7 +82,7 @@ func (ck *checkpoint) checkRest(rest []*model.Tensor, dropped []string, scaled b
 		default:
 			continue
 		}
-		return model.InTensor(t.Name, mmapio.Mark(errors.ErrUnsupported, errors.New(cause)))
+		return formatkit.InTensor(t.Name, mmapio.Mark(errors.ErrUnsupported, errors.New(cause)))
 	}
 	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"ztfs/convert"
+	"ztfs/formats/internal/formatkit"
 	"ztfs/formats/model"
 )
 
@@ -87,7 +88,7 @@ func checkTensor(t *model.Tensor) error {
 	_, held := idOf(t.DType())
 	switch {
 	case !t.Plain():
-		return model.LayoutError("GGUF", t)
+		return formatkit.LayoutError("GGUF", t)
 	case held && t.Size() == 0 && !slices.Contains(t.Shape, 0):
 		return fmt.Errorf("it has no bytes, but its shape is %s; give it data, or remove it", convert.FormatShape(t.Shape))
 	case held:

@@ -6,6 +6,7 @@ import (
 	"math"
 	"reflect"
 
+	"ztfs/formats/internal/formatkit"
 	"ztfs/formats/model"
 	"ztfs/mmapio"
 )
@@ -48,7 +49,7 @@ func (d *decoder) fits(count uint64, size int, what string) bool {
 		d.failf("%s of %d is too large for a file of %d bytes and a header of at most %d; download or export it again",
 			what, count, d.src.Size(), model.MaxIndexBytes)
 	case d.offset+int64(count)*int64(size) > d.src.Size():
-		d.failf("%w", model.CutOff("its header, as far as it goes,", d.offset+int64(count)*int64(size), d.src.Size()))
+		d.failf("%w", formatkit.CutOff("its header, as far as it goes,", d.offset+int64(count)*int64(size), d.src.Size()))
 	}
 	return d.err == nil
 }

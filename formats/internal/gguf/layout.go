@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"ztfs/formats/internal/formatkit"
 	"ztfs/formats/model"
 )
 
@@ -20,7 +21,7 @@ func layOut(c *model.Container, name string, options model.Options) ([]model.Out
 		}
 	}
 	p := &part{name: name, stored: encodeMetadata(c.Metadata), tensors: c.Tensors}
-	if groups := model.Split(c.Tensors, options.MaxShardSize); len(groups) > 1 {
+	if groups := formatkit.Split(c.Tensors, options.MaxShardSize); len(groups) > 1 {
 		return layOutParts(p, name, groups)
 	}
 	if parts, ok := c.Origin.Native.([]*part); ok {
@@ -45,7 +46,7 @@ func layOutParts(whole *part, name string, groups [][]*model.Tensor) ([]model.Ou
 		p.number(i, len(groups), len(whole.tensors))
 		data, err := p.lay()
 		if err != nil {
-			return nil, model.ShardError(p.name, err)
+			return nil, formatkit.ShardError(p.name, err)
 		}
 		outputs[i] = model.Output{Name: p.name, Data: data}
 	}
@@ -57,19 +58,19 @@ func layOutParts(whole *part, name string, groups [][]*model.Tensor) ([]model.Ou
 func updateParts(parts []*part, old, c *model.Container, block int64) (outputs []model.Output, _ error) {
 	// No reader but ours takes parts of mixed versions or byte orders.
 	outdated := slices.ContainsFunc(parts, func(p *part) bool { return p.bigEndian || p.version == 1 })
-	for i, tensors := range model.Distribute(c.Tensors, len(parts), func(i int) []*model.Tensor { return parts[i].tensors }) {
+	for i, tensors := range formatkit.Distribute(c.Tensors, len(parts), func(i int) []*model.Tensor { return parts[i].tensors }) {
 		p := &part{name: parts[i].name, stored: parts[i].stored, tensors: tensors}
 		changed := outdated || len(c.Tensors) != len(old.Tensors)
 		if i == 0 && !c.Metadata.Equal(old.Metadata) {
 			p.stored, changed = encodeMetadata(c.Metadata), true
 		}
-		if !changed && slices.EqualFunc(parts[i].tensors, tensors, model.Untouched) {
+		if !changed && slices.EqualFunc(parts[i].tensors, tensors, formatkit.Untouched) {
 			continue
 		}
 		p.number(i, len(parts), len(c.Tensors))
 		output, err := p.layOver(parts[i], block)
 		if err != nil {
-			return nil, model.ShardError(p.name, err)
+			return nil, formatkit.ShardError(p.name, err)
 		}
 		outputs = append(outputs, output)
 	}

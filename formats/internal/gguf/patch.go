@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"ztfs/formats/internal/formatkit"
 	"ztfs/formats/model"
 )
 
@@ -45,7 +46,7 @@ func (p *part) fitHeader(old *part, block int64) (shift int64, _ error) {
 	} else if now, _ := alignmentOf(p.stored); now != alignment {
 		return 0, fmt.Errorf("another %s moves every tensor", alignmentKey)
 	}
-	start, err := model.DataStart(old.tensors, p.tensors, alignment)
+	start, err := formatkit.DataStart(old.tensors, p.tensors, alignment)
 	if err != nil {
 		return 0, err
 	}

@@ -8,6 +8,7 @@ import (
 	"strconv"
 
 	"ztfs/convert"
+	"ztfs/formats/internal/formatkit"
 	"ztfs/formats/model"
 	"ztfs/mmapio"
 )
@@ -88,14 +89,14 @@ func (p *part) place() (leftOut []model.Omission, _ error) {
 		}
 		limit = stored.Offset
 		if t.Parts[0].Data = mmapio.Slice(p.src, stored.Offset, stored.Size); p.bigEndian {
-			t.Parts[0].Data, stored.Encoding = model.FromBigEndian(t.DType(), t.Data()), "big-endian"
+			t.Parts[0].Data, stored.Encoding = formatkit.FromBigEndian(t.DType(), t.Data()), "big-endian"
 		}
 	}
 	return slices.Concat(p.gaps(filled), p.trailing()), nil
 }
 
 func cutOff(t *model.Tensor, need, have int64) error {
-	err := model.CutOff(fmt.Sprintf("tensor %q", t.Name), need, have)
+	err := formatkit.CutOff(fmt.Sprintf("tensor %q", t.Name), need, have)
 	if id, _ := idOf(t.DType()); id >= firstReusedID && t.DType().Kind() != convert.KindUnknown {
 		return fmt.Errorf("%w (if it is whole, its type %d is not ggml's %s, but that of a fork of llama.cpp)", err, id, t.DType())
 	}
@@ -126,7 +127,7 @@ func (p *part) trailing() []model.Omission {
 	} else if p.padded(end) <= p.src.Size() {
 		end = p.padded(end)
 	}
-	return model.Trailing(p.name, p.src, end, reason)
+	return formatkit.Trailing(p.name, p.src, end, reason)
 }
 
 // next returns where another GGUF file follows the part, as after cat.

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"ztfs/convert"
+	"ztfs/formats/internal/formatkit"
 	"ztfs/formats/model"
 	"ztfs/mmapio"
 )
@@ -42,7 +43,7 @@ func read(in model.Input) (*model.Container, error) {
 	for _, p := range parts {
 		leftOut, err := p.place()
 		if err != nil && p.name != in.Name {
-			return nil, model.ShardError(p.name, err)
+			return nil, formatkit.ShardError(p.name, err)
 		} else if err != nil {
 			return nil, err
 		}

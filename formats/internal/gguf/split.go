@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"regexp"
 
+	"ztfs/formats/internal/formatkit"
 	"ztfs/formats/model"
 	"ztfs/mmapio"
 )
@@ -68,7 +69,7 @@ func readOtherParts(first *part, folder model.Folder) ([]*part, error) {
 		names[i] = partName(match, int64(i+1))
 	}
 	parts = append(parts, make([]*part, len(names))...)
-	err := model.ReadShards(model.Input{Folder: folder}, names, func(i int, in model.Input) (_ int, err error) {
+	err := formatkit.ReadShards(model.Input{Folder: folder}, names, func(i int, in model.Input) (_ int, err error) {
 		if parts[i+1], err = readNumbered(in.Name, in.Source, 0, int64(i+1), count); err != nil {
 			return 0, err
 		}

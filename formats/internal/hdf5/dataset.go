@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"ztfs/convert"
+	"ztfs/formats/internal/formatkit"
 	"ztfs/formats/model"
 	"ztfs/mmapio"
 )
@@ -59,7 +60,7 @@ func (r *reader) addDataset(path string, o object) {
 			part.DType, attributes = convert.BFloat16, attributes.Without("dtype")
 		}
 		if d.element.bigEndian && mmapio.Err(part.Data) == nil {
-			part.Data, part.Stored.Encoding = model.FromBigEndian(part.DType, part.Data), then("big-endian", part.Stored.Encoding)
+			part.Data, part.Stored.Encoding = formatkit.FromBigEndian(part.DType, part.Data), then("big-endian", part.Stored.Encoding)
 		}
 		r.adjustForArchive(part.Stored)
 		r.Tensors = append(r.Tensors, &model.Tensor{Name: path, Shape: shape, Parts: []model.Part{part}, Attributes: attributes})

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"strings"
 
+	"ztfs/formats/internal/formatkit"
 	"ztfs/formats/internal/shardindex"
 	"ztfs/formats/internal/zipfile"
 	"ztfs/formats/model"
@@ -130,7 +131,7 @@ func (r *reader) readFile(src mmapio.Source, ignoreChecksums bool) (err error) {
 	r.parser = newParser(file{src: mmapio.Slice(src, r.base, src.Size()-r.base), ignoreChecksums: ignoreChecksums})
 	end := r.base + r.superblock()
 	if r.err == nil && end > src.Size() {
-		return mmapio.Mark(mmapio.ErrCorrupt, model.CutOff("its HDF5 data", end, src.Size()))
+		return mmapio.Mark(mmapio.ErrCorrupt, formatkit.CutOff("its HDF5 data", end, src.Size()))
 	}
 	r.addObject("", r.root)
 	r.leaveOutRange("user block", mmapio.Slice(src, 0, r.base), "it precedes the HDF5 data")

@@ -9,6 +9,7 @@ import (
 	"github.com/klauspost/compress/flate"
 
 	"ztfs/convert"
+	"ztfs/formats/internal/formatkit"
 	"ztfs/formats/model"
 	"ztfs/internal/inorder"
 	"ztfs/mmapio"
@@ -56,7 +57,7 @@ func (w *chunkWriter) appendStored(name string, r *record, chunks []chunk, store
 			c.offset, offset = offset, offset+c.stored
 			r.chunks = append(r.chunks, c)
 		}
-		return model.InTensor(name, w.file.Copy(stored))
+		return formatkit.InTensor(name, w.file.Copy(stored))
 	})
 }
 
@@ -106,7 +107,7 @@ func (w *chunkWriter) deflate(name string, r *record, c chunk, data mmapio.Sourc
 		p := w.pieces.Get().(*piece)
 		p.plain = p.plain[:min(pieceSize, c.decoded-off)]
 		last := c.decoded-off <= pieceSize
-		err = w.queue.Go(func() error { return model.InTensor(name, p.fill(data, off, last)) }, func() error {
+		err = w.queue.Go(func() error { return formatkit.InTensor(name, p.fill(data, off, last)) }, func() error {
 			defer w.pieces.Put(p)
 			if off == 0 {
 				c.offset = w.file.Offset()

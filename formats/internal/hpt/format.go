@@ -9,6 +9,7 @@ import (
 	"bytes"
 
 	"ztfs/convert"
+	"ztfs/formats/internal/formatkit"
 	"ztfs/formats/model"
 	"ztfs/mmapio"
 )
@@ -36,7 +37,7 @@ var Format = &model.Format{
 	Read:       read,
 	Codecs:     []string{gzipCodec.name, deflateCodec.name, zlibCodec.name},
 	Check:      check,
-	Layout:     model.Streamed(write),
+	Layout:     formatkit.Streamed(write),
 }
 
 type dtypeID struct {

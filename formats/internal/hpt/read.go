@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"ztfs/formats/internal/formatkit"
 	"ztfs/formats/model"
 	"ztfs/mmapio"
 )
@@ -38,7 +39,7 @@ func read(in model.Input) (*model.Container, error) {
 
 func readHeader(src mmapio.Source) (offset int64, header any, err error) {
 	if src.Size() < preambleSize {
-		return 0, nil, model.CutOff("the header's offset", preambleSize, src.Size())
+		return 0, nil, formatkit.CutOff("the header's offset", preambleSize, src.Size())
 	}
 	digits, err := mmapio.ReadAll(mmapio.Slice(src, int64(len(magic)), int64(len(placeholder))))
 	if err != nil {
@@ -51,11 +52,11 @@ func readHeader(src mmapio.Source) (offset int64, header any, err error) {
 	case err != nil || offset < preambleSize:
 		return 0, nil, fmt.Errorf("%q is not the offset of a header; save or copy the file again", digits)
 	case offset >= src.Size():
-		return 0, nil, model.CutOff("the data before the header", offset, src.Size())
+		return 0, nil, formatkit.CutOff("the data before the header", offset, src.Size())
 	case src.Size()-offset > model.MaxIndexBytes:
 		return 0, nil, fmt.Errorf("a header of %d bytes exceeds the limit of %d", src.Size()-offset, model.MaxIndexBytes)
 	}
-	text, err := model.ReadJSONIndex(mmapio.Slice(src, offset, src.Size()-offset), `"indices"`, 1)
+	text, err := formatkit.ReadJSONIndex(mmapio.Slice(src, offset, src.Size()-offset), `"indices"`, 1)
 	if err != nil {
 		return 0, nil, err
 	}

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"ztfs/convert"
+	"ztfs/formats/internal/formatkit"
 	"ztfs/formats/model"
 	"ztfs/mmapio"
 )
@@ -125,7 +126,7 @@ func (r *record) tensor(name string, in model.Input) *model.Tensor {
 		}
 	}
 	if r.bigEndian && dtype.Block().Bytes > 1 {
-		stored.Encoding, data = "big-endian+"+stored.Encoding, model.FromBigEndian(dtype, data)
+		stored.Encoding, data = "big-endian+"+stored.Encoding, formatkit.FromBigEndian(dtype, data)
 	}
 	return &model.Tensor{Name: name, Shape: r.shape, Parts: []model.Part{{DType: dtype, Data: data, Stored: stored}}}
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/klauspost/compress/flate"
 
 	"ztfs/convert"
+	"ztfs/formats/internal/formatkit"
 	"ztfs/formats/model"
 	"ztfs/mmapio"
 )
@@ -27,7 +28,7 @@ func check(c *model.Container, options model.Options, findings *model.Findings) 
 		case !utf8.ValidString(t.Name):
 			findings.Problemf("tensor %q: hpt needs names in UTF-8; rename it", t.Name)
 		case !t.Plain():
-			findings.Problemf("tensor %q: %v", t.Name, model.LayoutError(formatName, t))
+			findings.Problemf("tensor %q: %v", t.Name, formatkit.LayoutError(formatName, t))
 		case !known && t.DType().Kind() != convert.KindUnknown:
 			findings.Problemf("tensor %q: hpt has no %s; convert it with --dtype float32 or .as/float32/", t.Name, t.DType())
 		case !known && nativeRecord(t) == nil:

@@ -9,6 +9,7 @@ import (
 	"ztfs/convert"
 	"ztfs/formats/internal/compute"
 	"ztfs/formats/internal/dequant"
+	"ztfs/formats/internal/formatkit"
 	"ztfs/formats/internal/vector"
 	"ztfs/formats/model"
 	"ztfs/internal/printable"
@@ -20,7 +21,7 @@ func Blend(c *model.Container, others []Other, notices *model.Notices) (*model.C
 	quantized := dequant.Quantized(c)
 	for _, t := range c.Tensors {
 		if kind := t.DType().Kind(); quantized[t.Name] || !t.Sparse() && !isWideFloat(t) && (kind == convert.KindFloat || kind == convert.KindQuantized) {
-			return nil, model.InTensor(t.Name, errQuantized)
+			return nil, formatkit.InTensor(t.Name, errQuantized)
 		}
 	}
 	// As a sum of weighted models, a weight of 1 gives the other exactly, and equal infinities stay.

@@ -9,6 +9,7 @@ import (
 	"ztfs/convert"
 	"ztfs/formats/internal/configfile"
 	"ztfs/formats/internal/dequant"
+	"ztfs/formats/internal/formatkit"
 	"ztfs/formats/model"
 	"ztfs/internal/printable"
 )
@@ -92,7 +93,7 @@ func (b *base) attach(a *adapter) error {
 	for i, m := range a.modules {
 		name := found[i]
 		if b.quantized[name] && !slices.Contains(b.Dropped, name) {
-			return model.InTensor(name, errQuantized)
+			return formatkit.InTensor(name, errQuantized)
 		}
 		b.changes[name] = append(b.changes[name], change{adapter: a, module: m})
 		if m.saved != nil {
@@ -115,7 +116,7 @@ func (b *base) attach(a *adapter) error {
 // merge computes in float32, and rounds once. Saved tensors come first, so that they undo no other adapter.
 func (b *base) merge(t *model.Tensor, changes []change) (*model.Tensor, error) {
 	if t.Sparse() {
-		return nil, model.InTensor(t.Name, errors.New("it is sparse; convert its .dense/ view first"))
+		return nil, formatkit.InTensor(t.Name, errors.New("it is sparse; convert its .dense/ view first"))
 	}
 	start := t
 	for _, c := range changes {
@@ -134,7 +135,7 @@ func (b *base) merge(t *model.Tensor, changes []change) (*model.Tensor, error) {
 		return withValues(t, t.DType(), start.Data(), nil, b.notices), nil
 	}
 	if !isWideFloat(t) {
-		return nil, model.InTensor(t.Name, errQuantized)
+		return nil, formatkit.InTensor(t.Name, errQuantized)
 	}
 	if t.DType() == convert.Float64 {
 		b.notices.AddAbout("adapters are merged in float32, which is all the precision left in: %s", t.Name)

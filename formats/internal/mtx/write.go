@@ -10,6 +10,7 @@ import (
 
 	"github.com/klauspost/compress/gzip"
 
+	"ztfs/formats/internal/formatkit"
 	"ztfs/formats/internal/torchsla"
 	"ztfs/formats/model"
 	"ztfs/mmapio"
@@ -46,7 +47,7 @@ func layOut(c *model.Container, name string, options model.Options) ([]model.Out
 		return nil, fmt.Errorf("%s: ztfs reads bzip2, but does not write it; write a .mtx or a .mtx.gz with --output", name)
 	}
 	if options.Compression.Codec == gzipCodec {
-		return model.Streamed(writeCompressed)(c, name, options)
+		return formatkit.Streamed(writeCompressed)(c, name, options)
 	}
 	text, err := lay(c)
 	return []model.Output{{Name: name, Data: text}}, err

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"ztfs/convert"
+	"ztfs/formats/internal/formatkit"
 	"ztfs/formats/model"
 	"ztfs/mmapio"
 )
@@ -57,7 +58,7 @@ func readArray(r io.Reader, src mmapio.Source) (*array, error) {
 		return nil, fmt.Errorf("shape %s is too large: its size overflows", convert.FormatShape(h.shape))
 	}
 	if size > src.Size()-h.size {
-		return nil, model.CutOff("an array of shape "+convert.FormatShape(h.shape), h.size+size, src.Size())
+		return nil, formatkit.CutOff("an array of shape "+convert.FormatShape(h.shape), h.size+size, src.Size())
 	}
 	a.data, a.rest = mmapio.Slice(src, h.size, size), mmapio.Slice(src, h.size+size, src.Size()-h.size-size)
 	return a, nil
@@ -123,7 +124,7 @@ func (a *array) tensor(name string) *model.Tensor {
 		data = mmapio.FromColumnMajor(data, a.itemSize, a.shape...)
 	}
 	if a.bigEndian {
-		data = model.FromBigEndian(a.dtype, data)
+		data = formatkit.FromBigEndian(a.dtype, data)
 	}
 	return model.NewTensor(name, a.dtype, a.shape, data)
 }

@@ -11,7 +11,7 @@ import (
 	"strings"
 
 	"ztfs/convert"
-	"ztfs/formats/model"
+	"ztfs/formats/internal/formatkit"
 )
 
 const (
@@ -66,7 +66,7 @@ func readHeader(r io.Reader, fileSize int64) (header, error) {
 	var consumed int64
 	next := func(n int64) ([]byte, error) {
 		if consumed += n; consumed > fileSize {
-			return nil, model.CutOff("the header", consumed, fileSize)
+			return nil, formatkit.CutOff("the header", consumed, fileSize)
 		}
 		p := make([]byte, n)
 		_, err := io.ReadFull(r, p)

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 
+	"ztfs/formats/internal/formatkit"
 	"ztfs/formats/model"
 	"ztfs/mmapio"
 )
@@ -68,7 +69,7 @@ func (p *program) trailingData() (leftOut []model.Omission) {
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(ends)) {
-		leftOut = append(leftOut, model.Trailing(name, p.dataFiles[name], ends[name], fmt.Sprintf("they follow the last tensor in %q", name))...)
+		leftOut = append(leftOut, formatkit.Trailing(name, p.dataFiles[name], ends[name], fmt.Sprintf("they follow the last tensor in %q", name))...)
 	}
 	return leftOut
 }

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"ztfs/convert"
+	"ztfs/formats/internal/formatkit"
 	"ztfs/formats/model"
 	"ztfs/mmapio"
 )
@@ -200,7 +201,7 @@ func (p *tensorProto) externalPart(file mmapio.Source, size int64) (model.Part, 
 	case !ok || !alsoOK || length > math.MaxInt64-offset:
 		return model.Part{}, fmt.Errorf("its external offset %q or length %q is no count of bytes; export the model again", p.offset, p.length)
 	case offset+length > file.Size():
-		return model.Part{}, fmt.Errorf("%q: %w", p.location, model.CutOff("the tensor", offset+length, file.Size()))
+		return model.Part{}, fmt.Errorf("%q: %w", p.location, formatkit.CutOff("the tensor", offset+length, file.Size()))
 	}
 	return p.rawPart(p.location, file, span{offset, offset + length}, size)
 }

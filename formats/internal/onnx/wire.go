@@ -7,7 +7,7 @@ import (
 
 	"google.golang.org/protobuf/encoding/protowire"
 
-	"ztfs/formats/model"
+	"ztfs/formats/internal/formatkit"
 	"ztfs/mmapio"
 )
 
@@ -77,7 +77,7 @@ func (r *wireReader) number(at int64, kind protowire.Type) (value uint64, end in
 	}
 	switch {
 	case length < 0 && len(p) < binary.MaxVarintLen64:
-		return 0, 0, model.CutOff("a protobuf field", r.src.Size()+1, r.src.Size())
+		return 0, 0, formatkit.CutOff("a protobuf field", r.src.Size()+1, r.src.Size())
 	case length < 0:
 		return 0, 0, damaged(at, "this is no protobuf value")
 	}
@@ -110,7 +110,7 @@ func (r *wireReader) field(s span) (field, error) {
 	case err != nil || f.end <= s.end:
 		return f, err
 	case s.end == r.src.Size():
-		return f, model.CutOff("a protobuf field", f.end, s.end)
+		return f, formatkit.CutOff("a protobuf field", f.end, s.end)
 	}
 	return f, damaged(s.start, "a field is longer than its message")
 }

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"slices"
 
+	"ztfs/formats/internal/formatkit"
 	"ztfs/formats/internal/pytorch/pickle"
 	"ztfs/formats/model"
 	"ztfs/internal/printable"
@@ -80,7 +81,7 @@ func readDistributed(in model.Input) (*model.Container, error) {
 			err = d.addIndex(name, src)
 		}
 		if err != nil {
-			return nil, model.ShardError(name, err)
+			return nil, formatkit.ShardError(name, err)
 		}
 	}
 	for i := 0; i < len(d.names) && d.err == nil; i++ {
@@ -167,12 +168,12 @@ func (d *distributed) span(name string, offsets any) (span, error) {
 	src, err := d.in.Folder.Open(file)
 	if err != nil {
 		if !errors.Is(err, fs.ErrNotExist) {
-			d.fail(model.ShardError(file, err))
+			d.fail(formatkit.ShardError(file, err))
 		}
-		return span{}, model.ShardError(file, err)
+		return span{}, formatkit.ShardError(file, err)
 	}
 	if offset+length > src.Size() {
-		return span{}, model.ShardError(file, model.CutOff("a chunk", offset+length, src.Size()))
+		return span{}, formatkit.ShardError(file, formatkit.CutOff("a chunk", offset+length, src.Size()))
 	}
 	// Otherwise a small checkpoint could have the same bytes parsed without end.
 	if d.taken[file] += length; d.taken[file] > src.Size() {

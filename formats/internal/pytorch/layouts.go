@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"fmt"
 
+	"ztfs/formats/internal/formatkit"
 	"ztfs/formats/internal/pytorch/pickle"
 	"ztfs/formats/model"
 	"ztfs/mmapio"
@@ -112,7 +113,7 @@ func legacySize(src mmapio.Source, offset int64, key string, itemSize int64) (in
 	var prefix [8]byte
 	what := fmt.Sprintf("storage %.100q", key)
 	if offset+8 > src.Size() {
-		return 0, model.CutOff(what, offset+8, src.Size())
+		return 0, formatkit.CutOff(what, offset+8, src.Size())
 	}
 	if err := mmapio.ReadFull(src, prefix[:], offset); err != nil {
 		return 0, err
@@ -123,7 +124,7 @@ func legacySize(src mmapio.Source, offset int64, key string, itemSize int64) (in
 	}
 	size := int64(count) * itemSize
 	if offset+8+size > src.Size() {
-		return 0, model.CutOff(what, offset+8+size, src.Size())
+		return 0, formatkit.CutOff(what, offset+8+size, src.Size())
 	}
 	return size, nil
 }

@@ -10,6 +10,7 @@ import (
 	"math/big"
 	"slices"
 
+	"ztfs/formats/internal/formatkit"
 	"ztfs/formats/internal/pytorch/pickle"
 	"ztfs/formats/model"
 	"ztfs/mmapio"
@@ -124,7 +125,7 @@ func tarMembers(src mmapio.Source, c *checkpoint) (map[string]*tarMember, error)
 		}
 		offset, _ := file.Seek(0, io.SeekCurrent)
 		if header.Size < 0 || header.Size > src.Size()-offset {
-			return nil, model.CutOff(fmt.Sprintf("its member %.100q", header.Name), offset+header.Size, src.Size())
+			return nil, formatkit.CutOff(fmt.Sprintf("its member %.100q", header.Name), offset+header.Size, src.Size())
 		}
 		if known, wanted := members[header.Name]; wanted && known == nil {
 			members[header.Name] = &tarMember{src: mmapio.Slice(src, 0, offset+header.Size), offset: offset}

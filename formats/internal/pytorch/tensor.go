@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"ztfs/convert"
+	"ztfs/formats/internal/formatkit"
 	"ztfs/formats/internal/pytorch/pickle"
 	"ztfs/formats/model"
 	"ztfs/mmapio"
@@ -157,7 +158,7 @@ func (r *record) tensor(v view, start int64) (*model.Tensor, error) {
 		return nil, err
 	}
 	if r.bigEndian && v.element.size > 1 {
-		part.Data = model.FromBigEndian(part.DType, part.Data)
+		part.Data = formatkit.FromBigEndian(part.DType, part.Data)
 	}
 	if part.Data.Size() > r.data.Size() {
 		stored.Repeated = r.data

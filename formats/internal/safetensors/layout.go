@@ -5,6 +5,7 @@ import (
 	"path"
 	"strings"
 
+	"ztfs/formats/internal/formatkit"
 	"ztfs/formats/internal/shardindex"
 	"ztfs/formats/internal/torchsla"
 	"ztfs/formats/model"
@@ -20,7 +21,7 @@ func layOut(c *model.Container, name string, options model.Options) ([]model.Out
 		old = options.Replaces.Tensors
 	}
 	c = torchsla.Lower(c)
-	if groups := model.Split(c.Tensors, options.MaxShardSize); len(groups) > 1 {
+	if groups := formatkit.Split(c.Tensors, options.MaxShardSize); len(groups) > 1 {
 		return layOutShards(c, name, groups)
 	}
 	output, err := layOver(name, c, old, options.Block)
@@ -42,7 +43,7 @@ func layOutShards(c *model.Container, name string, groups [][]*model.Tensor) ([]
 		shards[i] = shardindex.Shard{Name: fmt.Sprintf("%s-%05d-of-%05d%s", stem, i+1, len(groups), extension), Container: shard}
 		output, err := layOver(shards[i].Name, shard, nil, 0)
 		if err != nil {
-			return nil, model.ShardError(shards[i].Name, err)
+			return nil, formatkit.ShardError(shards[i].Name, err)
 		}
 		outputs = append(outputs, output)
 	}

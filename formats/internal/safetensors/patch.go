@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"fmt"
 
+	"ztfs/formats/internal/formatkit"
 	"ztfs/formats/model"
 )
 
@@ -24,7 +25,7 @@ func layOver(name string, c *model.Container, old []*model.Tensor, block int64) 
 
 // fitHeader pads the header with spaces, which the format allows at its end.
 func fitHeader(header []byte, old, edited []*model.Tensor, block int64) (_ []byte, shift int64, _ error) {
-	start, err := model.DataStart(old, edited, 1)
+	start, err := formatkit.DataStart(old, edited, 1)
 	if err != nil {
 		return nil, 0, err
 	}

@@ -9,6 +9,7 @@ import (
 	"unicode/utf8"
 
 	"ztfs/convert"
+	"ztfs/formats/internal/formatkit"
 	"ztfs/formats/model"
 	"ztfs/mmapio"
 )
@@ -50,7 +51,7 @@ func readFile(in model.Input) (*model.Container, error) {
 func readHeader(src mmapio.Source) (string, error) {
 	var prefix [lengthSize]byte
 	if src.Size() < lengthSize {
-		return "", model.CutOff("the length of its header", lengthSize, src.Size())
+		return "", formatkit.CutOff("the length of its header", lengthSize, src.Size())
 	}
 	if err := mmapio.ReadFull(src, prefix[:], 0); err != nil {
 		return "", err
@@ -61,7 +62,7 @@ func readHeader(src mmapio.Source) (string, error) {
 			length, maxHeader, src.Size())
 	}
 	if need := lengthSize + int64(length); need > src.Size() {
-		return "", model.CutOff("its header", need, src.Size())
+		return "", formatkit.CutOff("its header", need, src.Size())
 	}
 	text, err := mmapio.ReadAll(mmapio.Slice(src, lengthSize, int64(length)))
 	if err == nil && !utf8.Valid(text) {
@@ -84,9 +85,9 @@ func checkCoverage(entries []*entry, start int64, in model.Input) error {
 	}
 	switch need, size := start+last.end, in.Source.Size(); {
 	case need > size:
-		return model.CutOff("its tensor data", need, size)
+		return formatkit.CutOff("its tensor data", need, size)
 	case need < size:
-		return model.TrailingError{File: in.Name, End: need, Size: size}
+		return formatkit.TrailingError{File: in.Name, End: need, Size: size}
 	}
 	return nil
 }

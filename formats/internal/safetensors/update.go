@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"ztfs/formats/internal/formatkit"
 	"ztfs/formats/internal/shardindex"
 	"ztfs/formats/model"
 	"ztfs/mmapio"
@@ -25,13 +26,13 @@ func updateShards(index *shardindex.Index, old, c *model.Container, block int64)
 		// Without an index, only the numbers tell that the set is complete, so an empty shard stays.
 		if len(shard.Tensors) == 0 && index.Name != "" {
 			files = append(files, model.Output{Name: shard.Name})
-		} else if stale || !slices.EqualFunc(before.Tensors, shard.Tensors, model.Untouched) || !before.Metadata.Equal(shard.Metadata) {
+		} else if stale || !slices.EqualFunc(before.Tensors, shard.Tensors, formatkit.Untouched) || !before.Metadata.Equal(shard.Metadata) {
 			output, err := layOver(shard.Name, shard.Container, before.Tensors, block)
 			if block > 0 && len(before.Shadowed) > 0 {
 				err = fmt.Errorf("its second copy of tensor %q would have to be removed", before.Shadowed[0])
 			}
 			if err != nil {
-				return nil, model.ShardError(shard.Name, err)
+				return nil, formatkit.ShardError(shard.Name, err)
 			}
 			files = append(files, output)
 		}
@@ -45,7 +46,7 @@ func updateShards(index *shardindex.Index, old, c *model.Container, block int64)
 
 // editShards returns the shards as they should be to hold c. One that is left without tensors is to be removed.
 func editShards(old []shardindex.Shard, oldMetadata model.Metadata, c *model.Container) []shardindex.Shard {
-	dealt := model.Distribute(c.Tensors, len(old), func(i int) []*model.Tensor { return old[i].Tensors })
+	dealt := formatkit.Distribute(c.Tensors, len(old), func(i int) []*model.Tensor { return old[i].Tensors })
 	before, after := byKey(oldMetadata), byKey(c.Metadata)
 	shards := make([]shardindex.Shard, len(old))
 	for i, tensors := range dealt {
@@ -83,7 +84,7 @@ func untouchedNames(old, edited []*model.Tensor) map[string]bool {
 	}
 	untouched := make(map[string]bool, len(edited))
 	for _, t := range edited {
-		untouched[t.Name] = byName[t.Name] != nil && model.Untouched(byName[t.Name], t)
+		untouched[t.Name] = byName[t.Name] != nil && formatkit.Untouched(byName[t.Name], t)
 	}
 	return untouched
 }

@@ -9,6 +9,7 @@ import (
 	"unicode/utf8"
 
 	"ztfs/convert"
+	"ztfs/formats/internal/formatkit"
 	"ztfs/formats/internal/torchsla"
 	"ztfs/formats/model"
 	"ztfs/mmapio"
@@ -41,7 +42,7 @@ func checkTensor(t *model.Tensor, origin model.Origin) error {
 	case !utf8.ValidString(t.Name):
 		return errors.New("safetensors holds only names in UTF-8; rename the tensor")
 	case !t.Plain():
-		return model.LayoutError(formatName, t)
+		return formatkit.LayoutError(formatName, t)
 	case unknown && dtypes[id] == "" && (ownID.MatchString(id) || origin.Format == formatName):
 		return nil
 	case dtype.Kind() == convert.KindQuantized:

@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 
+	"ztfs/formats/internal/formatkit"
 	"ztfs/formats/model"
 	"ztfs/internal/printable"
 	"ztfs/mmapio"
@@ -74,7 +75,7 @@ func parseFields(in model.Input) (fields, weights model.Metadata, err error) {
 	if in.Source.Size() > maxBytes {
 		return nil, nil, fmt.Errorf("its %d bytes exceed the limit of %d for an index of shards", in.Source.Size(), maxBytes)
 	}
-	text, err := model.ReadJSONIndex(in.Source, `"`, 4) // Each entry of the map is two strings.
+	text, err := formatkit.ReadJSONIndex(in.Source, `"`, 4) // Each entry of the map is two strings.
 	if err != nil {
 		return nil, nil, err
 	}
@@ -148,7 +149,7 @@ func Reader(readFile func(model.Input) (*model.Container, error)) func(model.Inp
 
 func (x *Index) read(in model.Input, names []string, readShard func(model.Input) (*model.Container, error)) (*model.Container, error) {
 	x.Shards = make([]Shard, len(names))
-	err := model.ReadShards(in, names, func(i int, file model.Input) (int, error) {
+	err := formatkit.ReadShards(in, names, func(i int, file model.Input) (int, error) {
 		c, err := readShard(file)
 		if err != nil {
 			return 0, err

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"ztfs/convert"
+	"ztfs/formats/internal/formatkit"
 	"ztfs/formats/model"
 	"ztfs/mmapio"
 )
@@ -51,10 +52,10 @@ func NewSplit(c *model.Container, n int) (_ *Split, err error) {
 	t := Matrix(c).Tensors[0]
 	s := &Split{matrix: t, run: (t.Shape[0] + int64(n) - 1) / int64(n), shares: make([]share, n)}
 	if s.rows, s.cols, err = coordinates(t); err != nil {
-		return nil, model.InTensor(t.Name, err)
+		return nil, formatkit.InTensor(t.Name, err)
 	}
 	if s.values, err = mmapio.ReadAll(t.Data()); err != nil {
-		return nil, model.InTensor(t.Name, err)
+		return nil, formatkit.InTensor(t.Name, err)
 	}
 	for i, row := range s.rows {
 		col := s.cols[i]

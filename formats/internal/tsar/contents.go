@@ -8,6 +8,7 @@ import (
 	"unicode/utf8"
 
 	"ztfs/convert"
+	"ztfs/formats/internal/formatkit"
 	"ztfs/formats/model"
 	"ztfs/mmapio"
 )
@@ -117,7 +118,7 @@ func checkTensor(t *model.Tensor, b *blob, findings *model.Findings) {
 	_, held := dataTypeOf(t.DType())
 	switch kind := t.DType().Kind(); {
 	case !t.Plain():
-		findings.Problemf("tensor %q: %v", t.Name, model.LayoutError(formatName, t))
+		findings.Problemf("tensor %q: %v", t.Name, formatkit.LayoutError(formatName, t))
 	case !held && (kind == convert.KindFloat || kind == convert.KindQuantized):
 		findings.Problemf("tensor %q: tsar has no %s; convert it with --dtype float32, or write a .zt", t.Name, t.DType())
 	case !held && storedAs(t) == nil:

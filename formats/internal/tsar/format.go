@@ -5,6 +5,7 @@ package tsar
 import (
 	"strings"
 
+	"ztfs/formats/internal/formatkit"
 	"ztfs/formats/internal/zipfile"
 	"ztfs/formats/model"
 	"ztfs/mmapio"
@@ -39,7 +40,7 @@ var Format = &model.Format{
 	HoldsFiles:      true,
 	HoldsAttributes: true,
 	Check:           check,
-	Layout:          model.Streamed(write),
+	Layout:          formatkit.Streamed(write),
 }
 
 func detect(head []byte, src mmapio.Source) bool {

@@ -10,6 +10,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"ztfs/convert"
+	"ztfs/formats/internal/formatkit"
 	"ztfs/formats/internal/zipfile"
 	"ztfs/formats/model"
 	"ztfs/internal/inorder"
@@ -69,8 +70,8 @@ func (w *writer) writeBlobs(all *contents) error {
 	queue := inorder.Queue{Limit: maxWorkers}
 	for i, t := range all.tensors {
 		j := &job{blob: all.blobs[i], tensor: t}
-		prepare := func() error { return model.InTensor(t.Name, w.prepare(j)) }
-		if queue.Go(prepare, func() error { return model.InTensor(t.Name, w.writeBlob(j)) }) != nil {
+		prepare := func() error { return formatkit.InTensor(t.Name, w.prepare(j)) }
+		if queue.Go(prepare, func() error { return formatkit.InTensor(t.Name, w.writeBlob(j)) }) != nil {
 			break
 		}
 	}

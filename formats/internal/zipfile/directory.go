@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"math"
 
+	"ztfs/formats/internal/formatkit"
 	"ztfs/formats/model"
 	"ztfs/mmapio"
 )
@@ -66,7 +67,7 @@ func Open(src mmapio.Source) (*Archive, error) {
 	if err != nil {
 		return nil, err
 	}
-	archive := &Archive{byName: map[string]*Entry{}, Trailing: model.Trailing("", src, end, "they follow the zip directory")}
+	archive := &Archive{byName: map[string]*Entry{}, Trailing: formatkit.Trailing("", src, end, "they follow the zip directory")}
 	for room := src.Size(); len(directory) > 0; {
 		var entry *Entry
 		if entry, directory, err = readEntry(src, directory); err != nil {

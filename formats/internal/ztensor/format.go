@@ -5,6 +5,7 @@ package ztensor
 import (
 	"bytes"
 
+	"ztfs/formats/internal/formatkit"
 	"ztfs/formats/model"
 	"ztfs/mmapio"
 )
@@ -37,7 +38,7 @@ var Format = &model.Format{
 	Codecs:          []string{zstdCodec},
 	HoldsAttributes: true,
 	Check:           generation2.check,
-	Layout:          model.Streamed(write2),
+	Layout:          formatkit.Streamed(write2),
 }
 
 // Format1 reads versions 0.1 to 1.2, and writes 1.2.
@@ -50,5 +51,5 @@ var Format1 = &model.Format{
 	Codecs:          []string{zstdCodec},
 	HoldsAttributes: true,
 	Check:           generation1.check,
-	Layout:          model.Streamed(write1),
+	Layout:          formatkit.Streamed(write1),
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"ztfs/formats/internal/formatkit"
 	"ztfs/formats/model"
 )
 
@@ -65,7 +66,7 @@ func (r *reader1) readRecord(record record0, encoded item) (*model.Tensor, error
 		return nil, err
 	}
 	if record.Endianness == "big" && part.Stored.Encoding == model.Raw && part.DType.Block().Bytes > 1 {
-		part.Data, part.Stored.Encoding, blobOf(part).bigEndian = model.FromBigEndian(part.DType, part.Data), "big-endian", true
+		part.Data, part.Stored.Encoding, blobOf(part).bigEndian = formatkit.FromBigEndian(part.DType, part.Data), "big-endian", true
 	}
 	t.Parts = []model.Part{part}
 	return t, generation1.finishObject(t, customKeys(encoded))

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"ztfs/convert"
+	"ztfs/formats/internal/formatkit"
 	"ztfs/formats/model"
 	"ztfs/mmapio"
 )
@@ -57,7 +58,7 @@ type reader1 struct {
 func read1(in model.Input) (*model.Container, error) {
 	size := in.Source.Size()
 	if size <= magicSize+lengthSize {
-		return nil, model.CutOff("a header and a manifest", magicSize+lengthSize+1, size)
+		return nil, formatkit.CutOff("a header and a manifest", magicSize+lengthSize+1, size)
 	}
 	var magic [magicSize]byte
 	var tail [lengthSize + magicSize]byte

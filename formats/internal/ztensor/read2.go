@@ -12,6 +12,7 @@ import (
 
 	"github.com/zeebo/xxh3"
 
+	"ztfs/formats/internal/formatkit"
 	"ztfs/formats/model"
 	"ztfs/mmapio"
 )
@@ -91,7 +92,7 @@ func newHeap2(name string, src mmapio.Source) *heap { return &heap{name, src, sr
 // readFooter checks both ends of a root or a shard.
 func readFooter(src mmapio.Source) (f footer, err error) {
 	if src.Size() < magicSize+footerSize {
-		return f, fmt.Errorf("the file is too short: %w", model.CutOff("a header with a footer", magicSize+footerSize, src.Size()))
+		return f, fmt.Errorf("the file is too short: %w", formatkit.CutOff("a header with a footer", magicSize+footerSize, src.Size()))
 	}
 	var magic [magicSize]byte
 	tail := mmapio.NewReader(mmapio.Slice(src, src.Size()-footerSize, footerSize))

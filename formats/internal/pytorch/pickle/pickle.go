@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 
+	"ztfs/formats/internal/formatkit"
 	"ztfs/formats/model"
 	"ztfs/mmapio"
 )
@@ -123,7 +124,7 @@ func (m *machine) advance(n uint64) bool {
 	case n > uint64(m.limit-m.End):
 		m.damaged("a length of %d exceeds the limit of %d bytes", n, model.MaxIndexBytes)
 	case int64(n) > m.size-m.End:
-		m.fail(model.CutOff("its pickle, as far as it goes,", m.End+int64(n), m.size))
+		m.fail(formatkit.CutOff("its pickle, as far as it goes,", m.End+int64(n), m.size))
 	default:
 		m.End += int64(n)
 	}

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 
+	"ztfs/formats/internal/formatkit"
 	"ztfs/formats/internal/safetensors"
 	"ztfs/formats/internal/torchsla"
 	"ztfs/formats/model"
@@ -40,7 +41,7 @@ func read(in model.Input) (*model.Container, error) {
 	}
 	c := &model.Container{Metadata: metadata, Origin: model.Origin{Format: formatName}}
 	partitions := make([]*model.Container, count)
-	err = model.ReadShards(in, fileNames(count), func(r int, file model.Input) (_ int, err error) {
+	err = formatkit.ReadShards(in, fileNames(count), func(r int, file model.Input) (_ int, err error) {
 		if partitions[r], err = safetensors.Format.Read(file); err != nil {
 			return 0, err
 		}

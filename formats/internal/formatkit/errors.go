@@ -1,9 +1,11 @@
-package model
+package formatkit
 
 import (
 	"errors"
 	"fmt"
 	"io/fs"
+
+	"ztfs/formats/model"
 )
 
 // CutOff returns the error for a file that ends before what its index describes.
@@ -24,7 +26,7 @@ func (e TrailingError) Error() string {
 }
 
 // LayoutError says that a format of plain tensors cannot hold t, and what to do instead.
-func LayoutError(format string, t *Tensor) error {
+func LayoutError(format string, t *model.Tensor) error {
 	view := ".as/float32/"
 	if t.Sparse() {
 		view = ".dense/"

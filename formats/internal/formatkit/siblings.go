@@ -1,9 +1,11 @@
-package model
+package formatkit
 
 import (
 	"cmp"
 	"fmt"
 	"sync/atomic"
+
+	"ztfs/formats/model"
 
 	"golang.org/x/sync/errgroup"
 )
@@ -13,7 +15,7 @@ const shardsAtOnce = 8
 
 // ReadShards calls read for the named siblings of in, several at a time. read returns the number
 // of tensors that it found. The error is that of the first name that failed, which it mentions.
-func ReadShards(in Input, names []string, read func(i int, shard Input) (tensors int, err error)) error {
+func ReadShards(in model.Input, names []string, read func(i int, shard model.Input) (tensors int, err error)) error {
 	in.Folder.Expect(names)
 	var (
 		group  errgroup.Group
@@ -22,7 +24,7 @@ func ReadShards(in Input, names []string, read func(i int, shard Input) (tensors
 	)
 	group.SetLimit(shardsAtOnce)
 	errs := make([]error, len(names))
-	for i := 0; i < len(names) && !failed.Load() && total.Load() <= MaxTensors; i++ {
+	for i := 0; i < len(names) && !failed.Load() && total.Load() <= model.MaxTensors; i++ {
 		group.Go(func() (err error) {
 			shard, tensors := in, 0
 			shard.Name = names[i]
@@ -39,8 +41,8 @@ func ReadShards(in Input, names []string, read func(i int, shard Input) (tensors
 	if group.Wait() != nil {
 		return cmp.Or(errs...)
 	}
-	if total.Load() > MaxTensors {
-		return fmt.Errorf("its shards exceed the limit of %d tensors", MaxTensors)
+	if total.Load() > model.MaxTensors {
+		return fmt.Errorf("its shards exceed the limit of %d tensors", model.MaxTensors)
 	}
 	return nil
 }

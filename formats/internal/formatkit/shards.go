@@ -1,11 +1,13 @@
-package model
+package formatkit
 
 import (
 	"slices"
+
+	"ztfs/formats/model"
 )
 
 // Split cuts tensors, in their order, into runs of at most limit bytes. A limit of 0 is none.
-func Split(tensors []*Tensor, limit int64) (runs [][]*Tensor) {
+func Split(tensors []*model.Tensor, limit int64) (runs [][]*model.Tensor) {
 	start, size := 0, int64(0)
 	for i, t := range tensors {
 		if limit > 0 && size > 0 && t.Size() > limit-size {
@@ -19,14 +21,14 @@ func Split(tensors []*Tensor, limit int64) (runs [][]*Tensor) {
 // Distribute deals the tensors of an edited model out to its count shards, of
 // which old gives the former tensors. A tensor stays in the shard of its name,
 // or, if it was renamed, in that of its bytes. New ones go to the last.
-func Distribute(tensors []*Tensor, count int, old func(shard int) []*Tensor) [][]*Tensor {
-	byName, byBytes := map[string]int{}, map[*Stored]int{}
+func Distribute(tensors []*model.Tensor, count int, old func(shard int) []*model.Tensor) [][]*model.Tensor {
+	byName, byBytes := map[string]int{}, map[*model.Stored]int{}
 	for i := range count {
 		for _, t := range old(i) {
 			byName[t.Name], byBytes[t.Parts[0].Stored] = i, i
 		}
 	}
-	shards := make([][]*Tensor, count)
+	shards := make([][]*model.Tensor, count)
 	for _, t := range tensors {
 		i, found := byName[t.Name]
 		if !found {
@@ -41,7 +43,7 @@ func Distribute(tensors []*Tensor, count int, old func(shard int) []*Tensor) [][
 }
 
 // Untouched reports whether t is old, a plain tensor as it was read from its container.
-func Untouched(old, t *Tensor) bool {
+func Untouched(old, t *model.Tensor) bool {
 	return t.Name == old.Name && t.Plain() && t.Parts[0].Stored == old.Parts[0].Stored &&
 		t.DType() == old.DType() && slices.Equal(t.Shape, old.Shape)
 }
