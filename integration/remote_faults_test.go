@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -90,6 +91,20 @@ func TestAMountHealsWhenTheNetworkComesBack(t *testing.T) {
 	server.Fail(nil)
 	require.NoError(t, waiting.Wait())
 	s.Run("ztfs cat repo .as/float16/layer.2.bin | cmp - hasty/.as/float16/layer.2.bin")
+}
+
+func TestALostNetworkIsNotTakenForDamage(t *testing.T) {
+	s, server := withLargeRemote(t)
+	s.Env = append(s.Env, "ZTFS_NETWORK_TIMEOUT=300ms")
+	pastTheIndex := func(r *http.Request) bool { return !strings.HasPrefix(r.Header.Get("Range"), "bytes=0-") }
+	server.Fail(remotetest.HangUp().If(pastTheIndex))
+	for _, command := range []string{"verify", "verify --json", "stats"} {
+		result := s.Try("ztfs " + command + " " + largeRemote)
+		assert.Equal(t, 75, result.Status, command)
+		assert.Empty(t, result.Stdout, command)
+		assert.Contains(t, result.Stderr, "check the address and the network", command)
+		assert.NotContains(t, result.Stderr, "damaged", command)
+	}
 }
 
 func TestEditsAreKeptWhileTheNetworkIsAway(t *testing.T) {

@@ -17,8 +17,11 @@ func verifyCommand() *cobra.Command {
 		func(args []string) error {
 			return withVolume(o, args[0], func(v *fs.Volume) error {
 				bar := progress{label: "verifying"}
-				faults := inspect.Verify(v.Container(), bar.update)
+				faults, err := inspect.Verify(v.Container(), bar.update)
 				bar.clear()
+				if err != nil {
+					return err
+				}
 				if err := printFaults(withoutSecrets(args[0]), v, faults, asJSON); err != nil || len(faults) == 0 {
 					return err
 				}

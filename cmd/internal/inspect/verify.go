@@ -2,6 +2,7 @@ package inspect
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"runtime"
@@ -25,7 +26,8 @@ type Fault struct {
 
 // Verify decodes everything and checks every digest and data rule of the
 // format. progress is told, one call at a time, how many bytes are done.
-func Verify(c *model.Container, progress func(done, total int64)) []Fault {
+// A failure that may pass says nothing of the data, so it is an error and not a fault.
+func Verify(c *model.Container, progress func(done, total int64)) ([]Fault, error) {
 	type check struct {
 		fault Fault
 		data  mmapio.Source
@@ -49,14 +51,20 @@ func Verify(c *model.Container, progress func(done, total int64)) []Fault {
 		m.total += check.data.Size()
 	}
 
-	var group errgroup.Group
+	group, ctx := errgroup.WithContext(context.Background())
 	group.SetLimit(min(runtime.GOMAXPROCS(0), 8))
 	for i := range checks {
 		check := &checks[i]
 		group.Go(func() error {
+			if err := ctx.Err(); err != nil {
+				return err
+			}
 			err := readAll(check.data, &m)
 			if err == nil && check.rules != nil {
 				err = check.rules()
+			}
+			if errors.Is(err, mmapio.ErrTemporary) {
+				return err
 			}
 			if err != nil {
 				check.fault.Error, check.fault.Unsupported = err.Error(), errors.Is(err, errors.ErrUnsupported)
@@ -64,7 +72,9 @@ func Verify(c *model.Container, progress func(done, total int64)) []Fault {
 			return nil
 		})
 	}
-	_ = group.Wait() // Each error is a fault.
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
 
 	faults := []Fault{}
 	for _, check := range checks {
@@ -72,7 +82,7 @@ func Verify(c *model.Container, progress func(done, total int64)) []Fault {
 			faults = append(faults, check.fault)
 		}
 	}
-	return faults
+	return faults, nil
 }
 
 type meter struct {
