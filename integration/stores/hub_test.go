@@ -1,7 +1,9 @@
 package stores
 
 import (
+	"maps"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
@@ -69,6 +71,25 @@ func TestHubCommitsShareTheBlocksOfAFile(t *testing.T) {
 	r.restart()
 	requireContent(t, r.content, r.open(onHub+"/"+weights))
 	require.Zero(t, r.network.Fetched())
+}
+
+// A plain file server makes its ETags of a time and a size, which shards often have in common.
+func TestAMirrorsFilesWithOneETagStayApart(t *testing.T) {
+	r := newRig(t, mib)
+	other := version(mib, 1)
+	r.Put("other.bin", other)
+	r.Fail(func(w http.ResponseWriter, request *http.Request, sound http.Handler) {
+		answer := httptest.NewRecorder()
+		sound.ServeHTTP(answer, request)
+		maps.Copy(w.Header(), answer.Header())
+		w.Header().Del("X-Linked-Etag")
+		w.Header().Set("ETag", `"6b2f8a10-100000"`)
+		w.WriteHeader(answer.Code)
+		_, _ = answer.Body.WriteTo(w) // The client may have gone.
+	})
+	requireContent(t, r.content, r.open(onHub+"/"+weights))
+	r.restart()
+	requireContent(t, other, r.open(onHub+"/other.bin"))
 }
 
 func TestHubIsAskedOnceForASignedURL(t *testing.T) {

@@ -109,8 +109,14 @@ func (r *repository) resolve(ctx context.Context, revision, name string) (*http.
 	return response, err
 }
 
+// isDigest matches a Git blob's SHA-1 or a large file's SHA-256.
+var isDigest = regexp.MustCompile(`^(?:[0-9a-f]{40}|[0-9a-f]{64})$`).MatchString
+
 // file is given the hash of the content, so that all commits that have it share its place in the disk cache.
 func (r *repository) file(name string, size int64, hash string) remote.Entry {
+	if !isDigest(hash) {
+		hash = "" // A mirror's ETag may be a time and a size, which another file can have too.
+	}
 	o := r.object(size)
 	o.Site, o.Key = r.site, r.endpoint.Host+" "+cmp.Or(hash, r.Pinned(name))
 	o.Locate = func(ctx context.Context) (*url.URL, error) {
