@@ -21,6 +21,9 @@ func Sidecar(t *model.Tensor) model.Metadata { return listing.Describe(t) }
 // Extract writes the tree of c into dir as plain files, and returns how many.
 // dir must be new or empty unless replace is set.
 func Extract(c *model.Container, dir string, replace bool, progress Progress) (files int, err error) {
+	if err := checkLocal(dir); err != nil {
+		return 0, err
+	}
 	return unpacked.Extract(listing.New(c), dir, replace, progress)
 }
 

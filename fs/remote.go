@@ -73,6 +73,10 @@ func (o Options) checkDest() error {
 	if o.Create {
 		dest = o.Source
 	}
+	return checkLocal(dest)
+}
+
+func checkLocal(dest string) error {
 	if mmapio.IsRemote(dest) {
 		return fmt.Errorf("%s is remote, and ztfs writes only local files; write one, then upload it", mmapio.Redact(dest))
 	}

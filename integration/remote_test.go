@@ -75,6 +75,7 @@ func TestRemoteSourcesAreNeverWritten(t *testing.T) {
 	server := publish(s)
 	s.Fails(1, "ztfs meta set "+onHub+" key value", "never writes", "--output")
 	s.Fails(1, "ztfs convert repo "+inS3+"/new.safetensors", "writes only local files")
+	s.Fails(1, "ztfs extract repo "+inS3+"/new", "writes only local files")
 	s.Fails(1, "ztfs mount --create "+inS3+"/new.safetensors mnt", "writes only local files")
 	s.Fails(2, "ztfs mount repo mnt --output "+inS3+"/new.safetensors", "local path")
 	assert.Contains(t, s.Run("ztfs mount --rw "+onHub+" mnt").Stderr, "mounted read-only")
