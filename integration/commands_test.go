@@ -97,7 +97,8 @@ func TestMetaKeepsTypes(t *testing.T) {
 	s := withoutFUSE(t, "m.gguf")
 	s.Write("template", []byte("\ufeff{{ a }}\n"))
 	s.Run(`ztfs meta set m.gguf n 7 --type int16; ztfs meta set m.gguf n -8; ztfs meta set m.gguf new 0.5
-		ztfs meta set m.gguf flag True; ztfs meta set m.gguf chat --file template; ztfs meta set m.gguf format 12; ztfs meta rm m.gguf flag`)
+		ztfs meta set m.gguf flag True; ztfs meta set m.gguf chat --file template; ztfs meta set m.gguf format 12; ztfs meta rm m.gguf flag
+		ztfs meta set m.gguf -1 x; ztfs meta get m.gguf -1; ztfs meta rm m.gguf -1`)
 	s.Fails(1, "ztfs meta set m.gguf n 70000", "int16", "--type")
 	want := `{"metadata": {"format": "12", "n": -8, "new": 0.5, "chat": "{{ a }}\n"},
 		"types": {"format": "string", "n": "int16", "new": "float32", "chat": "string"}}`

@@ -51,6 +51,7 @@ func metaGetCommand() *cobra.Command {
 			})
 		})
 	command.Flags().BoolVar(&raw, "raw", false, "add no line break")
+	takeNegativeOperands(command)
 	addStepFlags(command, o)
 	addCacheFlags(command, o)
 	return command
@@ -84,6 +85,7 @@ func metaRemoveCommand() *cobra.Command {
 			return v.Model.Metadata.Without(args[1]), err
 		})
 	})
+	takeNegativeOperands(command)
 	addRequestFlags(command, &request)
 	return command
 }
