@@ -56,6 +56,8 @@ type progress struct {
 	label string
 	start time.Time
 	bar   *progressbar.ProgressBar
+	// before is what was done when the bar appeared. The bar leaves it out, or it would swell the rate.
+	before int64
 }
 
 func (p *progress) update(done, total int64) {
@@ -63,15 +65,17 @@ func (p *progress) update(done, total int64) {
 		p.start = time.Now()
 	}
 	if p.bar == nil {
-		if time.Since(p.start) < time.Second/2 || total == 0 || !isTerminal(os.Stderr) {
+		if time.Since(p.start) < time.Second/2 || done >= total || !isTerminal(os.Stderr) {
 			return
 		}
-		p.bar = progressbar.NewOptions64(total,
+		p.before = done
+		p.bar = progressbar.NewOptions64(total-done,
 			progressbar.OptionSetWriter(os.Stderr), progressbar.OptionSetDescription(p.label),
 			progressbar.OptionShowBytes(true), progressbar.OptionUseIECUnits(true),
 			progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionClearOnFinish())
+		p.bar.StartWithoutRender()
 	}
-	_ = p.bar.Set64(done)
+	_ = p.bar.Set64(done - p.before)
 }
 
 func (p *progress) clear() {
