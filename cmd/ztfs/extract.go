@@ -10,7 +10,7 @@ import (
 
 func extractCommand() *cobra.Command {
 	o := newOptions()
-	command := newCommand("extract SOURCE DIR", "Write a container's tree as plain files", "",
+	command := newCommand("extract SOURCE DIR", "Write a model's tree as plain files", "",
 		func(args []string) error {
 			return withVolume(o, args[0], func(v *fs.Volume) error { return extract(v, args[1], o) })
 		})

@@ -13,6 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"ztfs/cmd/internal/inspect"
 	"ztfs/convert"
 	"ztfs/formats/model"
 	"ztfs/fs"
@@ -22,7 +23,7 @@ import (
 func lsCommand() *cobra.Command {
 	o := newOptions()
 	var asJSON bool
-	command := newCommand("ls SOURCE", "List a container's tensors",
+	command := newCommand("ls SOURCE", "List a model's tensors",
 		"List each tensor's name, dtype, shape, size and encoding. --json adds its file,\noffset and stored size.",
 		func(args []string) error {
 			return withVolume(o, args[0], func(v *fs.Volume) error {
@@ -43,11 +44,8 @@ func listTable(c *model.Container) error {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "NAME\tDTYPE\tSHAPE\tSIZE\tENCODING")
 	for _, t := range c.Tensors {
-		dtype := string(t.DType())
-		if !t.Plain() {
-			dtype = t.Layout + ":" + dtype
-		}
-		writeRow(table, printable.Name(t.Name), printable.Name(dtype), convert.FormatShape(t.Shape), printable.Size(t.Size()), printable.Name(encodingOf(t)))
+		writeRow(table, printable.Name(t.Name), printable.Name(inspect.TypeName(t)), convert.FormatShape(t.Shape),
+			printable.Size(t.Size()), printable.Name(encodingOf(t)))
 	}
 	return errors.Join(table.Flush(), out.Flush())
 }

@@ -1,4 +1,4 @@
-// Command ztfs mounts tensor containers as directories, and edits and converts them.
+// Command ztfs mounts models as directories, and inspects, edits and converts them.
 package main
 
 import (
@@ -88,18 +88,23 @@ func action(body func(args []string) error) func(*cobra.Command, []string) error
 func newRoot() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "ztfs COMMAND",
-		Short: "Mount a tensor container as a directory",
-		Long: `ztfs mounts a model (safetensors, GGUF, ztensor, tsar and more) as a directory.
-Each tensor is a raw NAME.bin with a NAME.json beside it. Decompression and dtype
-conversion happen as you read. Writes are staged, and packed on unmount.
+		Short: "Mount a model as a directory",
+		Long: `ztfs mounts a model as a directory: a safetensors folder, a GGUF, a PyTorch
+checkpoint and more, on disk, on the Hugging Face Hub or in S3. Each tensor is a
+raw NAME.bin with a NAME.json beside it. Views dequantize it, quantize it or spell
+it for another runtime as you read. Edits are staged, and packed on unmount.
 
-SOURCE is a container, any part of a split GGUF, a *.index.json, or a folder that
-holds one model. It may be remote, and is then fetched as it is read:
-hf://OWNER/NAME[@REV][/PATH], https://HOST/FILE or s3://BUCKET/KEY.
-Only mount, umount and run need FUSE.`,
-		Example: `  ztfs mount model.gguf model
-  dd if=model/.as/float32/token_embd.weight.bin bs=1M count=1 | od -f | head
-  ztfs umount model`,
+The other commands inspect, convert and merge models without a mount. Only mount,
+umount and run need FUSE.
+
+SOURCE is a model's file or folder, any part of a split GGUF, or a *.index.json.
+It may be remote, and is then fetched as it is read:
+hf://OWNER/NAME[@REV][/PATH], https://HOST/FILE or s3://BUCKET/KEY.`,
+		Example: `  ztfs info hf://HuggingFaceTB/SmolLM2-135M-Instruct
+  ztfs mount hf://HuggingFaceTB/SmolLM2-135M-Instruct smol
+  llama-cli -m smol/.for/llama.cpp/.as/q4_k_m/.export/model.gguf
+  ztfs umount smol
+  ztfs convert model.gguf hf-model/ --for transformers`,
 		Version:       buildVersion(),
 		SilenceErrors: true,
 		SilenceUsage:  true,

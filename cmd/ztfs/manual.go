@@ -28,20 +28,24 @@ func describeCommands(page *strings.Builder, parent *cobra.Command) {
 		if !command.IsAvailableCommand() || command.Name() == "completion" {
 			continue
 		}
-		if command.HasSubCommands() {
-			describeCommands(page, command)
-			continue
+		// A mere group, such as meta, has no flags.
+		if !command.HasSubCommands() || command.HasFlags() {
+			describeCommand(page, command)
 		}
-		fmt.Fprintf(page, ".SS \"%s\"\n%s\n", roff(command.UseLine()), roff(cmp.Or(command.Long, command.Short+".")))
-		command.Flags().VisitAll(func(flag *pflag.Flag) {
-			placeholder, usage := pflag.UnquoteUsage(flag)
-			name := "--" + flag.Name
-			if flag.Shorthand != "" {
-				name = "-" + flag.Shorthand + ", " + name
-			}
-			fmt.Fprintf(page, ".TP\n\\fB%s\\fR %s\n%s\n", roff(name), roff(placeholder), roff(usage))
-		})
+		describeCommands(page, command)
 	}
+}
+
+func describeCommand(page *strings.Builder, command *cobra.Command) {
+	fmt.Fprintf(page, ".SS \"%s\"\n%s\n", roff(command.UseLine()), roff(cmp.Or(command.Long, command.Short+".")))
+	command.Flags().VisitAll(func(flag *pflag.Flag) {
+		placeholder, usage := pflag.UnquoteUsage(flag)
+		name := "--" + flag.Name
+		if flag.Shorthand != "" {
+			name = "-" + flag.Shorthand + ", " + name
+		}
+		fmt.Fprintf(page, ".TP\n\\fB%s\\fR %s\n%s\n", roff(name), roff(placeholder), roff(usage))
+	})
 }
 
 var roff = strings.NewReplacer(`\`, `\e`, "-", `\-`, "\n\n", "\n.PP\n\\&", "\n", "\n\\&").Replace
@@ -76,6 +80,10 @@ stands for
 .BR \-\-rw .
 .SH EXIT STATUS
 0 for success, 1 for a failure, 2 for a wrong call, 75 for a failure that may pass.
+.B ztfs diff
+and
+.B ztfs run
+have their own, as given above.
 .SH FILES
 .TP
 .I FILE.staging/
@@ -85,6 +93,9 @@ Changes to FILE that are not packed yet.
 Sockets, the default log, and how packs ended.
 .B ZTFS_STATE_DIR
 takes the place of /var/tmp.
+.TP
+.I $XDG_CACHE_HOME/ztfs/
+What has been fetched of remote sources.
 .SH SEE ALSO
 .BR fusermount3 (1),
 .BR mount (8)

@@ -19,11 +19,12 @@ type mountFlags struct {
 
 func mountCommand() *cobra.Command {
 	m := &mountFlags{Config: daemon.Config{Options: *newOptions()}}
-	command := newCommand("mount SOURCE DIR", "Mount a container as a directory",
+	command := newCommand("mount SOURCE DIR", "Mount a model as a directory",
 		`Mount SOURCE on DIR, which is made if it is missing, and return when it is ready.
 
 By default only DIR/.staging/ takes writes. Writes never touch the container: they
-are kept in FILE.staging/ beside it, and packed on unmount.`,
+are kept in FILE.staging/ beside it, and packed on unmount. With a step, such
+as --dequant or --include, DIR shows its result and is read-only without --output.`,
 		func(args []string) error { return m.run(args[0], args[1]) })
 	flags := command.Flags()
 	flags.SortFlags = false
