@@ -6,7 +6,9 @@ import "slices"
 var fullAttention = setting{
 	toGGUF: func(t *translation) {
 		sliding := t.config.CountOr("max_window_layers", 0) < layers(t)
-		if t.config.Has("layer_types") {
+		if t.family.expertNames != nil { // Qwen3Moe's window is in every layer, whatever else its config says.
+			sliding = true
+		} else if t.config.Has("layer_types") {
 			sliding = slices.Contains(t.config.Texts("layer_types"), slidingLayer)
 		}
 		if sliding && t.config.Flag("use_sliding_window", false) && t.config.CountOr("sliding_window", positions(t)) < positions(t) {

@@ -31,6 +31,7 @@ func TestWhatLlamaCppCannotExpressIsNamed(t *testing.T) {
 		{"qwen2", object{"rope_parameters": object{"rope_type": "llama3"}}, `rope_type is "llama3"`},
 		{"qwen2", object{"use_sliding_window": true, "max_window_layers": 1}, "use_sliding_window is true"},
 		{"qwen2", object{"head_dim": 16}, "head_dim is 16"},
+		{"qwen3_moe", object{"use_sliding_window": true, "max_window_layers": 2}, "use_sliding_window is true"},
 		{"qwen3_moe", object{"norm_topk_prob": false}, "norm_topk_prob is false"},
 		{"qwen3_moe", object{"mlp_only_layers": []int{0}}, "mlp_only_layers is [0]"},
 		{"gemma2", object{"query_pre_attn_scalar": 8}, "query_pre_attn_scalar is 8"},
