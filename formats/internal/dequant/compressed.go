@@ -66,7 +66,7 @@ func compressed(l *layer) (*model.Tensor, error) {
 		}
 	}
 	saved := l.text("format") != "dense" && cmp.Or(l.text("quantization_status"), "compressed") == "compressed"
-	if !packed && !saved && !isInteger(l.codes) && !isNarrowFloat(l.codes) {
+	if !packed && !saved && !isInteger(l.codes) && !isNarrowFloat(l.codes) && l.codes.UnappliedScale == "" {
 		return l.codes, nil // Calibrated, but saved with its true values.
 	}
 
@@ -122,7 +122,8 @@ func (l *layer) compressedAs(name string, args settings, h compressedHelpers) (*
 	if err == nil && h.global != nil {
 		h.scale, err = combine(h.scale, vector.Divide, h.global)
 	}
-	if err == nil && h.zeros != nil && h.zeros.DType() != convert.Uint8 { // MX formats may leave zeros of that type.
+	// MX formats have no zero points, but may leave uint8 zeros under that name.
+	if err == nil && h.zeros != nil && (h.zeros.DType() != convert.Uint8 || args.text("type") != "float") {
 		err = l.then(vector.Subtract, h.zeros, shape, b)
 	}
 	if err := cmp.Or(err, l.then(vector.Multiply, h.scale, shape, b)); err != nil {

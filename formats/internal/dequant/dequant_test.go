@@ -46,8 +46,11 @@ func TestRefusals(t *testing.T) {
 		`"a.weight_zero_point", which`: quantized(compressedSettings(`"type": "int", "symmetric": false`), random("a.weight", convert.Int8, 2, 8), scale),
 		`"a.biases", which it needs`:   quantized(`{"bits": 4, "group_size": 32}`, random("a.weight", convert.Uint32, 1, 32), packed[2]),
 		`at 2 bits in groups of 32`:    quantized(`{"bits": 2, "group_size": 32}`, random("a.weight", convert.Uint32, 1, 32), packed[2]),
-		`tiled order`:                  quantized("", random("a.weight", convert.Int8, 2, 8), random("a.SCB", convert.Float32, 2), text("a.weight_format", "\x02")),
-		`is not JSON with a shape`:     quantized("", text("a.weight", "x"), text("a.weight.quant_state.bitsandbytes__fp4", "{")),
+		`does not fit FP4 pairs`:       quantized(`{"quant_method": "fp8"}`, random("a.weight", convert.Int8, 2, 64), scale),
+		`"a.weight_zero_point" is uint8`: quantized(compressedSettings(`"type": "int", "symmetric": false`),
+			random("a.weight", convert.Int8, 2, 8), scale, random("a.weight_zero_point", convert.Uint8, 2, 1)),
+		`tiled order`:              quantized("", random("a.weight", convert.Int8, 2, 8), random("a.SCB", convert.Float32, 2), text("a.weight_format", "\x02")),
+		`is not JSON with a shape`: quantized("", text("a.weight", "x"), text("a.weight.quant_state.bitsandbytes__fp4", "{")),
 	} {
 		_, err := apply(t, c)
 		require.ErrorContains(t, err, want)

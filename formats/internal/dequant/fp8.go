@@ -2,6 +2,7 @@ package dequant
 
 import (
 	"fmt"
+	"slices"
 
 	"ztfs/convert"
 	"ztfs/formats/internal/vector"
@@ -45,6 +46,10 @@ func fp8(l *layer) (*model.Tensor, error) {
 		values, shape, err := unpackTensor(t, e2m1)
 		if err != nil {
 			return nil, err
+		}
+		// Plain int8 weights have the same type and names, but other scales.
+		if !slices.Equal(scale.Shape, withLast(shape, ceilDiv(shape[len(shape)-1], mxBlock.width))) {
+			return nil, misfit(scale, "FP4 pairs with a scale for every %d values", mxBlock.width)
 		}
 		t = model.NewTensor(t.Name, convert.Float32, shape, values)
 	}
