@@ -158,6 +158,10 @@ func (b *base) merge(t *model.Tensor, changes []change) (*model.Tensor, error) {
 var conv1DFamilies = []string{"gpt2", "openai-gpt", "imagegpt"}
 
 func (b *base) transposes(a *adapter) bool {
+	return a.peftConfig != nil && a.transposed || slices.Contains(conv1DFamilies, b.family())
+}
+
+func (b *base) family() string {
 	family, _ := b.config.Get("model_type").(string)
-	return a.peftConfig != nil && a.transposed || slices.Contains(conv1DFamilies, family)
+	return family
 }

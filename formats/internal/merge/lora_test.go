@@ -102,6 +102,22 @@ func TestAdaptedHeadIsUntied(t *testing.T) {
 	require.Equal(t, false, config.Get(tieKey))
 }
 
+func TestStoredHeadIsUntiedToo(t *testing.T) {
+	base := withFile(holding(small("model.embed_tokens.weight", 9, 4), small(headName, 9, 4)), configName, `{"tie_word_embeddings": true}`)
+	saved := small(headName, 9, 4)
+	got := merged(t, base, weighted(1, peft("", saved)))
+	require.Equal(t, valuesOf(t, saved), valuesOf(t, got.Tensors[1]))
+	config, err := configfile.Read(got, configName)
+	require.NoError(t, err)
+	require.Equal(t, false, config.Get(tieKey), "a loader would put the embedding in the place of the new head")
+}
+
+func TestHeadOfAT5IsNotUntied(t *testing.T) {
+	base := withFile(holding(small("shared.weight", 9, 4)), configName, `{"model_type": "t5"}`)
+	_, err := LoRA(base, []Other{weighted(1, peft("", pair("lm_head", 9, 2, 4)...))}, nil)
+	require.ErrorContains(t, err, "a t5 without tie_word_embeddings")
+}
+
 func TestDoRA(t *testing.T) {
 	const outputs, inputs = 9, 40000 // More than a batch in a row, and than a band in all.
 	for _, transposed := range []bool{false, true} {

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"ztfs/formats/internal/configfile"
+	"ztfs/formats/model"
 )
 
 const (
@@ -15,7 +16,11 @@ const (
 
 var embeddingNames = []string{"embed_tokens.weight", "wte.weight", "word_embeddings.weight", "shared.weight"}
 
+// scaledWhenTied are the families that scale their logits only if the config says that the head is tied.
+var scaledWhenTied = []string{"t5", "mt5", "umt5", "longt5", "switch_transformers"}
+
 // tiedEmbedding returns the name of the embedding that also serves as the model's head, or "".
+// Some checkpoints hold a copy of it as the head, which a loader may pass over.
 func (b *base) tiedEmbedding() string {
 	if b.config == nil || b.config.Get(tieKey) == false {
 		return ""
@@ -26,7 +31,7 @@ func (b *base) tiedEmbedding() string {
 	}
 	var embeddings []string
 	for _, name := range names {
-		if strings.HasSuffix(name, headName) {
+		if strings.HasSuffix(name, headName) && b.tensors[headName] == nil {
 			return ""
 		}
 		if slices.ContainsFunc(embeddingNames, func(end string) bool { return strings.HasSuffix("."+name, "."+end) }) {
@@ -45,17 +50,25 @@ func (b *base) untie(a *adapter, found []string, embedding string) (err error) {
 	if t == nil || a.peftConfig != nil && a.tied && slices.Contains(found, embedding) {
 		return nil
 	}
+	stored := b.tensors[headName] != nil
 	if !slices.Contains(found, headName) && (a.peftConfig == nil || !a.savesWhole(embedding)) {
-		if slices.Contains(found, embedding) {
+		if !stored && slices.Contains(found, embedding) {
 			b.notices.AddAbout("the model's head is tied to %s, and changes with it, as in PEFT's own merge", embedding)
 		}
 		return nil
 	}
-	head := *t
-	head.Name, head.Parts = headName, slices.Clone(t.Parts)
-	head.Parts[0].Stored = nil
-	b.tensors[headName], b.quantized[headName] = &head, b.quantized[embedding]
+	if family := b.family(); slices.Contains(scaledWhenTied, family) {
+		return unsupported("it parts %s from %s, and a %s without %s scales its logits differently", headName, embedding, family, tieKey)
+	}
+	if !stored {
+		head := *t
+		head.Name, head.Parts = headName, slices.Clone(t.Parts)
+		head.Parts[0].Stored = nil
+		b.tensors[headName], b.quantized[headName] = &head, b.quantized[embedding]
+		b.Container = b.WithTensors(append(slices.Clip(b.Tensors), &head))
+	}
 	b.notices.Addf("the adapter parts the model's head from its embedding, so the result has its own %s, and %s must be false", headName, tieKey)
-	b.Container, err = configfile.With(b.WithTensors(append(slices.Clip(b.Tensors), &head)), configName, tieKey, false)
+	b.config = b.config.With(model.Entry{Key: tieKey, Value: false})
+	b.Container, err = configfile.With(b.Container, configName, tieKey, false)
 	return err
 }
