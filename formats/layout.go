@@ -11,17 +11,14 @@ import (
 	"strings"
 
 	"ztfs/convert"
+	"ztfs/formats/internal/configfile"
 	"ztfs/formats/internal/safetensors"
 	"ztfs/formats/internal/torchsla/partitioned"
 	"ztfs/formats/model"
 	"ztfs/mmapio"
 )
 
-// configFile is where transformers and diffusers look for a model's description.
-const configFile = "config.json"
-
-// maxConfigBytes is ample: the largest list thousands of class labels.
-const maxConfigBytes = 16 << 20
+const configFile, maxConfigBytes = configfile.Name, configfile.MaxBytes
 
 // ForFolder returns the format of a new folder, unless the user names one.
 func ForFolder(partitions int) *model.Format {
@@ -35,13 +32,13 @@ func ForFolder(partitions int) *model.Format {
 func WeightsName(c *model.Container, format *model.Format) string {
 	stem := "model"
 	if format == safetensors.Format {
-		config, _ := readConfig(c) // Whoever copies the file reports that.
+		config, _ := configfile.Text(c, configFile) // Whoever copies the file reports that.
 		switch {
-		case findFile(c, "adapter_config.json") >= 0:
+		case configfile.Data(c, "adapter_config.json") != nil:
 			stem = "adapter_model"
 		case bytes.Contains(config, []byte(`"_diffusers_version"`)):
 			stem = "diffusion_pytorch_model"
-		case findFile(c, "open_clip_config.json") >= 0 && config == nil:
+		case configfile.Data(c, "open_clip_config.json") != nil && config == nil:
 			stem = "open_clip_model"
 		}
 	}
@@ -56,30 +53,14 @@ var shardSuffix = regexp.MustCompile(`(-\d{5}-of-\d{5})(\.[^.]+)$|\.index\.json$
 // WholeName returns the name that a shard, a part or an index would have if the model were one file.
 func WholeName(name string) string { return shardSuffix.ReplaceAllString(name, "$2") }
 
-func findFile(c *model.Container, name string) int {
-	return slices.IndexFunc(c.Files, func(f model.File) bool { return f.Name == name })
-}
-
-// readConfig returns nil if c has no config of a sensible size.
-func readConfig(c *model.Container) ([]byte, error) {
-	i := findFile(c, configFile)
-	if i < 0 || c.Files[i].Data.Size() > maxConfigBytes {
-		return nil, nil
-	}
-	text, err := mmapio.ReadAll(c.Files[i].Data)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", configFile, err)
-	}
-	return model.ToUTF8(text), nil
-}
-
 // FolderFiles returns the files that lie beside the weights of c in its folder. transformers
 // loads a model in the dtype that the config names, so that is made the one of the weights.
 // If the config cannot be read, the files come with the error.
 func FolderFiles(c *model.Container) ([]model.File, error) {
-	text, err := readConfig(c)
+	text, err := configfile.Text(c, configFile)
 	if err != nil {
-		return withConfig(c, mmapio.Broken(c.Files[findFile(c, configFile)].Data.Size(), err)), err
+		broken := mmapio.Broken(configfile.Data(c, configFile).Size(), err)
+		return configfile.Replace(c, configFile, broken).Files, err
 	}
 	parsed, _ := model.ParseJSON(text) // A config that no loader reads needs no correction.
 	config, _ := parsed.(model.Metadata)
@@ -89,13 +70,8 @@ func FolderFiles(c *model.Container) ([]model.File, error) {
 	}
 	// The text is edited, so that all else stays as it was written. Nested configs repeat the dtype.
 	field := regexp.MustCompile(`("(?:torch_)?dtype"\s*:\s*")` + regexp.QuoteMeta(named) + `"`)
-	return withConfig(c, mmapio.Bytes(field.ReplaceAll(text, []byte(`${1}`+actual+`"`)))), nil
-}
-
-func withConfig(c *model.Container, config mmapio.Source) []model.File {
-	files := slices.Clone(c.Files)
-	files[findFile(c, configFile)].Data = config
-	return files
+	text = field.ReplaceAll(text, []byte(`${1}`+actual+`"`))
+	return configfile.Replace(c, configFile, mmapio.Bytes(text)).Files, nil
 }
 
 func namedDType(config model.Metadata) string {

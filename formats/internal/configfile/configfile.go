@@ -14,6 +14,9 @@ import (
 	"ztfs/mmapio"
 )
 
+// Name is the file in which transformers and diffusers look for a model's description.
+const Name = "config.json"
+
 // MaxBytes is the size of the largest file that is read.
 const MaxBytes = 64 << 20
 
@@ -21,11 +24,40 @@ func indexOf(c *model.Container, name string) int {
 	return slices.IndexFunc(c.Files, func(f model.File) bool { return f.Name == name })
 }
 
+// Data returns the content of a file of c, or nil if it has none of that name.
+func Data(c *model.Container, name string) mmapio.Source {
+	if i := indexOf(c, name); i >= 0 {
+		return c.Files[i].Data
+	}
+	return nil
+}
+
+// Text returns a file of c as UTF-8, or nil if it has none of that name.
+func Text(c *model.Container, name string) ([]byte, error) {
+	data := Data(c, name)
+	if data == nil {
+		return nil, nil
+	}
+	text, err := mmapio.Head(data, MaxBytes)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	return model.ToUTF8(text), nil
+}
+
+// Replace returns c with other content in a file that it has.
+func Replace(c *model.Container, name string, data mmapio.Source) *model.Container {
+	edited := *c
+	edited.Files = slices.Clone(c.Files)
+	edited.Files[indexOf(c, name)].Data = data
+	return &edited
+}
+
 // Read returns the object in a file of c, or in one beside its container. It returns nil if there is no such file.
 func Read(c *model.Container, name string) (model.Metadata, error) {
 	text, err := []byte(nil), fs.ErrNotExist
-	if i := indexOf(c, name); i >= 0 {
-		text, err = mmapio.Head(c.Files[i].Data, MaxBytes)
+	if data := Data(c, name); data != nil {
+		text, err = mmapio.Head(data, MaxBytes)
 	} else if c.Origin.Beside != nil {
 		text, err = c.Origin.Beside(name, MaxBytes)
 	}
@@ -79,18 +111,14 @@ func With(c *model.Container, name, key string, value any) (*model.Container, er
 
 // edit changes the text of a file that [Read] has parsed, so that the rest keeps its layout.
 func edit(c *model.Container, name string, change func(text []byte) []byte) (*model.Container, error) {
-	i := indexOf(c, name)
-	if i < 0 {
+	if Data(c, name) == nil {
 		return c, nil
 	}
-	text, err := mmapio.Head(c.Files[i].Data, MaxBytes)
+	text, err := Text(c, name)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", name, err)
+		return nil, err
 	}
-	edited := *c
-	edited.Files = slices.Clone(c.Files)
-	edited.Files[i].Data = mmapio.Bytes(change(model.ToUTF8(text)))
-	return &edited, nil
+	return Replace(c, name, mmapio.Bytes(change(text))), nil
 }
 
 // member has the offsets of a key, or of the comma before it, of its value, and of the end of that.

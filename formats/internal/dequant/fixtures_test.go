@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"ztfs/convert"
+	"ztfs/formats/internal/configfile"
 	"ztfs/formats/internal/vector"
 	"ztfs/formats/model"
 	"ztfs/internal/modeltest"
@@ -91,7 +92,7 @@ func twoTo(exponent int) float32 { return float32(math.Ldexp(1, exponent)) }
 func quantized(settings string, tensors ...*model.Tensor) *model.Container {
 	c := &model.Container{Tensors: tensors}
 	if settings != "" {
-		c.Files = []model.File{{Name: configName, Data: mmapio.Bytes([]byte(`{"quantization_config": ` + settings + `}`))}}
+		c.Files = []model.File{{Name: configfile.Name, Data: mmapio.Bytes([]byte(`{"quantization_config": ` + settings + `}`))}}
 	}
 	return c
 }

@@ -17,8 +17,6 @@ type settings struct {
 	file   string
 }
 
-const configName = "config.json"
-
 // settingKeys are where config.json has the settings, the first taking precedence. MLX has the first.
 var settingKeys = [][]string{
 	{"quantization"}, {"quantization_config"}, {"compression_config"},
@@ -31,12 +29,12 @@ var settingFiles = []struct{ name, method string }{
 }
 
 func readSettings(c *model.Container) (settings, error) {
-	config, err := configfile.Read(c, configName)
+	config, err := configfile.Read(c, configfile.Name)
 	if err != nil {
 		return settings{}, err
 	}
 	for _, path := range settingKeys {
-		s := settings{Metadata: config, file: configName}
+		s := settings{Metadata: config, file: configfile.Name}
 		for _, key := range path {
 			s = s.object(key)
 		}
@@ -75,7 +73,7 @@ func withoutSettings(c *model.Container, s settings) (*model.Container, error) {
 	for _, file := range settingFiles {
 		c.Files = slices.DeleteFunc(slices.Clone(c.Files), func(f model.File) bool { return f.Name == file.name })
 	}
-	return configfile.Without(c, configName, settingKeys...)
+	return configfile.Without(c, configfile.Name, settingKeys...)
 }
 
 // object returns the settings under key, which are empty if there are none.

@@ -34,7 +34,7 @@ type change struct {
 
 // LoRA returns c with the adapters merged in, one after the other.
 func LoRA(c *model.Container, adapters []Other, notices *model.Notices) (*model.Container, error) {
-	config, err := configfile.Read(c, configName)
+	config, err := configfile.Read(c, configfile.Name)
 	if err != nil {
 		return nil, err
 	}

@@ -78,7 +78,7 @@ func TestTransposedLayers(t *testing.T) {
 	weight, factors := small("h.0.c_fc.weight", 6, 6), pair("transformer.h.0.c_fc", 6, 2, 6)
 	want := plus(t, valuesOf(t, weight), 4, factors[0], factors[1], true)
 	require.Equal(t, want, valuesOf(t, merged(t, holding(weight), weighted(1, peft(`, "fan_in_fan_out": true`, factors...))).Tensors[0]))
-	gpt2 := withFile(holding(weight), configName, `{"model_type": "gpt2"}`)
+	gpt2 := withFile(holding(weight), configfile.Name, `{"model_type": "gpt2"}`)
 	require.Equal(t, want, valuesOf(t, merged(t, gpt2, weighted(1, peft("", factors...))).Tensors[0]))
 }
 
@@ -94,26 +94,26 @@ func TestEmbeddingsAndSavedTensors(t *testing.T) {
 
 func TestAdaptedHeadIsUntied(t *testing.T) {
 	table, factors := small("model.embed_tokens.weight", 9, 4), pair("lm_head", 9, 2, 4)
-	got := merged(t, withFile(holding(table), configName, `{"tie_word_embeddings": true}`), weighted(1, peft("", factors...)))
+	got := merged(t, withFile(holding(table), configfile.Name, `{"tie_word_embeddings": true}`), weighted(1, peft("", factors...)))
 	require.Same(t, table, got.Tensors[0])
 	require.Equal(t, plus(t, valuesOf(t, table), 4, factors[0], factors[1], false), valuesOf(t, got.Tensors[1]))
-	config, err := configfile.Read(got, configName)
+	config, err := configfile.Read(got, configfile.Name)
 	require.NoError(t, err)
 	require.Equal(t, false, config.Get(tieKey))
 }
 
 func TestStoredHeadIsUntiedToo(t *testing.T) {
-	base := withFile(holding(small("model.embed_tokens.weight", 9, 4), small(headName, 9, 4)), configName, `{"tie_word_embeddings": true}`)
+	base := withFile(holding(small("model.embed_tokens.weight", 9, 4), small(headName, 9, 4)), configfile.Name, `{"tie_word_embeddings": true}`)
 	saved := small(headName, 9, 4)
 	got := merged(t, base, weighted(1, peft("", saved)))
 	require.Equal(t, valuesOf(t, saved), valuesOf(t, got.Tensors[1]))
-	config, err := configfile.Read(got, configName)
+	config, err := configfile.Read(got, configfile.Name)
 	require.NoError(t, err)
 	require.Equal(t, false, config.Get(tieKey), "a loader would put the embedding in the place of the new head")
 }
 
 func TestHeadOfAT5IsNotUntied(t *testing.T) {
-	base := withFile(holding(small("shared.weight", 9, 4)), configName, `{"model_type": "t5"}`)
+	base := withFile(holding(small("shared.weight", 9, 4)), configfile.Name, `{"model_type": "t5"}`)
 	_, err := LoRA(base, []Other{weighted(1, peft("", pair("lm_head", 9, 2, 4)...))}, nil)
 	require.ErrorContains(t, err, "a t5 without tie_word_embeddings")
 }

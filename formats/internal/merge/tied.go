@@ -9,9 +9,8 @@ import (
 )
 
 const (
-	configName = "config.json"
-	tieKey     = "tie_word_embeddings"
-	headName   = "lm_head.weight"
+	tieKey   = "tie_word_embeddings"
+	headName = "lm_head.weight"
 )
 
 var embeddingNames = []string{"embed_tokens.weight", "wte.weight", "word_embeddings.weight", "shared.weight"}
@@ -69,6 +68,6 @@ func (b *base) untie(a *adapter, found []string, embedding string) (err error) {
 	}
 	b.notices.Addf("the adapter parts the model's head from its embedding, so the result has its own %s, and %s must be false", headName, tieKey)
 	b.config = b.config.With(model.Entry{Key: tieKey, Value: false})
-	b.Container, err = configfile.With(b.Container, configName, tieKey, false)
+	b.Container, err = configfile.With(b.Container, configfile.Name, tieKey, false)
 	return err
 }
