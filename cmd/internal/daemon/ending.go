@@ -67,7 +67,7 @@ func (e *ending) await(signals <-chan os.Signal, callers <-chan *caller) {
 		case <-slow:
 			e.tell(event{Notice: "unmounted, but a bind mount or another mount namespace still holds it; " +
 				"any changes are packed when that ends"})
-			if !e.volume.Dirty() {
+			if !e.volume.Dirty() && e.callers[0].Output == "" {
 				for _, c := range e.callers {
 					c.end(nil, nil)
 				}

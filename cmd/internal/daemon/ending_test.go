@@ -138,6 +138,7 @@ func TestWhatBecomesOfTheChanges(t *testing.T) {
 		"its caller is told":            {fake{fail: "connection"}, []any{umount}, "sync check unmount", `"error":"cut off`},
 		"the first request holds":       {fake{held: true}, []any{umount, discard}, "sync check unmount (ends) pack", "has decided"},
 		"a held mount is explained":     {fake{held: true}, []any{umount, wait}, "sync check unmount (ends) pack", "still holds it"},
+		"an output is waited for":       {fake{held: true, clean: true}, []any{elsewhere, wait}, "sync check unmount (ends) pack-elsewhere", `"report"`},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
