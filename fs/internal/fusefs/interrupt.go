@@ -2,8 +2,10 @@ package fusefs
 
 import (
 	"fmt"
+	"log"
 	"os"
 	"regexp"
+	"runtime/debug"
 	"strconv"
 	"strings"
 	"sync"
@@ -28,6 +30,7 @@ const (
 type interruptible struct {
 	fuse.RawFileSystem
 	server *fuse.Server
+	log    *log.Logger
 }
 
 func (f *interruptible) Init(server *fuse.Server) {
@@ -35,31 +38,37 @@ func (f *interruptible) Init(server *fuse.Server) {
 	f.RawFileSystem.Init(server)
 }
 
-// await reports whether work ended in time. Otherwise undo runs when it does.
-func (f *interruptible) await(interrupt <-chan struct{}, pid uint32, work, undo func()) bool {
-	done := make(chan struct{})
+// await returns the status of work, or EINTR if it gives up waiting. Then undo runs if work succeeds after all.
+func (f *interruptible) await(interrupt <-chan struct{}, pid uint32, work func() fuse.Status, undo func()) fuse.Status {
+	done := make(chan fuse.Status, 1)
 	go func() {
-		defer close(done)
-		work()
+		defer func() { // go-fuse does this only for its own goroutines.
+			if cause := recover(); cause != nil {
+				f.log.Printf("panic: %v\n%s", cause, debug.Stack())
+				done <- fuse.EIO
+			}
+		}()
+		done <- work()
 	}()
 	select {
-	case <-done:
-		return true
+	case status := <-done:
+		return status
 	case <-interrupt:
 	case <-time.After(stalledAfter):
 	}
 	for !wantsOut(pid) && f.server.InodeNotify(fuse.FUSE_ROOT_ID, -1, 0).Ok() {
 		select {
-		case <-done:
-			return true
+		case status := <-done:
+			return status
 		case <-time.After(recheck):
 		}
 	}
 	go func() {
-		<-done
-		undo()
+		if status := <-done; status.Ok() {
+			undo()
+		}
 	}()
-	return false
+	return fuse.EINTR
 }
 
 var pendingSignals = regexp.MustCompile(`(?:Sig|Shd)Pnd:\s*([0-9a-f]+)`)
@@ -81,61 +90,47 @@ func wantsOut(pid uint32) bool {
 }
 
 func (f *interruptible) Lookup(interrupt <-chan struct{}, header *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
-	var (
-		entry  fuse.EntryOut
-		status fuse.Status
-	)
+	var entry fuse.EntryOut
 	in, name := *header, strings.Clone(name)
-	if !f.await(interrupt, in.Pid, func() { status = f.RawFileSystem.Lookup(nil, &in, name, &entry) }, func() {
-		if status.Ok() && entry.NodeId != 0 {
-			f.Forget(entry.NodeId, 1)
-		}
-	}) {
-		return fuse.EINTR
+	status := f.await(interrupt, in.Pid,
+		func() fuse.Status { return f.RawFileSystem.Lookup(nil, &in, name, &entry) },
+		func() { f.Forget(entry.NodeId, 1) })
+	if status.Ok() {
+		*out = entry
 	}
-	*out = entry
 	return status
 }
 
 func (f *interruptible) Open(interrupt <-chan struct{}, request *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
-	var (
-		opened fuse.OpenOut
-		status fuse.Status
-	)
+	var opened fuse.OpenOut
 	in := *request
-	if !f.await(interrupt, in.Pid, func() { status = f.RawFileSystem.Open(nil, &in, &opened) }, func() {
-		if status.Ok() {
-			f.Release(nil, &fuse.ReleaseIn{InHeader: in.InHeader, Fh: opened.Fh, Flags: in.Flags})
-		}
-	}) {
-		return fuse.EINTR
+	status := f.await(interrupt, in.Pid,
+		func() fuse.Status { return f.RawFileSystem.Open(nil, &in, &opened) },
+		func() { f.Release(nil, &fuse.ReleaseIn{InHeader: in.InHeader, Fh: opened.Fh, Flags: in.Flags}) })
+	if status.Ok() {
+		*out = opened
 	}
-	*out = opened
 	return status
 }
 
 var readBuffers = sync.Pool{New: func() any { return new([maxRequest]byte) }}
 
-// Read copies the data to go-fuse's own buffer. A result could not keep ours, since go-fuse calls its Done before it has sent the bytes.
+// Read copies the data to go-fuse's own buffer, unless it is mapped: only the kernel may touch that.
 func (f *interruptible) Read(interrupt <-chan struct{}, request *fuse.ReadIn, dest []byte) (fuse.ReadResult, fuse.Status) {
-	var (
-		result fuse.ReadResult
-		status fuse.Status
-	)
+	var result fuse.ReadResult
 	in, buffer := *request, readBuffers.Get().(*[maxRequest]byte)
-	release := func() {
-		if result != nil {
-			result.Done()
-		}
-		readBuffers.Put(buffer)
-	}
-	if !f.await(interrupt, in.Pid, func() { result, status = f.RawFileSystem.Read(nil, &in, buffer[:in.Size]) }, release) {
-		return nil, fuse.EINTR
-	}
-	defer release()
+	status := f.await(interrupt, in.Pid, func() (status fuse.Status) {
+		result, status = f.RawFileSystem.Read(nil, &in, buffer[:in.Size])
+		return status
+	}, func() { result.Done() })
 	if !status.Ok() {
-		return nil, status
+		return nil, status // The read may still be filling the buffer.
 	}
+	defer readBuffers.Put(buffer)
+	if _, mapped := result.(uncopiedReply); mapped {
+		return result, status
+	}
+	defer result.Done()
 	data, status := result.Bytes(dest)
 	return fuse.ReadResultData(dest[:copy(dest, data)]), status
 }

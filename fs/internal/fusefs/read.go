@@ -40,6 +40,10 @@ func (f *filesystem) Read(_ <-chan struct{}, in *fuse.ReadIn, buffer []byte) (fu
 		return nil, fuse.EIO
 	}
 	r.filesystem, r.inode = f, n
+	if r.mapped != nil {
+		r.slices[0] = r.data
+		return uncopiedReply{r}, fuse.OK
+	}
 	return r, fuse.OK
 }
 
@@ -50,6 +54,7 @@ type reply struct {
 	data []byte
 	// mapped is the file whose mapping data lies in, if it does.
 	mapped     *mmapio.File
+	slices     [1][]byte // data again, for [uncopiedReply]
 	filesystem *filesystem
 	inode      *inode
 }
@@ -70,8 +75,14 @@ func (r *reply) fill(src mmapio.Source, buffer []byte, off int64) error {
 func (r *reply) Size() int                          { return len(r.data) }
 func (r *reply) Bytes([]byte) ([]byte, fuse.Status) { return r.data, fuse.OK }
 
-// Done runs after the kernel has copied the data. If another program wrote to
-// the container in that moment, the pages must not stay in the cache.
+// uncopiedReply is a reply whose data lies in a mapping. go-fuse calls Done
+// before it sends the bytes of a result, unless that has Slices.
+type uncopiedReply struct{ *reply }
+
+func (r uncopiedReply) Slices() ([][]byte, fuse.Status) { return r.slices[:], fuse.OK }
+
+// Done runs after the kernel has copied mapped data. If another program has written
+// to the container since fill checked it, the pages must not stay in the cache.
 func (r *reply) Done() {
 	if r.mapped != nil && r.mapped.Check() != nil {
 		go r.filesystem.server.InodeNotify(r.inode.id, 0, 0)

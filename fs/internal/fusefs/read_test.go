@@ -49,6 +49,14 @@ func TestRawReadIsNotCopied(t *testing.T) {
 	require.NotSame(t, &buffer[0], &data[0])
 }
 
+// go-fuse calls Done before the kernel has the bytes, unless the result has Slices.
+func TestMappedReplyIsCheckedAfterItIsSent(t *testing.T) {
+	read, _ := reader(t, "w.bin")
+	require.Implements(t, (*interface {
+		Slices() ([][]byte, fuse.Status)
+	})(nil), read())
+}
+
 func TestReadsDoNotAllocate(t *testing.T) {
 	for _, name := range []string{"w.bin", ".as/float32/w.bin"} {
 		read, _ := reader(t, name)

@@ -96,7 +96,7 @@ func Mount(t *tree.Tree, dir string, options Options) (*Server, error) {
 	}}
 	var served fuse.RawFileSystem = files
 	if options.MayStall {
-		served = &interruptible{RawFileSystem: files}
+		served = &interruptible{RawFileSystem: files, log: t.Log}
 	}
 	server, err := fuse.NewServer(served, dir, mountOptions)
 	if err != nil {
