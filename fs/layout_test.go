@@ -106,7 +106,7 @@ func TestChangesToAnEarlierModelOfAFolderAreFound(t *testing.T) {
 	v, err := Open(t.Context(), Options{Source: dir, Access: tree.ReadWrite, Leftovers: Resume, Log: quiet})
 	require.NoError(t, err)
 	defer v.Close()
-	require.False(t, v.outdated)
+	require.Empty(t, v.outdated)
 	for name, want := range map[string]string{"a.bin": "01AB45\x00\x00", "__files__/n": "note", "__files__/config.json": "{}"} {
 		data, err := v.tree.File(name)
 		require.NoError(t, err)

@@ -11,7 +11,6 @@ import (
 
 	"ztfs/formats"
 	"ztfs/fs/internal/disk"
-	"ztfs/fs/internal/pack"
 	"ztfs/fs/internal/staging"
 	"ztfs/fs/internal/tree"
 	"ztfs/internal/paths"
@@ -208,7 +207,7 @@ func (v *Volume) resume() error {
 	if dropped {
 		v.options.Log.Print(v.folder.DroppedWarning())
 	}
-	v.outdated = !slices.Equal(v.folder.Manifest.Files, v.fingerprints())
+	v.outdated = v.changedInput(v.folder.Manifest.Files)
 	return nil
 }
 
@@ -237,37 +236,6 @@ func (v *Volume) checkComplete(request Request) error {
 	return nil
 }
 
-// checkOutdated guards against applying changes to a source that they were not made to.
-func (v *Volume) checkOutdated(job pack.Job) error {
-	switch mixed := v.tree.Area.Inheriting(); {
-	case !v.outdated:
-	case job.Dest == "":
-		return fmt.Errorf("%s has changed since it was mounted; pack to another file with --output", v.Model.Path)
-	case len(mixed) > 0 && !job.Force:
-		return fmt.Errorf("%s has changed since it was mounted, and these staged files take some of their bytes from it: %s; "+
-			"restore it, or take the bytes that it has now with --force", v.Model.Path, printable.Some(mixed))
-	}
-	return nil
-}
-
-func (v *Volume) fingerprints() (prints []disk.Fingerprint) {
-	if v.Model == nil {
-		return nil
-	}
-	objects := slices.Clone(v.Model.Objects)
-	for _, other := range v.others {
-		objects = append(objects, other.Objects...)
-	}
-	for _, object := range objects {
-		if file, isLocal := object.(*mmapio.File); isLocal {
-			prints = append(prints, disk.FingerprintOf(file.Info()))
-		} else {
-			prints = append(prints, disk.Fingerprint{Size: object.Size(), Version: object.Version()})
-		}
-	}
-	return prints
-}
-
 // claim returns the volume's folder, making it if need be.
 func (v *Volume) claim() (*staging.Folder, error) {
 	v.mu.Lock()
@@ -276,8 +244,10 @@ func (v *Volume) claim() (*staging.Folder, error) {
 		return v.folder, nil
 	}
 	o := v.options
-	manifest := staging.Manifest{Source: disk.Path(o.Source), InPlace: v.Dest == "", Files: v.fingerprints(), Settings: o.Settings}
-	manifest.Steps = v.absoluteSteps()
+	manifest := staging.Manifest{Source: disk.Path(o.Source), InPlace: v.Dest == "", Steps: v.absoluteSteps(), Settings: o.Settings}
+	for _, in := range v.inputs() {
+		manifest.Files = append(manifest.Files, in.Fingerprint)
+	}
 	if mmapio.IsRemote(o.Source) {
 		manifest.Source = disk.Path(v.origin.pinned())
 	}

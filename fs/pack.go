@@ -76,8 +76,8 @@ func (v *Volume) prepare(request Request) (*pack.Plan, error) {
 		return nil, err
 	}
 	plan, err := pack.Prepare(job)
-	if err == nil && v.outdated {
-		plan.Report.Warnings = append(plan.Report.Warnings, v.Model.Path+" has changed since it was mounted, and is taken as it is now")
+	if err == nil && v.outdated != "" {
+		plan.Report.Warnings = append(plan.Report.Warnings, v.outdated+" has changed since it was mounted, and is taken as it is now")
 	}
 	return plan, err
 }

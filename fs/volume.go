@@ -87,8 +87,8 @@ type Volume struct {
 	others  []other
 	// edited is the file of Source, a folder, that adopted changes were made to, if that is not its model today.
 	edited string
-	// outdated says that resumed changes were made to an earlier content of the source.
-	outdated bool
+	// outdated names an input that has changed since resumed changes were made, if any has.
+	outdated string
 
 	mu     sync.Mutex
 	folder *staging.Folder // nil until the first change

@@ -111,9 +111,11 @@ func TestMergeSurvivesACrash(t *testing.T) {
 	s.Kill(daemon)
 	s.Fails(1, "ztfs umount mnt", "ztfs commit")
 
-	const adapter = "adapter/adapter_model.safetensors"
-	s.Run("touch -r " + adapter + " then; touch -d tomorrow " + adapter)
-	s.Fails(1, "ztfs commit out/", "has changed", edited)
-	s.Run("touch -r then " + adapter + "; cd adapter; ztfs commit ../out/")
+	for _, input := range []string{"adapter/adapter_config.json", "fp8/config.json", "adapter/adapter_model.safetensors"} {
+		s.Run("touch -r " + input + " then; touch -d tomorrow " + input)
+		s.Fails(1, "ztfs commit out/", input+" has changed", edited)
+		s.Run("touch -r then " + input)
+	}
+	s.Run("cd adapter; ztfs commit ../out/")
 	s.Run("ztfs extract out got; diff -r -x __files__ -x __metadata__.json got want")
 }

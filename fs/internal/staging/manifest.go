@@ -20,7 +20,7 @@ type Manifest struct {
 	// in place it is relative to the folder's parent, so that the two can be moved together.
 	Source  disk.Path `json:"source,omitempty"`
 	InPlace bool      `json:"in_place,omitempty"`
-	// Files are the source's, as they were when it was mounted.
+	// Files are those that the source and the steps read, as they were when it was mounted.
 	Files []disk.Fingerprint `json:"files,omitempty"`
 	// Steps were applied to the source, and the changes to their result.
 	Steps step.Flags `json:"steps,omitempty"`

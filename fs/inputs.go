@@ -1,0 +1,84 @@
+package fs
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"ztfs/formats"
+	"ztfs/fs/internal/disk"
+	"ztfs/fs/internal/pack"
+	"ztfs/internal/printable"
+	"ztfs/mmapio"
+)
+
+// input is a file that the volume's root is made from.
+type input struct {
+	disk.Fingerprint
+	// name is the path to give in a message. For a shard, it is the model's.
+	name string
+}
+
+// inputs returns the files of the source, then those of the models that steps have opened.
+func (v *Volume) inputs() (inputs []input) {
+	if v.Model == nil {
+		return nil
+	}
+	models := []*formats.Model{v.Model}
+	for _, other := range v.others {
+		models = append(models, other.Model)
+	}
+	for _, m := range models {
+		for _, object := range m.Objects {
+			if file, isLocal := object.(*mmapio.File); isLocal {
+				inputs = append(inputs, input{disk.FingerprintOf(file.Info()), m.Path})
+			} else {
+				inputs = append(inputs, input{disk.Fingerprint{Size: object.Size(), Version: object.Version()}, m.Path})
+			}
+		}
+		if len(v.options.Steps) > 0 && len(m.Opened) > 0 {
+			inputs = append(inputs, configsIn(cmp.Or(m.Dir, filepath.Dir(m.Path)))...)
+		}
+	}
+	return inputs
+}
+
+// configsIn returns the files from which steps take a local model's settings, such as an adapter's alpha.
+func configsIn(dir string) (configs []input) {
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		if path := filepath.Join(dir, entry.Name()); strings.HasSuffix(path, "config.json") {
+			configs = append(configs, input{disk.FingerprintAt(path), path})
+		}
+	}
+	return configs
+}
+
+// changedInput names an input that is no longer as it was recorded, or returns "".
+func (v *Volume) changedInput(recorded []disk.Fingerprint) string {
+	inputs := v.inputs()
+	if len(inputs) != len(recorded) {
+		return "the set of files that make up " + v.Source()
+	}
+	for i, in := range inputs {
+		if in.Fingerprint != recorded[i] {
+			return in.name
+		}
+	}
+	return ""
+}
+
+// checkOutdated guards against applying changes to a source that they were not made to.
+func (v *Volume) checkOutdated(job pack.Job) error {
+	switch mixed := v.tree.Area.Inheriting(); {
+	case v.outdated == "":
+	case job.Dest == "":
+		return fmt.Errorf("%s has changed since it was mounted; pack to another file with --output", v.outdated)
+	case len(mixed) > 0 && !job.Force:
+		return fmt.Errorf("%s has changed since it was mounted, and these staged files take some of their bytes from it: %s; "+
+			"restore it, or take the bytes that it has now with --force", v.outdated, printable.Some(mixed))
+	}
+	return nil
+}
