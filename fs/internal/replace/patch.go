@@ -46,7 +46,8 @@ const (
 
 	// lockPatience outlasts the moment between a program's close and its mount's.
 	lockPatience = time.Second
-	// readerGrace lets other mounts finish the reads that they have checked already.
+	// readerGrace lets other mounts send the mapped replies that they have checked already. A lock
+	// around each would make that sure, but on NFS every lock is a round trip and empties the cache.
 	readerGrace = 20 * time.Millisecond
 	// coarsestTime is the largest step of a filesystem's times, that of FAT.
 	coarsestTime = 2 * time.Second
