@@ -1,6 +1,7 @@
 package onnx
 
 import (
+	"errors"
 	"fmt"
 
 	"google.golang.org/protobuf/encoding/protowire"
@@ -57,6 +58,8 @@ type walker struct {
 	// While counting, it keeps nothing else.
 	counting bool
 	count    int
+	// labelBytes counts the labels of attributes, each of which repeats the name of its node's output.
+	labelBytes int64
 }
 
 // walkModel counts the tensors first, since each takes far more memory than it need take of the file.
@@ -73,6 +76,13 @@ func (w *walker) walkModel() (*branch, error) {
 func (w *walker) countTensor() error {
 	if w.count++; w.count > model.MaxTensors {
 		return fmt.Errorf("its tensors exceed the limit of %d", model.MaxTensors)
+	}
+	return nil
+}
+
+func (w *walker) countLabel(length int) error {
+	if w.labelBytes += int64(length); w.labelBytes > min(1<<20+16*w.src.Size(), model.MaxIndexBytes) {
+		return errors.New("the names of its attributes exceed the limit for a model of this size; export it with shorter names of outputs")
 	}
 	return nil
 }

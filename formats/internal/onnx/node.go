@@ -68,6 +68,9 @@ func (w *walker) enterNode(f field, at site) (_ site, err error) {
 // walkAttribute names a Constant's value after its output, as the graph does, and any other OUTPUT.ATTRIBUTE.
 func (w *walker) walkAttribute(f field, at site) (*branch, error) {
 	name, err := w.firstText(f.span, attributeName)
+	if err == nil && w.counting {
+		err = w.countLabel(len(at.owner))
+	}
 	if err != nil {
 		return nil, err
 	}

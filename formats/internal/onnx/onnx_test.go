@@ -107,6 +107,7 @@ func TestRefusals(t *testing.T) {
 		{"too few values", modelOf(initializer("t", int16Type, 1<<40))},
 		{"negative", modelOf(initializer("t", floatType, -1))},
 		{"nesting", modelOf(deep)},
+		{"names of its attributes", modelOf(nested(1, nested(nodeOutput, strings.Repeat("n", 1<<20)), strings.Repeat(nested(5, "\x18\x01"), 100)))},
 		{"cut off", sample()["m.onnx"][:1000]},
 	} {
 		folder := modeltest.Folder{"m": test.file, "data": []byte("1234"), "../data": []byte("1234"), "/data": []byte("1234")}
@@ -152,5 +153,7 @@ func FuzzRead(f *testing.F) {
 		subgraph(initializer("a", floatType, 1, nested(tensorRaw, "1234"))),
 		initializer("a", int16Type, 2, nested(int32List, "\x01\x02")),
 		initializer("b", floatType, 1, external("model", "0")),
+		constant("c", nested(5, tensorFields("", floatType, 1, nested(tensorRaw, "1234")))),
+		constant("d", nested(attributeName, "value_ints"), integer(attributeInts, 7), integer(attributeInts, -1)),
 	))
 }
