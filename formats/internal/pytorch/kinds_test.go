@@ -154,6 +154,15 @@ func TestDistributedCheckpoint(t *testing.T) {
 	require.ErrorContains(t, mmapio.Err(c.Tensors[0].Data()), `"1" is missing`)
 }
 
+func TestAnOverlapDoesNotMakeUpForAGap(t *testing.T) {
+	folder := twoRanks(t)
+	folder[".metadata"] = bytes.ReplaceAll(folder[".metadata"], []byte(numbers(0, 2)), []byte(numbers(0, 1)))
+	c, err := folder.Read(t, DistributedFormat, ".metadata")
+	require.NoError(t, err)
+	_, err = mmapio.ReadAll(c.Tensors[0].Data())
+	require.ErrorIs(t, err, errUncovered)
+}
+
 func FuzzTar(f *testing.F)    { modeltest.Fuzz(f, Format, tarred(f)) }
 func FuzzPickle(f *testing.F) { modeltest.Fuzz(f, PickleFormat, plainPickle()) }
 

@@ -3,6 +3,7 @@ package pytorch
 import (
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"slices"
 
 	"ztfs/convert"
@@ -53,7 +54,7 @@ func (d *distributed) chunks(name string, entries []any, e element, shape []int6
 		return nil, fmt.Errorf("the size of a %s element is not known; convert the tensor in PyTorch", e.dtype)
 	}
 	whole := tiles.Box{Start: make([]int64, len(shape)+1), End: append(slices.Clone(shape), e.size)}
-	missing := whole.Shared(whole)
+	missing := fingerprint(whole)
 	for _, entry := range entries {
 		start, _ := integers(attribute(entry, "offsets"))
 		sizes, _ := integers(attribute(entry, "sizes"))
@@ -81,14 +82,25 @@ func (d *distributed) chunks(name string, entries []any, e element, shape []int6
 		}
 		want := unpaired(model.NewTensor(name, e.dtype, sizes, nil))
 		chunks = append(chunks, rankChunk{box, mmapio.Once(func() (model.Part, error) { return s.part(want) })})
-		if missing -= box.Shared(whole); missing < 0 {
-			break
-		}
+		missing -= fingerprint(box)
 	}
 	if missing != 0 {
 		return nil, errUncovered
 	}
 	return chunks, nil
+}
+
+var stretchSeed = maphash.MakeSeed()
+
+// fingerprint is the volume of a box, modulo 2^64, once each axis has been stretched at random. Those of boxes
+// that cover another exactly once add up to its own. Unlike with plain volumes, an overlap does not make up for a gap.
+func fingerprint(box tiles.Box) uint64 {
+	volume := uint64(1)
+	for axis := range box.Start {
+		stretched := func(index int64) uint64 { return maphash.Comparable(stretchSeed, [2]int64{int64(axis), index}) }
+		volume *= stretched(box.End[axis]) - stretched(box.Start[axis])
+	}
+	return volume
 }
 
 // part returns the one tensor that s holds, which must have the dtype and shape of want.
