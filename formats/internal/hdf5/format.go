@@ -109,6 +109,7 @@ func (r *reader) readArchive(src mmapio.Source, ignoreChecksums bool) error {
 	if err := r.readFile(r.member.Data(r.cache), ignoreChecksums); err != nil {
 		return fmt.Errorf("%s: %w", kerasWeights, err)
 	}
+	r.LeftOut = append(r.LeftOut, archive.Trailing...)
 	return nil
 }
 

@@ -1,6 +1,7 @@
 package hdf5
 
 import (
+	"archive/zip"
 	"bytes"
 	"errors"
 	"os"
@@ -55,6 +56,20 @@ func TestEveryRangeOfEveryLayout(t *testing.T) {
 		}
 		require.Equal(t, []string{"group/loop", "user block", "trailing bytes"}, leftOut)
 	}
+}
+
+func TestBytesAfterAKerasArchiveAreNamed(t *testing.T) {
+	var file bytes.Buffer
+	archive := zip.NewWriter(&file)
+	member, err := archive.Create(kerasWeights)
+	require.NoError(t, err)
+	_, err = member.Write(fixtures(t)[0])
+	require.NoError(t, errors.Join(err, archive.Close()))
+	c, err := modeltest.Read(t, Format, append(file.Bytes(), "end"...))
+	require.NoError(t, err)
+	last := c.LeftOut[len(c.LeftOut)-1]
+	require.Equal(t, "trailing bytes", last.Name)
+	require.Equal(t, "end", string(modeltest.Bytes(t, last.Data)))
 }
 
 func TestUnshuffleAnyWidthAndTail(t *testing.T) {

@@ -63,6 +63,13 @@ func with(codec string) model.Options {
 	return model.Options{Compression: model.Compression{Codec: codec, Level: 1}}
 }
 
+func TestBytesAfterTheLastChunkAreNamed(t *testing.T) {
+	require.Empty(t, mustRead(t, named([]byte("abcd"))).LeftOut)
+	leftOut := mustRead(t, named([]byte("abcdend"))).LeftOut
+	require.Len(t, leftOut, 1)
+	require.Equal(t, "end", string(modeltest.Bytes(t, leftOut[0].Data)))
+}
+
 func TestStructFieldsAreNamedByTheirPath(t *testing.T) {
 	c := mustRead(t, structFile)
 	modeltest.RequireSameTensors(t, []*model.Tensor{

@@ -21,14 +21,14 @@ func read(in model.Input) (*model.Container, error) {
 		return nil, err
 	}
 	w := &walker{
-		in: in, data: mmapio.Slice(in.Source, 0, offset), named: true, keys: map[string]bool{},
+		in: in, data: mmapio.Slice(in.Source, 0, offset), named: true, keys: map[string]bool{}, end: preambleSize,
 		nameBudget: 1<<20 + 16*(in.Source.Size()-offset),
 	}
 	if err := w.walkHeader(header); err != nil {
 		return nil, err
 	}
 	c := &w.container
-	c.Origin.Format = formatName
+	c.Origin.Format, c.LeftOut = formatName, formatkit.Trailing(in.Name, w.data, w.end, "they lie between the last tensor and the header")
 	if !w.named {
 		c.Origin.Notice = "an hpt struct is rewritten as named tensors, which TensorLoader reads and the struct's own load does not"
 	} else if w.bigEndian {
@@ -74,6 +74,8 @@ type walker struct {
 	data      mmapio.Source
 	container model.Container
 	keys      map[string]bool
+	// end is that of the last chunk in data.
+	end int64
 	// nameBudget keeps a long key above many values from making names without end.
 	nameBudget       int64
 	named, bigEndian bool
@@ -148,6 +150,9 @@ func (w *walker) addTensor(name string, fields model.Metadata) error {
 	r, err := parseRecord(fields, w.data)
 	if err != nil {
 		return fmt.Errorf("tensor %q: %w; save or copy the file again", name, err)
+	}
+	for _, c := range r.chunks {
+		w.end = max(w.end, c.offset+c.stored)
 	}
 	t := r.tensor(name, w.in)
 	if fields.Get(fillerField) == true && t.Size() == 0 {
