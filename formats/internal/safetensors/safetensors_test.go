@@ -206,6 +206,18 @@ func TestRelayRewritesOnlyWhatChanges(t *testing.T) {
 	}
 }
 
+func TestAnEditKeepsAShardThatShowedNothing(t *testing.T) {
+	folder := sharded()
+	folder[shard3] = file(object(bytesEntry("a", 0, 1)), 1) // The index still gives it "d".
+	old, err := folder.Read(t, Format, indexName)
+	require.NoError(t, err)
+	c := old.WithTensors(old.Tensors)
+	c.Metadata = c.Metadata.With(model.Entry{Key: "new", Value: "1"})
+	require.Equal(t, []string{shard1}, folder.Update(t, Format, old, c))
+	_, err = folder.Read(t, Format, indexName)
+	require.NoError(t, err)
+}
+
 func FuzzRead(f *testing.F) {
 	modeltest.Fuzz(f, Format, file(untidyHeader, 6), sharded()[shard2], sharded()[indexName])
 }

@@ -24,7 +24,8 @@ func updateShards(index *shardindex.Index, old, c *model.Container, block int64)
 		// A second copy of a tensor must not outlive the first: loaders read every shard whole.
 		stale := slices.ContainsFunc(before.Shadowed, func(name string) bool { return !untouched[name] })
 		// Without an index, only the numbers tell that the set is complete, so an empty shard stays.
-		if len(shard.Tensors) == 0 && index.Name != "" {
+		// So does one that showed nothing before, since a stale index may go on naming it.
+		if len(shard.Tensors) == 0 && len(before.Tensors) > 0 && index.Name != "" {
 			files = append(files, model.Output{Name: shard.Name})
 		} else if stale || !slices.EqualFunc(before.Tensors, shard.Tensors, formatkit.Untouched) || !before.Metadata.Equal(shard.Metadata) {
 			output, err := layOver(shard.Name, shard.Container, before.Tensors, block)
