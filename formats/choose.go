@@ -54,13 +54,9 @@ func (f *finder) modelsIn(dir string) ([]candidate, error) {
 		return nil, err
 	}
 	entries, _ := f.listFiles(dir) // It has just been listed.
-	if len(found) > 1 {
-		named, err := f.configuredWeights(dir, entries)
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", f.store.Address(path.Join(dir, configFile)), err)
-		}
-		if i := slices.IndexFunc(found, func(c candidate) bool { return c.name == path.Join(dir, named) }); i >= 0 {
-			return found[i : i+1], nil
+	if len(found)+len(f.subfolders(dir)) > 1 {
+		if configured, err := f.configuredModel(dir, entries); err != nil || configured != nil {
+			return configured, err
 		}
 	}
 	models := f.choose(found)
@@ -72,9 +68,28 @@ func (f *finder) modelsIn(dir string) ([]candidate, error) {
 	return models, nil
 }
 
+// configuredModel returns the one candidate that config.json names, if it names any in or below dir.
+func (f *finder) configuredModel(dir string, entries []mmapio.Entry) ([]candidate, error) {
+	name, err := f.configuredWeights(dir, entries)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", f.store.Address(path.Join(dir, configFile)), err)
+	}
+	if name = path.Clean(name); !model.ValidFileName(name) {
+		return nil, nil
+	}
+	name = path.Join(dir, name)
+	found, err := f.candidatesIn(path.Dir(name))
+	if isPassing(err) {
+		return nil, err
+	}
+	if i := slices.IndexFunc(found, func(c candidate) bool { return c.name == name }); i >= 0 {
+		return found[i : i+1], nil
+	}
+	return nil, nil
+}
+
 // configuredWeights returns the file that config.json tells transformers to load, or "".
 func (f *finder) configuredWeights(dir string, entries []mmapio.Entry) (string, error) {
-	const key = "transformers_weights"
 	i := slices.Index(namesOf(entries), configFile)
 	if i < 0 || entries[i].Err != nil || entries[i].Size > maxConfigBytes {
 		return "", nil
@@ -85,15 +100,15 @@ func (f *finder) configuredWeights(dir string, entries []mmapio.Entry) (string, 
 	if isPassing(err) {
 		return "", err
 	}
-	if !bytes.Contains(model.ToUTF8(text), []byte(key)) {
+	if !bytes.Contains(model.ToUTF8(text), []byte(weightsKey)) {
 		return "", nil // Whoever needs the config reports what else is wrong with it.
 	}
 	value, err := model.ParseJSON(text)
 	if err != nil {
-		return "", fmt.Errorf("it has %s, but is not JSON: %w; mend it, or name the model's file", key, err)
+		return "", fmt.Errorf("it has %s, but is not JSON: %w; mend it, or name the model's file", weightsKey, err)
 	}
 	config, _ := value.(model.Metadata)
-	name, _ := config.Get(key).(string)
+	name, _ := config.Get(weightsKey).(string)
 	return name, nil
 }
 

@@ -47,6 +47,7 @@ func TestTheModelOfAFolder(t *testing.T) {
 		{"model.fp16.safetensors", files{"model.fp16.safetensors": w, "training_args.bin": checkpoint}},
 		{"pytorch_model.bin", files{"pytorch_model.bin": checkpoint, "model.fp16.safetensors": w, "training_args.bin": checkpoint}},
 		{"b.safetensors", files{"model.safetensors": w, "b.safetensors": w, "config.json": `{"transformers_weights": "b.safetensors"}`}},
+		{"b/w.safetensors", files{"model.safetensors": w, "b/w.safetensors": w, "config.json": `{"transformers_weights": "b/w.safetensors"}`}},
 		{"last.CKPT", files{"last.CKPT": checkpoint, "optimizer.pt": checkpoint, "tokenizer.bin": "\x01\x02", "sub/model.gguf": "x"}},
 		{"optimizer.pt", files{"optimizer.pt": checkpoint}},
 		{"lfs.safetensors", files{"lfs.safetensors": lfsPointer, "training_args.bin": checkpoint}},
@@ -123,6 +124,27 @@ func TestADeeperModelHasTheFilesBesideItsConfig(t *testing.T) {
 	require.Equal(t, []string{"config.json"}, shown)
 	require.Equal(t, []string{"onnx/model_q4.onnx"}, leftOut)
 	require.Equal(t, filepath.Join(dir, "snapshots/r"), m.Dir)
+}
+
+func TestAFolderNamedWithASlash(t *testing.T) {
+	store := mmapio.Local(files{"m/model.safetensors": holding(t, "w"), "m/config.json": "{}"}.create(t))
+	m, err := Open(t.Context(), store, "./m/", nil)
+	require.NoError(t, err)
+	require.NoError(t, m.Close())
+	shown, _ := shownAndLeftOut(m)
+	require.Equal(t, []string{"config.json"}, shown)
+
+	_, err = OpenInFolder(t.Context(), store, "other", "m/model.safetensors", nil)
+	require.ErrorContains(t, err, "is not in the folder")
+}
+
+func TestAWrittenConfigDoesNotNameTheOldWeights(t *testing.T) {
+	m, err := open(t, files{"b.safetensors": holding(t, "w"), "config.json": `{"transformers_weights" : "b.safetensors", "dtype": "float16"}`}.create(t))
+	require.NoError(t, err)
+	outputs, err := LayOutFolder(m.Container, safetensors.Format, model.Options{})
+	require.NoError(t, err)
+	require.Equal(t, "model.safetensors", outputs[0].Name)
+	require.JSONEq(t, `{"transformers_weights": null, "dtype": "float32"}`, string(modeltest.Bytes(t, outputs[1].Data)))
 }
 
 func TestShardsThatTheIndexDoesNotFit(t *testing.T) {

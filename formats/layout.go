@@ -20,6 +20,11 @@ import (
 
 const configFile, maxConfigBytes = configfile.Name, configfile.MaxBytes
 
+// weightsKey is the field of the config that tells transformers to load a file of another name than the usual.
+const weightsKey = "transformers_weights"
+
+var weightsField = regexp.MustCompile(`("` + weightsKey + `"\s*:\s*)"(?:[^"\\]|\\.)*"`)
+
 // ForFolder returns the format of a new folder, unless the user names one.
 func ForFolder(partitions int) *model.Format {
 	if partitions > 0 {
@@ -53,8 +58,8 @@ var shardSuffix = regexp.MustCompile(`(-\d{5}-of-\d{5})(\.[^.]+)$|\.index\.json$
 // WholeName returns the name that a shard, a part or an index would have if the model were one file.
 func WholeName(name string) string { return shardSuffix.ReplaceAllString(name, "$2") }
 
-// FolderFiles returns the files that lie beside the weights of c in its folder. transformers
-// loads a model in the dtype that the config names, so that is made the one of the weights.
+// FolderFiles returns the files that lie beside the weights of c in its folder. transformers takes the
+// dtype of the weights, and perhaps the name of their file, from the config, so those are made true.
 // If the config cannot be read, the files come with the error.
 func FolderFiles(c *model.Container) ([]model.File, error) {
 	text, err := configfile.Text(c, configFile)
@@ -62,16 +67,24 @@ func FolderFiles(c *model.Container) ([]model.File, error) {
 		broken := mmapio.Broken(configfile.Data(c, configFile).Size(), err)
 		return configfile.Replace(c, configFile, broken).Files, err
 	}
+	// The text is edited, so that all else stays as it was written.
+	edited := weightsField.ReplaceAll(withTrueDType(text, c), []byte("${1}null"))
+	if bytes.Equal(edited, text) {
+		return c.Files, nil
+	}
+	return configfile.Replace(c, configFile, mmapio.Bytes(edited)).Files, nil
+}
+
+func withTrueDType(text []byte, c *model.Container) []byte {
 	parsed, _ := model.ParseJSON(text) // A config that no loader reads needs no correction.
 	config, _ := parsed.(model.Metadata)
 	named, actual := namedDType(config), mainFloatType(c)
 	if named == "" || actual == "" || named == string(actual) || config.Get("quantization_config") != nil {
-		return c.Files, nil
+		return text
 	}
-	// The text is edited, so that all else stays as it was written. Nested configs repeat the dtype.
+	// Nested configs repeat the dtype.
 	field := regexp.MustCompile(`("(?:torch_)?dtype"\s*:\s*")` + regexp.QuoteMeta(named) + `"`)
-	text = field.ReplaceAll(text, []byte(`${1}`+actual+`"`))
-	return configfile.Replace(c, configFile, mmapio.Bytes(text)).Files, nil
+	return field.ReplaceAll(text, []byte(`${1}`+actual+`"`))
 }
 
 func namedDType(config model.Metadata) string {

@@ -41,6 +41,7 @@ type Model struct {
 func Open(ctx context.Context, store mmapio.Store, name string, cache *mmapio.Cache) (*Model, error) {
 	f := newFinder(ctx, store)
 	defer f.keep("", nil)
+	name = path.Clean(name)
 	chosen, isFolder, err := f.resolve(name)
 	if err != nil {
 		return nil, err
@@ -53,6 +54,9 @@ func Open(ctx context.Context, store mmapio.Store, name string, cache *mmapio.Ca
 
 // OpenInFolder opens the folder dir with the given file below it as its model, whichever [Resolve] would choose.
 func OpenInFolder(ctx context.Context, store mmapio.Store, dir, file string, cache *mmapio.Cache) (*Model, error) {
+	if dir, file = path.Clean(dir), path.Clean(file); !within(dir, file) {
+		return nil, fmt.Errorf("%s is not in the folder %s", store.Address(file), store.Address(dir))
+	}
 	f := newFinder(ctx, store)
 	defer f.keep("", nil)
 	found, err := f.candidatesIn(path.Dir(file))

@@ -61,7 +61,7 @@ func (m *Model) addOtherFiles(source string, chosen candidate) error {
 		if o.root == "" && o.has(o.top, configFile) {
 			o.root = o.top
 		}
-		if o.top == source || path.Base(path.Dir(o.top)) == "snapshots" {
+		if o.top == source || o.top == path.Dir(o.top) || path.Base(path.Dir(o.top)) == "snapshots" {
 			break
 		}
 	}
