@@ -90,3 +90,11 @@ def test_a_snapshot_whose_model_is_in_onnx(ztfs, mount):
     assert (root / "__files__/config.json").read_bytes() == (snapshot / "config.json").read_bytes()
     for tensor in onnx.load(snapshot / "onnx/model.onnx").graph.initializer:
         assert (root / f"{tensor.name}.bin").read_bytes() == onnx.numpy_helper.to_array(tensor).tobytes()
+
+
+def test_transformers_loads_a_copy_of_weights_that_the_config_named(ztfs, tmp_path):
+    folder, copy = tmp_path / "model", tmp_path / "copy"
+    add(folder, "configured")
+    ztfs("convert", folder, f"{copy}/")
+    got, want = (LlamaForCausalLM.from_pretrained(path).state_dict() for path in (copy, folder))
+    torch.testing.assert_close(got, want, rtol=0, atol=0)
