@@ -138,8 +138,8 @@ def mlx(bits: int, outputs: int, inputs: int) -> Layer:
     import mlx.core as mx
 
     def dequantize(t: Tensors) -> torch.Tensor:
-        parts = (mx.array(t[key].numpy()) for key in ("weight", "scales", "biases"))
-        return torch.from_numpy(np.asarray(mx.dequantize(*parts, group_size=64, bits=bits)))
+        codes, scales, biases = (mx.array(t[key].numpy()) for key in ("weight", "scales", "biases"))
+        return torch.from_numpy(np.asarray(mx.dequantize(codes, scales, biases, group_size=64, bits=bits)))
 
     scales = _scales(outputs, inputs // 64)
     tensors = {
