@@ -21,8 +21,10 @@ demo: ztfs
 	integration/demo.sh ./ztfs
 
 # The integration tests build the binary themselves, which Go's test cache cannot see.
+# The simulated power cuts hunt no races, and take six times as long with the detector.
 test:
-	go test $(RACE) -count=1 ./...
+	go test $(RACE) -count=1 -skip PowerCut ./...
+	go test -count=1 -run PowerCut ./fs
 
 test-arm64:
 	GOARCH=arm64 $(STATIC) go test -exec "$$(command -v qemu-aarch64 || command -v qemu-aarch64-static)" \

@@ -121,7 +121,7 @@ func TestDiff(t *testing.T) {
 	}
 	s.WriteModel("a.gguf", pair("aa"))
 	s.WriteModel("b.zt", pair("ad"))
-	assert.Equal(t, harness.Result{Stdout: "changed w: largest error 3, mean 1.5\n", Status: 1}, s.Try("ztfs diff a.gguf b.zt"))
+	assert.Equal(t, harness.Result{Stdout: "changed w: largest error 3, mean 1.5, relative 0.0219, cosine 0.999884\n", Status: 1}, s.Try("ztfs diff a.gguf b.zt"))
 	assert.Equal(t, harness.Result{}, s.Try("ztfs diff a.gguf a.gguf"))
 	s.Fails(2, "ztfs diff a.gguf absent", "absent")
 }
@@ -171,7 +171,7 @@ func TestConversionIsNoDifference(t *testing.T) {
 func TestWhatIsMistakenForAContainerIsNamed(t *testing.T) {
 	s := withoutFUSE(t, "m.gguf")
 	s.Fails(1, "ztfs extract m.gguf files; ztfs convert files m.zt", "extracted tree", "ztfs pack")
-	s.Fails(1, "ztfs ls hf://owner/model", "is a URL", "download")
-	s.Fails(2, "ztfs convert m.gguf new/ --format zt", "names a folder")
+	s.Fails(1, "ztfs ls gopher://owner/model", "gopher://", "hf://")
+	s.Fails(1, "ztfs convert m.gguf files --format zt", "is a folder")
 	s.Run("ztfs pack files files/m.zt; ztfs ls files")
 }

@@ -82,7 +82,8 @@ func pastTheLimits() map[string]hostile {
 		"rank.npy":    small(npyFile(ones(tooWide), ""), "rank"),
 
 		"index.pth":  {zipWithHole("m/data.pkl", 1, 2*gib), "limit"},
-		"index.pt":   {forged{head: legacyCheckpoint("X" + u32(2*gib)), hole: 3 * gib}, "limit"},
+		"index.pt":   {forged{head: legacyCheckpoint("\x8b" + u32(3*gib/2)), hole: 3 * gib}, "limit"},
+		"string.pt":  {forged{head: legacyCheckpoint("X" + u32(2*gib)), hole: 3 * gib}, "damaged"},
 		"nesting.pt": small(legacyCheckpoint("N"+strings.Repeat("\x85", tooDeep)), "nested"),
 
 		"index.onnx":   {forged{head: onnxFile("") + "\x72\x86\x80\x80\x80\x08\x12\x80\x80\x80\x80\x08", hole: 2 * gib}, "limit"},

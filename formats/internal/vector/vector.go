@@ -9,6 +9,9 @@ import "unsafe"
 
 // Floats returns little-endian bytes as the float32 values that they hold, without a copy.
 func Floats(b []byte) []float32 {
+	if len(b) < 4 {
+		return nil // A pointer to a float must have room for one.
+	}
 	return unsafe.Slice((*float32)(unsafe.Pointer(unsafe.SliceData(b))), len(b)/4)
 }
 

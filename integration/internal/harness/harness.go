@@ -92,6 +92,8 @@ func New(t testing.TB) *Shell {
 	require.NoError(t, err)
 	s := &Shell{T: t, Dir: dir, State: state, Env: append(os.Environ(),
 		"PATH="+filepath.Dir(Binary)+":"+os.Getenv("PATH"), "LC_ALL=C", "ZTFS_STATE_DIR="+state,
+		// These lead nowhere, so a test that starts no server reaches none.
+		"HF_ENDPOINT=none://", "AWS_ENDPOINT_URL=none://", "AWS_ACCESS_KEY_ID=none", "AWS_SECRET_ACCESS_KEY=none", "AWS_EC2_METADATA_DISABLED=true",
 		"GORACE=atexit_sleep_ms=0 log_path="+filepath.Join(state, "race"))}
 	watchdog := time.AfterFunc(Deadline, func() {
 		t.Error("the test passed its deadline")

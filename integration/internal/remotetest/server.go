@@ -60,7 +60,8 @@ func New(t testing.TB, files map[string][]byte) *Server {
 	main.HandleFunc("/s3/{bucket}/{name...}", s.serveBucket)
 	storage := http.NewServeMux()
 	storage.HandleFunc("/{commit}/{name...}", s.serveSigned)
-	s.main, s.storage = s.start(main), s.start(storage)
+	s.storage = s.start(storage) // First, since the handlers of main read it.
+	s.main = s.start(main)
 	return s
 }
 
