@@ -1,7 +1,7 @@
 """Measures the ztfs binary that $ZTFS names beside its peers, and prints the ratios as Markdown.
 
-Results are merged into those of earlier runs. A full-scale sweep writes its CSV and plots to
-docs/performance/. Inputs are kept in the work folder; remove it to have them made anew.
+Results are merged into those of earlier runs. The work folder keeps them, the sweep's CSV and plots,
+and the inputs; remove it to have those made anew.
 """
 
 import argparse
@@ -76,7 +76,7 @@ def main() -> None:
         signal.signal(ending, signal.default_int_handler)
     space = make_workspace(arguments)
     saved = space.folder / "results.json"
-    table = (REPOSITORY / "docs/performance" if space.scale == 1 else space.folder) / "sweep.csv"
+    table = space.folder / "sweep.csv"
     rows = results.load(saved)
     failed: list[str] = []
 

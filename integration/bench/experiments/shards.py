@@ -13,10 +13,15 @@ from bench.workspace import Workspace, run
 
 CP, LIBRARY = "cp and sync", "transformers' load, save and sync"
 SHARD_SIZE = "60MB"
+# It times itself, to leave out the many seconds that Python takes to import the library.
 LOAD_AND_SAVE = """
-import sys, transformers
+import glob, subprocess, sys, time
+from transformers import LlamaForCausalLM
 source, size, copy = sys.argv[1:]
-transformers.AutoModelForCausalLM.from_pretrained(source).save_pretrained(copy, max_shard_size=size)
+start = time.perf_counter()
+LlamaForCausalLM.from_pretrained(source).save_pretrained(copy, max_shard_size=size)
+subprocess.run(["sync", *glob.glob(copy + "/*")], check=True)
+print(time.perf_counter() - start)
 """
 
 
@@ -31,6 +36,10 @@ def reshard(space: Workspace) -> Iterator[Row]:
                 run(space.ztfs, "diff", folder, scratch / "copy")
         return seconds
 
+    def library() -> float:
+        with space.scratch() as scratch:
+            return float(run(sys.executable, "-c", LOAD_AND_SAVE, folder, SHARD_SIZE, scratch).split()[-1])
+
     seconds = contest(
         space,
         {
@@ -38,7 +47,6 @@ def reshard(space: Workspace) -> Iterator[Row]:
             CP: partial(trial, ["cp", "-rL", folder], Peaks()),
         },
     )
-    library = partial(trial, [sys.executable, "-c", LOAD_AND_SAVE, folder, SHARD_SIZE], Peaks())
     seconds |= contest(space.for_slow_work(), {LIBRARY: library}, warm_up=False)
     yield cost(seconds, "ztfs", CP, "≤ 1.2")
     yield cost(seconds, "ztfs", LIBRARY, "< 1")
