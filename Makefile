@@ -24,7 +24,7 @@ demo: ztfs
 # The simulated power cuts hunt no races, and take six times as long with the detector.
 test:
 	go test $(RACE) -count=1 -skip PowerCut ./...
-	go test -count=1 -run PowerCut ./fs
+	$(STATIC) go test -count=1 -run PowerCut ./fs
 
 test-arm64:
 	GOARCH=arm64 $(STATIC) go test -exec "$$(command -v qemu-aarch64 || command -v qemu-aarch64-static)" \

@@ -55,7 +55,8 @@ func describe(command *cobra.Command) []string {
 }
 
 func TestExportsArePinned(t *testing.T) {
-	listed, err := exec.CommandContext(t.Context(), "go", "list", "-export", "-f", "{{.Name}} {{.ImportPath}} {{.Export}}", "ztfs/...").Output()
+	t.Setenv("CGO_ENABLED", "0") // With -trimpath, this shares the packages that make has compiled.
+	listed, err := exec.CommandContext(t.Context(), "go", "list", "-trimpath", "-export", "-f", "{{.Name}} {{.ImportPath}} {{.Export}}", "ztfs/...").Output()
 	require.NoError(t, err)
 	archives := map[string]string{}
 	packages := importer.ForCompiler(token.NewFileSet(), "gc", func(path string) (io.ReadCloser, error) { return os.Open(archives[path]) })

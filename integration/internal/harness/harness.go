@@ -65,7 +65,11 @@ func Race() bool {
 
 // Build compiles the command to path.
 func Build(path string, race bool) error {
-	if said, err := exec.Command("go", "build", fmt.Sprint("-race=", race), "-o", path, "ztfs/cmd/ztfs").CombinedOutput(); err != nil {
+	build := exec.Command("go", "build", fmt.Sprint("-race=", race), fmt.Sprint("-trimpath=", !race), "-o", path, "ztfs/cmd/ztfs")
+	if !race { // Build as make does, to share its compiled packages.
+		build.Env = append(os.Environ(), "CGO_ENABLED=0")
+	}
+	if said, err := build.CombinedOutput(); err != nil {
 		return fmt.Errorf("building ztfs: %w\n%s", err, said)
 	}
 	return nil
