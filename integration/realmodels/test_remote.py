@@ -5,6 +5,7 @@ import json
 import pytest
 import torch
 import torch.distributed.checkpoint as dcp
+from huggingface_hub.constants import HF_HUB_CACHE
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -58,7 +59,9 @@ def test_a_runtimes_spelling_is_the_same_from_the_hub(ztfs, cache_folder, empty_
     assert read(f"hf://{SMOLLM}") == read(cache_folder(SMOLLM))
 
 
-def test_a_downloaded_model_is_not_fetched_again(ztfs, mount, cache_folder):
+def test_a_downloaded_model_is_not_fetched_again(ztfs, mount, cache_folder, monkeypatch):
+    # Importing gptqmodel points this variable elsewhere, after huggingface_hub has read it.
+    monkeypatch.setenv("HF_HUB_CACHE", HF_HUB_CACHE)
     original = cache_folder(SMOLLM) / "model.safetensors"
     root = mount(f"hf://{SMOLLM}/model.safetensors", "--disk-cache-size", 0)
     assert (root / ".export/model.safetensors").read_bytes() == original.read_bytes()
