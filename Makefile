@@ -11,6 +11,8 @@ GO_BUILD := $(STATIC) go build -ldflags '-s -w -X main.version=$(VERSION)'
 # The race detector needs a C compiler; without one the tests run without it.
 RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 export ZTFS := $(CURDIR)/ztfs
+# The linter caches findings with their full paths, so a cache that checkouts share reports another one's files.
+export GOLANGCI_LINT_CACHE := $(CURDIR)/build/lint-cache
 
 .PHONY: ztfs demo test test-arm64 pin fuzz tools lint cross interop real-models bench install uninstall dist clean
 
@@ -74,7 +76,7 @@ build/venv-realmodels/ready: integration/realmodels/requirements.txt integration
 build/venv-bench/ready: integration/bench/requirements.txt integration/interop/requirements.txt
 build/venv-%/ready:
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install -q $(addprefix -r ,$^)
+	$(@D)/bin/pip install -q --no-compile $(addprefix -r ,$^)
 	touch $@
 
 # lay-out puts the binary $(1), its manual and its completions under the prefix $(2).
