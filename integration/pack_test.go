@@ -4,6 +4,7 @@ import (
 	"encoding/hex"
 	"fmt"
 	"os"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -138,6 +139,23 @@ func TestPlainUmountPacksAndCommandsWaitForIt(t *testing.T) {
 	s.Run("touch mnt/stray; " + plainUmount("mnt"))
 	assert.Regexp(t, `(?s)left behind.*changed: stray.*the last pack failed.*stray is not NAME.bin`, s.Run("ztfs status mnt").Stdout)
 	assert.Contains(t, s.Run("ztfs status").Stdout, "changed: stray")
+}
+
+func TestStatusTellsOfThePackThatItWaitedFor(t *testing.T) {
+	s := withSample(t, "m.safetensors")
+	daemon := s.Mount("--rw m.safetensors", "mnt")
+	s.Run("rm mnt/embed.bin")
+	require.NoError(t, daemon.Signal(syscall.SIGSTOP))
+	status := s.Run(fmt.Sprintf("%s; (sleep 0.5; kill -CONT %d) & ztfs status m.safetensors", lazyUnmount("mnt"), daemon.Pid))
+	assert.Contains(t, status.Stdout, "the last pack succeeded")
+}
+
+// lazyUnmount asks the daemon nothing.
+func lazyUnmount(dir string) string {
+	if os.Geteuid() == 0 {
+		return "umount --no-canonicalize --internal-only --lazy $PWD/" + dir
+	}
+	return "fusermount3 -uz " + dir
 }
 
 func plainUmount(dir string) string {

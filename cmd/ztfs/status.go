@@ -68,9 +68,12 @@ func gatherStatus(name string) ([]modelStatus, error) {
 	} else {
 		statuses = append(statuses, leftBehind(statuses)...)
 	}
-	history := daemon.History()
 	for i := range statuses {
-		statuses[i].inspect(history)
+		statuses[i].inspect()
+	}
+	history := daemon.History() // Only now, since inspecting waits for the packs that are running.
+	for i := range statuses {
+		statuses[i].LastPack = lastPack(history, statuses[i].File)
 	}
 	if name != "" && statuses[0].State == "unmounted" && statuses[0].Pending == nil && statuses[0].LastPack == nil {
 		if _, err := os.Stat(statuses[0].File); err != nil {
@@ -155,7 +158,7 @@ func leftBehind(known []modelStatus) (statuses []modelStatus) {
 	return statuses
 }
 
-func (s *modelStatus) inspect(history []daemon.Outcome) {
+func (s *modelStatus) inspect() {
 	if s.PID != 0 {
 		if client := daemon.Dial(&s.mount); client != nil {
 			s.NextPack = client.Preview()
@@ -166,10 +169,14 @@ func (s *modelStatus) inspect(history []daemon.Outcome) {
 	if s.Pending, err = fs.Recover(context.Background(), s.File, messages); err != nil {
 		s.Error = err.Error()
 	}
-	file := paths.Real(s.File)
-	for _, outcome := range history {
+}
+
+func lastPack(history []daemon.Outcome, file string) *daemon.Outcome {
+	file = paths.Real(file)
+	for _, outcome := range slices.Backward(history) {
 		if outcome.File == file && !outcome.Mounted {
-			s.LastPack = &outcome
+			return &outcome
 		}
 	}
+	return nil
 }
