@@ -5,15 +5,9 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"sync"
-	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 )
-
-// residentLimit bounds the pages that stay mapped behind a reader. They belong
-// to the page cache, but their page tables are ours and they swell our RSS.
-const residentLimit = 32 << 20
 
 // File is a regular file as it was when opened. Once it is written to or
 // truncated, reads fail with [ErrChanged]; being renamed or replaced does no harm.
@@ -23,9 +17,7 @@ type File struct {
 	info  fs.FileInfo
 	mtime unix.Timespec
 
-	mapOnce sync.Once
-	mapping []byte       // nil if the file cannot be mapped
-	lent    atomic.Int64 // bytes of the mapping handed out since it was last released
+	mapping mapping
 }
 
 // Open opens the regular file at path.
@@ -87,29 +79,12 @@ func (f *File) Check() error {
 	return nil
 }
 
-// Mapped returns a range of the file's mapping, or nil if it has none. The bytes
-// are for system calls alone: if the file is truncated the kernel gets EFAULT
-// from them, where Go code would die of SIGBUS.
-func (f *File) Mapped(off, length int64) []byte {
-	f.mapOnce.Do(func() {
-		f.mapping, _ = unix.Mmap(f.fd, 0, int(f.Size()), unix.PROT_READ, unix.MAP_SHARED)
-	})
-	if f.mapping == nil {
-		return nil
-	}
-	if f.lent.Add(length) > residentLimit {
-		f.lent.Store(0)
-		_ = unix.Madvise(f.mapping, unix.MADV_DONTNEED) // Only advice; a page in use faults back in.
-	}
-	return f.mapping[off : off+length]
-}
-
 // Close releases the file. No read may be in progress.
 func (f *File) Close() error {
 	var err error
-	if f.mapping != nil {
-		err = unix.Munmap(f.mapping)
-		f.mapping = nil
+	if f.mapping.data != nil {
+		err = unix.Munmap(f.mapping.data)
+		f.mapping.data = nil
 	}
 	return errors.Join(err, f.file.Close())
 }

@@ -69,12 +69,15 @@ func TestAFileThatIsReplacedReadsAsItWas(t *testing.T) {
 func TestMappedBytesOutliveTheReleaseOfTheirPages(t *testing.T) {
 	content := noise(1 << 20)
 	file := openWith(t, content)
-	early := file.Mapped(5000, 10)
+	early := file.Lend(5000, 10)
+	if early == nil {
+		t.Skip("this needs a temporary folder on a local disk")
+	}
 	for range 100 {
-		file.Mapped(0, file.Size())
+		file.Lend(0, file.Size())
 	}
 	require.Equal(t, content[5000:5010], early)
-	require.Nil(t, openWith(t, nil).Mapped(0, 0))
+	require.Nil(t, openWith(t, nil).Lend(0, 0))
 }
 
 func TestOpenRefusesWhatIsNotAFile(t *testing.T) {

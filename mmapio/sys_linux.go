@@ -27,3 +27,32 @@ func onlyCopies(file *os.File) bool {
 func allocate(file *os.File, off, length int64) {
 	_ = unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_KEEP_SIZE, off, length) // The writes report a full disk.
 }
+
+// loanByte lies beyond any file's end, where no other program locks on purpose.
+const loanByte = 1 << 62
+
+// zfsMagic is missing from x/sys.
+const zfsMagic = 0x2fc12fc1
+
+// locksAreCheap is true of local disks. On NFS each lock is a round trip, and empties the cache.
+func locksAreCheap(fd int) bool {
+	var disk unix.Statfs_t
+	if unix.Fstatfs(fd, &disk) != nil {
+		return false
+	}
+	switch disk.Type {
+	case unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC, unix.F2FS_SUPER_MAGIC,
+		unix.TMPFS_MAGIC, unix.OVERLAYFS_SUPER_MAGIC, zfsMagic:
+		return true
+	}
+	return false
+}
+
+func setLoanLock(fd int, kind int16) error {
+	return unix.FcntlFlock(uintptr(fd), unix.F_OFD_SETLK, &unix.Flock_t{Type: kind, Start: loanByte, Len: 1})
+}
+
+func hasLoanLock(fd int) bool {
+	lock := unix.Flock_t{Type: unix.F_WRLCK, Start: loanByte, Len: 1}
+	return unix.FcntlFlock(uintptr(fd), unix.F_OFD_GETLK, &lock) == nil && lock.Type == unix.F_RDLCK && lock.Start == loanByte
+}

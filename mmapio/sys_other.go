@@ -11,3 +11,9 @@ func startWriteback(*os.File, int64, int64) {}
 func onlyCopies(*os.File) bool { return true }
 
 func allocate(*os.File, int64, int64) {}
+
+func locksAreCheap(int) bool { return false }
+
+func setLoanLock(int, int16) error { return nil }
+
+func hasLoanLock(int) bool { return false }

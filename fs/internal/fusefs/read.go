@@ -35,7 +35,7 @@ func (f *filesystem) Read(_ <-chan struct{}, in *fuse.ReadIn, buffer []byte) (fu
 	buffer, _ = mmapio.Clip(buffer, off, n.Data.Size())
 	r := replies.Get().(*reply)
 	if err := r.fill(n.Data, buffer, off); err != nil {
-		replies.Put(r)
+		r.release()
 		f.tree.Log.Printf("read %q at %d: %v", n.name, off, err)
 		return nil, fuse.EIO
 	}
@@ -62,7 +62,7 @@ type reply struct {
 func (r *reply) fill(src mmapio.Source, buffer []byte, off int64) error {
 	if size := int64(len(buffer)); size >= mappedReply {
 		if extent, plain := mmapio.Locate(src, off); plain && extent.Length >= size {
-			if data := extent.File.Mapped(extent.Offset, size); data != nil {
+			if data := extent.File.Lend(extent.Offset, size); data != nil {
 				r.data, r.mapped = data, extent.File
 				return extent.File.Check()
 			}
@@ -86,6 +86,13 @@ func (r uncopiedReply) Slices() ([][]byte, fuse.Status) { return r.slices[:], fu
 func (r *reply) Done() {
 	if r.mapped != nil && r.mapped.Check() != nil {
 		go r.filesystem.server.InodeNotify(r.inode.id, 0, 0)
+	}
+	r.release()
+}
+
+func (r *reply) release() {
+	if r.mapped != nil {
+		r.mapped.Return()
 	}
 	*r = reply{}
 	replies.Put(r)

@@ -2,6 +2,7 @@ package replace
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"hash/crc32"
@@ -46,9 +47,9 @@ const (
 
 	// lockPatience outlasts the moment between a program's close and its mount's.
 	lockPatience = time.Second
-	// readerGrace lets other mounts send the mapped replies that they have checked already. A lock
-	// around each would make that sure, but on NFS every lock is a round trip and empties the cache.
-	readerGrace = 20 * time.Millisecond
+	// readerPatience outlasts another mount's read from a slow disk.
+	readerPatience = time.Minute
+	pollInterval   = 5 * time.Millisecond
 	// coarsestTime is the largest step of a filesystem's times, that of FAT.
 	coarsestTime = 2 * time.Second
 )
@@ -57,7 +58,7 @@ const (
 // the kernel serves by passthrough, since it can no longer check each read of that.
 func (p Plan) openPatched(moves []Move) (err error) {
 	for _, move := range patches(moves) {
-		for deadline := time.Now().Add(lockPatience); ; time.Sleep(readerGrace) {
+		for deadline := time.Now().Add(lockPatience); ; time.Sleep(pollInterval) {
 			move.Patch.file, err = p.Disk.Lock(string(move.To), os.O_RDWR, unix.LOCK_EX|unix.LOCK_NB)
 			if !errors.Is(err, disk.ErrLocked) || time.Now().After(deadline) {
 				break
@@ -155,7 +156,7 @@ func (p Plan) applyPatch(m Move, save func() error) error {
 	if sum, err := m.sumSamples(pending); err != nil || sum != patch.SampleSum {
 		return cmp.Or(err, error(replaced(m)))
 	}
-	if err := p.warnReaders(m); err != nil {
+	if err := m.warnReaders(); err != nil {
 		return err
 	}
 	if err := m.shift(pending, save); err != nil {
@@ -164,19 +165,20 @@ func (p Plan) applyPatch(m Move, save func() error) error {
 	return m.redo()
 }
 
-// warnReaders moves the file's time before any byte changes, since that is what other mounts check.
-func (p Plan) warnReaders(m Move) error {
-	for deadline := time.Now().Add(coarsestTime); ; {
+// warnReaders moves the file's time before any byte changes, since that is what other
+// mounts check, and waits for the reads that have passed their check already.
+func (m Move) warnReaders() error {
+	for deadline := time.Now().Add(coarsestTime); ; time.Sleep(pollInterval) {
 		if err := m.Patch.file.Touch(); err != nil {
 			return err
 		}
-		if m.Patch.untouched = false; !p.Disk.Simulated {
-			time.Sleep(readerGrace)
-		}
-		if disk.FingerprintAt(string(m.To)) != m.Old || time.Now().After(deadline) {
-			return nil
+		if m.Patch.untouched = false; disk.FingerprintAt(string(m.To)) != m.Old || time.Now().After(deadline) {
+			break
 		}
 	}
+	ctx, cancel := context.WithTimeout(context.Background(), readerPatience)
+	defer cancel()
+	return mmapio.AwaitLoans(ctx, string(m.To))
 }
 
 func (m Move) redo() error {

@@ -8,10 +8,12 @@ import (
 	"slices"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"ztfs/fs/internal/disk"
+	"ztfs/mmapio"
 )
 
 const block = 4 << 10
@@ -87,6 +89,25 @@ func TestPatchLeavesAnotherFileAloneEvenWithForce(t *testing.T) {
 			x.requireContent(t, other)
 		}
 	}
+}
+
+func TestPatchWaitsForAReadThatHasPassedItsCheck(t *testing.T) {
+	x := interruptAt(t, "touch")
+	reader, err := mmapio.Open(x.file)
+	require.NoError(t, err)
+	defer reader.Close()
+	require.NotNil(t, reader.Lend(0, block))
+	require.NotNil(t, reader.Lend(block, block))
+	reader.Return()
+
+	resumed := make(chan error, 1)
+	go func() { _, err := x.Resume(false); resumed <- err }()
+	require.Eventually(t, func() bool { return reader.Check() != nil }, time.Minute, time.Millisecond)
+	require.Never(t, func() bool { return len(resumed) > 0 }, 200*time.Millisecond, time.Millisecond)
+	x.requireContent(t, x.before)
+	reader.Return()
+	require.NoError(t, <-resumed)
+	x.requireContent(t, x.after)
 }
 
 func TestDamagedLogIsNotApplied(t *testing.T) {
