@@ -5,10 +5,12 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"ztfs/formats"
 	"ztfs/fs/internal/disk"
+	"ztfs/fs/internal/listing"
 	"ztfs/fs/internal/pack"
 	"ztfs/internal/printable"
 	"ztfs/mmapio"
@@ -72,7 +74,15 @@ func (v *Volume) changedInput(recorded []disk.Fingerprint) string {
 
 // checkOutdated guards against applying changes to a source that they were not made to.
 func (v *Volume) checkOutdated(job pack.Job) error {
-	switch mixed := v.tree.Area.Inheriting(); {
+	mixed := v.tree.Area.Inheriting()
+	for _, change := range job.Changes {
+		name, isFile := strings.CutPrefix(change.Origin, listing.FilesDir+"/")
+		if isFile && !job.Force && job.ChangedBeside(name) && slices.Contains(mixed, change.Path) {
+			return fmt.Errorf("%s has changed since it was mounted, and the staged %s takes some of its bytes from it; "+
+				"restore it, or take the bytes that it has now with --force", filepath.Join(v.Model.Dir, name), change.Path)
+		}
+	}
+	switch {
 	case v.outdated == "":
 	case job.Dest == "":
 		return fmt.Errorf("%s has changed since it was mounted; pack to another file with --output", v.outdated)

@@ -207,7 +207,7 @@ func (v *Volume) resume() error {
 	if dropped {
 		v.options.Log.Print(v.folder.DroppedWarning())
 	}
-	v.outdated = v.changedInput(v.folder.Manifest.Files)
+	v.outdated, v.loose = v.changedInput(v.folder.Manifest.Files), v.folder.Manifest.Loose
 	return nil
 }
 
@@ -244,7 +244,7 @@ func (v *Volume) claim() (*staging.Folder, error) {
 		return v.folder, nil
 	}
 	o := v.options
-	manifest := staging.Manifest{Source: disk.Path(o.Source), InPlace: v.Dest == "", Steps: v.absoluteSteps(), Settings: o.Settings}
+	manifest := staging.Manifest{Source: disk.Path(o.Source), InPlace: v.Dest == "", Loose: v.loose, Steps: v.absoluteSteps(), Settings: o.Settings}
 	for _, in := range v.inputs() {
 		manifest.Files = append(manifest.Files, in.Fingerprint)
 	}

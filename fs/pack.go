@@ -53,7 +53,7 @@ func redirect(settings staging.Settings, from, to string) staging.Settings {
 func (v *Volume) prepare(request Request) (*pack.Plan, error) {
 	changes, _ := v.tree.Area.Changes()
 	job := pack.Job{
-		Source: v.Model, Base: v.tree.Base, Changes: append(changes, request.changes...),
+		Source: v.Model, Base: v.tree.Base, Changes: append(changes, request.changes...), Loose: v.loose,
 		Dest: v.Dest, Settings: v.options.Settings,
 	}
 	if request.Output != "" {

@@ -89,6 +89,8 @@ type Volume struct {
 	edited string
 	// outdated names an input that has changed since resumed changes were made, if any has.
 	outdated string
+	// loose are the files beside the model as they were when the changes began.
+	loose []staging.LooseFile
 
 	mu     sync.Mutex
 	folder *staging.Folder // nil until the first change
@@ -132,6 +134,9 @@ func (v *Volume) open() (err error) {
 			return err
 		}
 		v.tellOf(v.Model)
+	}
+	if o.Access != tree.ReadOnly {
+		v.loose = pack.LooseFiles(v.Model)
 	}
 	if v.Dest != "" {
 		if _, err := pack.CheckDest(v.Dest, o.Settings, v.Model); err != nil && v.folder == nil {

@@ -52,6 +52,24 @@ func TestAModelOneLevelDownIsEditedInPlace(t *testing.T) {
 	assert.Equal(t, "[]\n", string(s.Read("repo/1_Pooling/config.json")))
 }
 
+func TestAnotherProgramsEditOfALooseFileIsNotOverwritten(t *testing.T) {
+	s := withSample(t, "model/model.safetensors")
+	s.Run("cd model; echo old | tee config.json notes.txt README.md")
+	daemon := s.Mount("--rw model", "mnt")
+	s.Run("echo ours >mnt/__files__/config.json; echo ours >mnt/__files__/new.txt; echo ours >>mnt/__files__/notes.txt")
+	s.Run("echo theirs | tee model/config.json model/README.md")
+	s.Fails(1, "ztfs umount mnt", "another program", "config.json", "--force")
+
+	s.Kill(daemon)
+	s.Fails(1, "ztfs umount mnt", "left behind")
+	s.Run("echo theirs >model/new.txt")
+	s.Fails(1, "ztfs commit model", "another program", "config.json", "new.txt")
+	s.Run("cp -a model appended; echo OLD >appended/notes.txt")
+	s.Fails(1, "ztfs commit appended --output out/", "notes.txt", "some of its bytes")
+	s.Run("mv model/config.json model/new.txt .; ztfs commit model")
+	assert.Equal(t, "ours\nours\nold\nours\ntheirs\n", s.Run("cd model; cat config.json new.txt notes.txt README.md").Stdout)
+}
+
 func TestShardsWithoutAnIndexStayACompleteSet(t *testing.T) {
 	t.Parallel()
 	s := harness.NewWithFUSE(t)

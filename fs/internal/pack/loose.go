@@ -7,8 +7,11 @@ import (
 	"path/filepath"
 	"slices"
 
+	"ztfs/formats"
 	"ztfs/formats/model"
+	"ztfs/fs/internal/disk"
 	"ztfs/fs/internal/listing"
+	"ztfs/fs/internal/staging"
 	"ztfs/mmapio"
 )
 
@@ -51,10 +54,35 @@ func (p *Plan) addLooseFile(dir, name string, data mmapio.Source) {
 			return
 		}
 	}
+	if p.job.ChangedBeside(name) && !p.job.Force && !holds(target, data) {
+		p.findings.Problemf("another program has written %s since it was mounted, and the change to %s would undo that; "+
+			"move that file away, or replace it with --force", target, inTree)
+	}
 	if err := checkReplaceable(firstMissing(target)); err != nil {
 		p.findings.Problemf("%v; take back the change to %s", err, inTree)
 	}
 	p.addFile(target, data)
+}
+
+// LooseFiles returns the files that lie beside the container in a local folder, as they are now.
+func LooseFiles(source *formats.Model) []staging.LooseFile {
+	if source == nil || !source.Folder || len(source.Opened) == 0 {
+		return nil
+	}
+	loose := []staging.LooseFile{}
+	for _, file := range source.Files {
+		loose = append(loose, staging.LooseFile{Name: disk.Path(file.Name), Fingerprint: disk.FingerprintAt(filepath.Join(source.Dir, file.Name))})
+	}
+	return loose
+}
+
+// ChangedBeside reports whether another program has made or written to the loose file called name.
+func (job Job) ChangedBeside(name string) bool {
+	if job.Loose == nil {
+		return false
+	}
+	now := staging.LooseFile{Name: disk.Path(name), Fingerprint: disk.FingerprintAt(filepath.Join(job.Source.Dir, name))}
+	return now.Fingerprint != disk.Fingerprint{} && !slices.Contains(job.Loose, now)
 }
 
 // hiddenOnTheWay returns the file at name, or a link or folder above it, that is on disk but not in the tree.

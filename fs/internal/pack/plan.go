@@ -25,6 +25,8 @@ type Job struct {
 	Source  *formats.Model
 	Base    *listing.Listing
 	Changes []listing.Change
+	// Loose are the files beside Source as the changes found them. If it is nil, none is checked.
+	Loose []staging.LooseFile
 	// Dest is a result of [Locate], or empty to pack over Source.
 	Dest string
 	staging.Settings
@@ -78,7 +80,7 @@ func Prepare(job Job) (*Plan, error) {
 	} else {
 		p.prepareNew(edited)
 	}
-	p.setAside(edit.Aside, "scratch files and the like are no part of a model", true)
+	p.keepScratch(edit.Aside)
 	p.Report.Written = []string{}
 	for _, out := range p.outputs {
 		p.Report.Written = append(p.Report.Written, out.path)

@@ -72,9 +72,16 @@ func TestFilesOfANewModel(t *testing.T) {
 		"an edited file is set aside":     {dest: "m.zt", changes: edited, want: []string{"m.zt.files/config.json", "m.zt"}},
 		"tsar carries it":                 {dest: "m.tsar", changes: edited, want: []string{"m.tsar"}},
 		"a file aside is not overwritten": {existing: []string{"m.zt.files/config.json"}, dest: "m.zt", changes: edited, problem: "is taken"},
-		"the weights appear last":         {dest: "out/", want: []string{"out/config.json", "out/model.safetensors"}},
-		"a folder in use needs --force":   {existing: []string{"out/notes"}, dest: "out/", problem: "not empty"},
-		"a file is no folder":             {existing: []string{"out"}, dest: "out/", problem: "is a file"},
+		"nor is an earlier scratch file": {
+			existing: []string{"m.zt.files/x.tmp", "m.zt.files/x.tmp.1"}, dest: "m.zt", settings: staging.Settings{Force: true},
+			changes: []listing.Change{put("x.tmp", "new")}, want: []string{"m.zt", "m.zt.files/x.tmp.2"},
+		},
+		"the same one is not kept twice": {
+			existing: []string{"m.zt.files/x.tmp"}, dest: "m.zt", changes: []listing.Change{put("x.tmp", "m.zt.files/x.tmp")}, want: []string{"m.zt"},
+		},
+		"the weights appear last":       {dest: "out/", want: []string{"out/config.json", "out/model.safetensors"}},
+		"a folder in use needs --force": {existing: []string{"out/notes"}, dest: "out/", problem: "not empty"},
+		"a file is no folder":           {existing: []string{"out"}, dest: "out/", problem: "is a file"},
 		"a file cannot take the weights' name": {
 			dest: "out/", changes: []listing.Change{put("__files__/model.safetensors", "")}, problem: "the weights need the name",
 		},

@@ -22,9 +22,17 @@ type Manifest struct {
 	InPlace bool      `json:"in_place,omitempty"`
 	// Files are those that the source and the steps read, as they were when it was mounted.
 	Files []disk.Fingerprint `json:"files,omitempty"`
+	// Loose are the other files of a mounted folder, as they were then. The first release did not record them.
+	Loose []LooseFile `json:"loose,omitzero"`
 	// Steps were applied to the source, and the changes to their result.
 	Steps step.Flags `json:"steps,omitempty"`
 	Settings
+}
+
+// LooseFile is a file beside the container, by its name in __files__/.
+type LooseFile struct {
+	Name disk.Path `json:"name"`
+	disk.Fingerprint
 }
 
 // version returns the earliest layout that can hold m, so that an earlier ztfs refuses only what it would misread.
