@@ -15,6 +15,8 @@ type Chain struct {
 	env Env
 	// forFormat takes the steps again for a format. It is nil if none of them depends on one.
 	forFormat func(*model.Format) (*model.Container, error)
+	// withBeforeCut takes the steps again, with another before the first that cuts tensors. It is nil if none does.
+	withBeforeCut func(*Step) (Chain, error)
 }
 
 // Start returns the chain of no steps.
@@ -32,6 +34,11 @@ func (chain Chain) Then(s *Step, arguments ...string) (Chain, error) {
 	if err != nil {
 		return Chain{}, err
 	}
+	if s.beforeCut != nil && chain.withBeforeCut != nil {
+		if chain, err = chain.withBeforeCut(s.beforeCut); err != nil {
+			return Chain{}, err
+		}
+	}
 	next := Chain{env: chain.env}
 	if next.Container, err = apply(chain.Container, chain.env); err != nil {
 		return Chain{}, err
@@ -47,7 +54,24 @@ func (chain Chain) Then(s *Step, arguments ...string) (Chain, error) {
 			return apply(c, env)
 		}
 	}
+	if s.cuts || chain.withBeforeCut != nil {
+		next.withBeforeCut = func(first *Step) (Chain, error) {
+			earlier, err := chain.insert(first)
+			if err != nil {
+				return Chain{}, err
+			}
+			return earlier.Then(s, arguments...)
+		}
+	}
 	return next, nil
+}
+
+// insert adds a step before the first that cuts tensors, or at the end if none does.
+func (chain Chain) insert(s *Step) (Chain, error) {
+	if chain.withBeforeCut != nil {
+		return chain.withBeforeCut(s)
+	}
+	return chain.Then(s)
 }
 
 // For returns the model as it is to be written in format, which may keep some tensors wide or in other shapes.

@@ -17,6 +17,10 @@ var dequantStep = &Step{
 	Flag: "dequant", View: ".dequant",
 	Help:  "give quantized weights their true values, as float32",
 	parse: func([]string) (function, error) { return dequantize, nil },
+	// Codes and their scales differ in shape, so the same slice of both no longer pairs them.
+	beforeCut: &Step{parse: func([]string) (function, error) {
+		return func(c *model.Container, env Env) (*model.Container, error) { return dequant.Apply(c, env.Cache) }, nil
+	}},
 }
 
 // dequantize applies the scales that lie in other tensors, and then decodes the types that hold their own.

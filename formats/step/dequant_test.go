@@ -2,6 +2,7 @@ package step
 
 import (
 	"errors"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -24,6 +25,26 @@ func TestDequantDecodesBlocksAndSaysSo(t *testing.T) {
 	_, err = dequantize(c.WithTensors([]*model.Tensor{modeltest.Random("odd", convert.Q8_1, 2, 32)}), Env{})
 	require.ErrorIs(t, err, errors.ErrUnsupported)
 	require.ErrorContains(t, err, `"odd"`)
+}
+
+func TestACutBeforeDequantKeepsCodesWithTheirScales(t *testing.T) {
+	c := &model.Container{Tensors: []*model.Tensor{
+		modeltest.Random("a.weight", convert.Float8E4M3FN, 3*128, 256), modeltest.Random("a.weight_scale_inv", convert.Float32, 3, 2),
+	}}
+	through := func(views ...string) []*model.Tensor {
+		chain := Start(c, Env{})
+		for _, view := range views {
+			name, argument, _ := strings.Cut(view, "/")
+			var err error
+			chain, err = chain.Then(ByView(name), argument)
+			require.NoError(t, err, views)
+		}
+		return chain.Container.Tensors
+	}
+	for _, cut := range []string{".slice/0:3", ".slice/1:", ".slice/:,::2", ".rank/0-of-2"} {
+		modeltest.RequireSameTensors(t, through(".dequant", cut), through(cut, ".dequant"))
+		modeltest.RequireSameTensors(t, through(".dequant", cut, ".slice/1:"), through(cut, ".only/a.*", ".slice/1:", ".dequant", ".dequant"))
+	}
 }
 
 func TestWeightsOfSources(t *testing.T) {

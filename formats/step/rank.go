@@ -11,7 +11,7 @@ import (
 
 var rankStep = &Step{
 	View: ".rank", Argument: "R-of-N", Example: "0-of-2", Help: "rank R's share of each tensor",
-	TensorWise: func(m model.Metadata) bool { return torchsla.Partitions(m) == 0 },
+	TensorWise: func(m model.Metadata) bool { return torchsla.Partitions(m) == 0 }, cuts: true,
 	parse: func(arguments []string) (function, error) {
 		share, err := parseShare(arguments[0])
 		return func(c *model.Container, _ Env) (*model.Container, error) { return takeShare(c, share) }, err

@@ -10,7 +10,7 @@ import (
 
 var sliceStep = &Step{
 	View: ".slice", Argument: "SPEC", Example: "0:8", Help: "NumPy's [SPEC] of each tensor that it fits",
-	TensorWise: func(model.Metadata) bool { return true },
+	TensorWise: func(model.Metadata) bool { return true }, cuts: true,
 	parse: func(arguments []string) (function, error) {
 		spec, err := ParseSpec(arguments[0])
 		return func(c *model.Container, _ Env) (*model.Container, error) { return Slice(c, spec), nil }, err

@@ -47,6 +47,10 @@ type Step struct {
 	parse func(arguments []string) (function, error)
 	// dependsOnFormat says that the result may differ with [Env.format].
 	dependsOnFormat bool
+	// cuts says that the step takes a part of each tensor. beforeCut is the part
+	// of a step's work that needs whole tensors, and so goes before any such step.
+	cuts      bool
+	beforeCut *Step
 }
 
 // function reads no tensor data, and leaves c as it is.
