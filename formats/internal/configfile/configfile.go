@@ -94,18 +94,25 @@ func Without(c *model.Container, name string, paths ...[]string) (*model.Contain
 	})
 }
 
-// With returns c with a key of one of its files set to value.
-func With(c *model.Container, name, key string, value any) (*model.Container, error) {
+// With returns c with a member of one of its files set to value. The member is given by the
+// keys that lead to it, and is added only if the object that would hold it exists.
+func With(c *model.Container, name string, path []string, value any) (*model.Container, error) {
 	return edit(c, name, func(text []byte) []byte {
-		if m, ok := find(text, []string{key}); ok {
+		if m, ok := find(text, path); ok {
 			return slices.Replace(text, m.value, m.end, model.AppendJSON(nil, value)...)
 		}
-		inside := bytes.IndexByte(text, '{') + 1
-		added := fmt.Appendf(nil, "\n  %q: %s", key, model.AppendJSON(nil, value))
-		if !bytes.HasPrefix(bytes.TrimSpace(text[inside:]), []byte("}")) {
+		holder, key := bytes.IndexByte(text, '{'), path[len(path)-1]
+		if len(path) > 1 {
+			m, ok := find(text, path[:len(path)-1])
+			if holder = m.value; !ok || text[holder] != '{' {
+				return text
+			}
+		}
+		added := fmt.Appendf(nil, "\n%s%q: %s", strings.Repeat("  ", len(path)), key, model.AppendJSON(nil, value))
+		if !bytes.HasPrefix(bytes.TrimSpace(text[holder+1:]), []byte("}")) {
 			added = append(added, ',')
 		}
-		return slices.Insert(text, inside, added...)
+		return slices.Insert(text, holder+1, added...)
 	})
 }
 

@@ -34,7 +34,7 @@ func TestWith(t *testing.T) {
 		"{\n  \"a\": 1\n}":     "{\n  \"t\": false,\n  \"a\": 1\n}",
 		`{}`:                   "{\n  \"t\": false}",
 	} {
-		c, err := With(holding(before), "c", "t", false)
+		c, err := With(holding(before), "c", []string{"t"}, false)
 		require.NoError(t, err)
 		require.Equal(t, after, string(modeltest.Bytes(t, c.Files[0].Data)))
 	}

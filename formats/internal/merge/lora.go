@@ -3,6 +3,7 @@ package merge
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -62,6 +63,9 @@ func LoRA(c *model.Container, adapters []Other, notices *model.Notices) (*model.
 	return b.WithTensors(merged), nil
 }
 
+// rotatedRows matches llama.cpp's names of the weights whose rows it may have permuted.
+var rotatedRows = regexp.MustCompile(`^blk\.\d+\.attn_[qk]\.weight$`)
+
 // attach finds the tensor of each of an adapter's modules.
 func (b *base) attach(a *adapter) error {
 	embedding := b.tiedEmbedding()
@@ -102,7 +106,10 @@ func (b *base) attach(a *adapter) error {
 		if other := factored[name]; other != nil {
 			return fmt.Errorf("%q and %q both fit the model's %q; copy the adapter without one of them, with `ztfs convert --exclude`", other.key, m.key, name)
 		}
-		factored[name] = m
+		if factored[name] = m; b.Metadata.Get("general.architecture") != nil && rotatedRows.MatchString(b.Renamed[name]) {
+			b.notices.AddAbout("llama.cpp keeps the rows of queries and keys in another order in some families, so an adapter "+
+				"from transformers may spoil these: %s; convert the model --for transformers first, instead of renaming it", name)
+		}
 		if bias := strings.TrimSuffix(name, "weight") + "bias"; m.bias != nil {
 			if b.tensors[bias] == nil && !slices.Contains(b.Dropped, bias) {
 				return fmt.Errorf("the model has no %q to add %q to; this adapter can only run beside its model", bias, m.bias.Name)

@@ -112,6 +112,24 @@ func TestStoredHeadIsUntiedToo(t *testing.T) {
 	require.Equal(t, false, config.Get(tieKey), "a loader would put the embedding in the place of the new head")
 }
 
+func TestHeadIsUntiedInTheLanguageModelsConfigToo(t *testing.T) {
+	for _, text := range []string{`{"text_config": {}}`, `{"tie_word_embeddings": false, "text_config": {"a": 1, "tie_word_embeddings": true}}`} {
+		base := withFile(holding(small("model.embed_tokens.weight", 9, 4)), configfile.Name, text)
+		config, err := configfile.Read(merged(t, base, weighted(1, peft("", pair("lm_head", 9, 2, 4)...))), configfile.Name)
+		require.NoError(t, err)
+		require.Equal(t, false, config.Get(tieKey))
+		require.Equal(t, false, config.Get("text_config").(model.Metadata).Get(tieKey))
+	}
+}
+
+func TestRenamingAGGUFToFitAnAdapterIsWarnedOf(t *testing.T) {
+	base, notices := holding(small("q_proj.weight", 4, 6)), &model.Notices{}
+	base.Metadata, base.Renamed = model.Metadata{{Key: "general.architecture", Value: "llama"}}, map[string]string{"q_proj.weight": "blk.0.attn_q.weight"}
+	_, err := LoRA(base, []Other{weighted(1, peft("", pair("q_proj", 4, 2, 6)...))}, notices)
+	require.NoError(t, err)
+	require.Regexp(t, "q_proj.weight.*--for transformers", notices.All())
+}
+
 func TestHeadOfAT5IsNotUntied(t *testing.T) {
 	base := withFile(holding(small("shared.weight", 9, 4)), configfile.Name, `{"model_type": "t5"}`)
 	_, err := LoRA(base, []Other{weighted(1, peft("", pair("lm_head", 9, 2, 4)...))}, nil)
@@ -160,6 +178,8 @@ func TestAdapterRefusals(t *testing.T) {
 		`it has no adapter_config.json`:                  peft("", factors...).WithoutFiles(),
 		`"pissa_niter_4"`:                                peft(`, "init_lora_weights": "pissa_niter_4"`, factors...),
 		`it uses layer_replication`:                      peft(`, "layer_replication": [[0, 1]]`, factors...),
+		`it uses use_new`:                                peft(`, "use_old": false, "eva_config": {"rho": 2}, "use_new": true`, factors...),
+		`it uses new_config`:                             peft(`, "new_config": {"a": 1}`, factors...),
 		`lacks the lora_magnitude_vector`:                peft(`, "use_dora": true`, factors...),
 		`lacks one of its two factors`:                   peft("", factors[0]),
 		`holds no tensors`:                               peft(""),

@@ -33,9 +33,12 @@ type alphaRule struct {
 
 var (
 	// otherKinds are the settings that make an adapter more than a sum of products of its factors.
-	otherKinds = []string{
-		"target_parameters", "layer_replication", "trainable_token_indices", "alora_invocation_tokens",
-		"use_qalora", "use_bdlora", "arrow_config", "kasa_config",
+	// PEFT names each new variant use_X or X_config, so those count too, unless they are known.
+	otherKinds = regexp.MustCompile(`^(target_parameters|layer_replication|trainable_token_indices|alora_invocation_tokens|use_.*|.*_config)$`)
+	// knownKinds are merged here, or concern training alone. Those of an initialization count through init_lora_weights.
+	knownKinds = []string{
+		"use_dora", "use_rslora", "megatron_config", "runtime_config", "velora_config",
+		"loftq_config", "eva_config", "corda_config", "astra_config", "lora_ga_config",
 	}
 	// plainInits leave the base model as it is. PiSSA, OLoRA, LoftQ and others take a part out of it.
 	plainInits = []string{"gaussian", "eva", "orthogonal", "mica", "nora"}
@@ -79,9 +82,10 @@ func (c *peftConfig) add(prefix string, settings model.Metadata) error {
 	if kind, ok := settings.Get("peft_type").(string); ok && kind != "LORA" {
 		return unsupported("its peft_type is %s, not LORA", kind)
 	}
-	for _, key := range otherKinds {
-		if !slices.Contains([]string{"null", "false", "[]", "{}"}, string(model.AppendJSON(nil, settings.Get(key)))) {
-			return unsupported("it uses %s", key)
+	for _, entry := range settings {
+		isSet := !slices.Contains([]string{"null", "false", "[]", "{}"}, string(model.AppendJSON(nil, entry.Value)))
+		if isSet && otherKinds.MatchString(entry.Key) && !slices.Contains(knownKinds, entry.Key) {
+			return unsupported("it uses %s", entry.Key)
 		}
 	}
 	if init, ok := settings.Get("init_lora_weights").(string); ok && !slices.Contains(plainInits, strings.ToLower(init)) {

@@ -21,7 +21,8 @@ var scaledWhenTied = []string{"t5", "mt5", "umt5", "longt5", "switch_transformer
 // tiedEmbedding returns the name of the embedding that also serves as the model's head, or "".
 // Some checkpoints hold a copy of it as the head, which a loader may pass over.
 func (b *base) tiedEmbedding() string {
-	if b.config == nil || b.config.Get(tieKey) == false {
+	text, _ := b.config.Get("text_config").(model.Metadata)
+	if b.config == nil || b.config.Get(tieKey) == false && text.Get(tieKey) != true {
 		return ""
 	}
 	names := slices.Clone(b.Dropped)
@@ -68,6 +69,10 @@ func (b *base) untie(a *adapter, found []string, embedding string) (err error) {
 	}
 	b.notices.Addf("the adapter parts the model's head from its embedding, so the result has its own %s, and %s must be false", headName, tieKey)
 	b.config = b.config.With(model.Entry{Key: tieKey, Value: false})
-	b.Container, err = configfile.With(b.Container, configfile.Name, tieKey, false)
+	if b.Container, err = configfile.With(b.Container, configfile.Name, []string{tieKey}, false); err != nil {
+		return err
+	}
+	// A model of several parts may take the setting from that of its language model.
+	b.Container, err = configfile.With(b.Container, configfile.Name, []string{"text_config", tieKey}, false)
 	return err
 }
