@@ -161,6 +161,15 @@ func TestShardsThatTheIndexDoesNotFit(t *testing.T) {
 
 	_, err = open(t, files{"m-1-of-3.safetensors": holding(t, "a"), "m-3-of-3.safetensors": holding(t, "b")}.create(t))
 	require.ErrorContains(t, err, `"m-2-of-3.safetensors" is missing`)
+
+	fromZero := files{"m-0-of-2.safetensors": holding(t, "a"), "m-1-of-2.safetensors": holding(t, "b")}
+	m, err = open(t, fromZero.create(t))
+	require.NoError(t, err)
+	require.Regexp(t, "whether m-2-of-2.safetensors is missing", m.Notices)
+	fromZero["m-2-of-2.safetensors"] = holding(t, "c")
+	m, err = open(t, fromZero.create(t))
+	require.NoError(t, err)
+	require.Empty(t, m.Notices)
 }
 
 func TestAFileCutIntoPieces(t *testing.T) {

@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"path"
 	"slices"
-	"strings"
+	"strconv"
 
 	"ztfs/formats/internal/formatkit"
 	"ztfs/formats/model"
@@ -121,8 +121,25 @@ func (m *Model) read(chosen candidate, cache *mmapio.Cache) (err error) {
 	if parts != nil {
 		m.Notices = append(m.Notices, fmt.Sprintf("%s was cut into %d pieces, up to %s, which are read as one file",
 			in.Name, len(parts), path.Base(parts[len(parts)-1])))
-	} else if match := shardNumber.FindStringSubmatch(in.Name); m.Folder && len(m.Objects) == 1 && match != nil && strings.TrimLeft(match[5], "0") != "1" {
-		m.Notices = append(m.Notices, fmt.Sprintf("%s is named as one of several shards, but the others are not in its folder", in.Name))
+	} else if m.Folder {
+		m.Notices = append(m.Notices, doubtsOfShards(in.Name, len(m.Objects))...)
+	}
+	return nil
+}
+
+// doubtsOfShards warns if the number in the name of a model's first file calls for more files than were opened.
+func doubtsOfShards(name string, opened int) []string {
+	match := shardNumber.FindStringSubmatch(name)
+	if match == nil {
+		return nil
+	}
+	first, _ := strconv.Atoi(match[3])
+	switch last, _ := strconv.Atoi(match[5]); {
+	case opened == 1 && last != 1:
+		return []string{name + " is named as one of several shards, but the others are not in its folder"}
+	case first == 0 && opened == last:
+		return []string{fmt.Sprintf("its shards count from 0 and have no index, so ztfs cannot tell whether %s is missing; "+
+			"if the model has that file, download it too", match[1]+match[2]+match[5]+match[4]+match[6])}
 	}
 	return nil
 }
