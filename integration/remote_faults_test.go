@@ -107,6 +107,18 @@ func TestALostNetworkIsNotTakenForDamage(t *testing.T) {
 	}
 }
 
+func TestARefusalInMidReadIsNeitherDamageNorPassing(t *testing.T) {
+	s, server := withLargeRemote(t)
+	pastTheIndex := func(r *http.Request) bool { return !strings.HasPrefix(r.Header.Get("Range"), "bytes=0-") }
+	for status, cause := range map[int]string{http.StatusForbidden: "access is denied", http.StatusNotFound: "no such file"} {
+		server.Fail(remotetest.Status(status).If(pastTheIndex))
+		result := s.Try("ztfs verify " + largeRemote)
+		assert.Equal(t, 1, result.Status)
+		assert.Contains(t, result.Stderr, cause)
+		assert.NotContains(t, result.Stderr, "damaged")
+	}
+}
+
 func TestEditsAreKeptWhileTheNetworkIsAway(t *testing.T) {
 	s, server := withLargeRemote(t)
 	s.Env = append(s.Env, "ZTFS_NETWORK_TIMEOUT=1s")

@@ -12,7 +12,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"ztfs/cmd/internal/daemon"
-	"ztfs/mmapio"
 )
 
 // The exit statuses, besides 0.
@@ -78,7 +77,7 @@ func action(body func(args []string) error) func(*cobra.Command, []string) error
 			return err
 		case errors.As(err, &reported):
 			return exitError{status: reported.Status}
-		case errors.Is(err, mmapio.ErrTemporary):
+		case daemon.MayPass(err):
 			return exitError{daemon.ExitTemporary, err}
 		}
 		return exitError{exitFailure, err}

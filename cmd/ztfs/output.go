@@ -72,6 +72,7 @@ func (p *progress) update(done, total int64) {
 		p.bar = progressbar.NewOptions64(total-done,
 			progressbar.OptionSetWriter(os.Stderr), progressbar.OptionSetDescription(p.label),
 			progressbar.OptionShowBytes(true), progressbar.OptionUseIECUnits(true),
+			progressbar.OptionShowCount(), // Without it, the bar is drawn only at each whole percent.
 			progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionClearOnFinish())
 		p.bar.StartWithoutRender()
 	}

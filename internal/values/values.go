@@ -52,11 +52,19 @@ func asFloat32(t *model.Tensor) *model.Tensor {
 	return step.As(alone(t), convert.Float32, step.Env{}).Tensors[0]
 }
 
-// Walkable is [Plain] for going through every element, which a broadcast may have without end.
-func Walkable(t *model.Tensor, cache *mmapio.Cache) (*model.Tensor, error) {
+// CheckBounded refuses a broadcast that is too large to go through, as one may be without end.
+func CheckBounded(t *model.Tensor) error {
 	if stored := t.Parts[0].Stored; stored != nil && stored.Repeated != nil && t.Size() > maxRepeated {
-		return nil, mmapio.Mark(errors.ErrUnsupported, fmt.Errorf("it repeats its storage to a size of %s, over the limit of %s",
+		return mmapio.Mark(errors.ErrUnsupported, fmt.Errorf("it repeats its storage to a size of %s, over the limit of %s",
 			printable.Size(t.Size()), printable.Size(maxRepeated)))
+	}
+	return nil
+}
+
+// Walkable is [Plain] for going through every element.
+func Walkable(t *model.Tensor, cache *mmapio.Cache) (*model.Tensor, error) {
+	if err := CheckBounded(t); err != nil {
+		return nil, err
 	}
 	return Plain(t, cache)
 }

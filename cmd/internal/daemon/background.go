@@ -8,6 +8,8 @@ import (
 	"os/exec"
 	"syscall"
 
+	"ztfs/mmapio"
+
 	"golang.org/x/sys/unix"
 )
 
@@ -20,6 +22,12 @@ const (
 
 // ExitTemporary is the exit status for a failure that may pass: EX_TEMPFAIL of sysexits.h.
 const ExitTemporary = 75
+
+// MayPass reports whether the same call may succeed later. A file that a server
+// denies or has removed in mid-read is not damaged, but waiting will not bring it back.
+func MayPass(err error) bool {
+	return errors.Is(err, mmapio.ErrTemporary) && !errors.Is(err, os.ErrPermission) && !errors.Is(err, os.ErrNotExist)
+}
 
 // ReportedError is a failure that the child has explained already.
 type ReportedError struct{ Status int }

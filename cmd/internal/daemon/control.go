@@ -4,7 +4,6 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"net"
 	"path/filepath"
@@ -12,7 +11,6 @@ import (
 
 	"ztfs/formats/model"
 	"ztfs/fs"
-	"ztfs/mmapio"
 )
 
 // A command reaches a daemon by a socket in its owner's state folder. The daemon
@@ -67,7 +65,7 @@ type event struct {
 	Ended  bool       `json:"ended,omitempty"`
 	Report *fs.Report `json:"report,omitempty"`
 	Error  string     `json:"error,omitempty"`
-	// Temporary carries [mmapio.ErrTemporary] across.
+	// Temporary carries [MayPass] across.
 	Temporary bool `json:"temporary,omitempty"`
 }
 
@@ -127,7 +125,7 @@ func (c *caller) send(e event) {
 func (c *caller) end(report *fs.Report, failure error) {
 	e := event{Ended: true, Report: report}
 	if failure != nil {
-		e.Error, e.Temporary = failure.Error(), errors.Is(failure, mmapio.ErrTemporary)
+		e.Error, e.Temporary = failure.Error(), MayPass(failure)
 	}
 	c.send(e)
 	c.conn.Close()

@@ -28,6 +28,20 @@ func TestOneOddTensorDoesNotStopTheRest(t *testing.T) {
 	require.Equal(t, total, done)
 }
 
+func TestEndlessBroadcastsAreNotCompared(t *testing.T) {
+	broadcast := model.NewTensor("w", convert.Int8, []int64{1 << 60}, mmapio.Zeros(1<<60))
+	broadcast.Parts[0].Stored = &model.Stored{Repeated: mmapio.Zeros(1)}
+	c := &model.Container{Tensors: []*model.Tensor{broadcast}}
+	_, err := Compare(c, c, nil)
+	require.ErrorContains(t, err, "over the limit")
+}
+
+func TestAFileThatChangesIsNotCalledDamaged(t *testing.T) {
+	changing := model.NewTensor("w", convert.Int8, []int64{1}, mmapio.Broken(1, mmapio.ErrChanged))
+	_, err := Verify(&model.Container{Tensors: []*model.Tensor{changing}}, func(_, _ int64) {})
+	require.ErrorIs(t, err, mmapio.ErrChanged)
+}
+
 func TestAPartialLastBlockCounts(t *testing.T) {
 	for dtype, size := range map[convert.DType]int64{convert.Float6E2M3FN: 4, convert.Float4E2M1FN: 3} {
 		all, err := Measure([]*model.Tensor{model.NewTensor("w", dtype, []int64{5}, mmapio.Zeros(size))}, nil, func(_, _ int64) {})

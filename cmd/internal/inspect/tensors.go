@@ -3,6 +3,7 @@ package inspect
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"slices"
 
 	"ztfs/convert"
@@ -40,6 +41,9 @@ func (c *comparer) tensors(a, b *model.Tensor) (*Change, error) {
 	change := &Change{Name: a.Name, A: side(a), B: side(b), Attributes: keys(a.Attributes, b.Attributes).count() > 0}
 	if !slices.Equal(a.Shape, b.Shape) {
 		return change, nil
+	}
+	if err := values.CheckBounded(a); err != nil && values.CheckBounded(b) != nil {
+		return nil, fmt.Errorf("%w; compare the rest with --exclude", err)
 	}
 	if a.Layout == b.Layout && !change.Attributes {
 		if same, err := c.sameParts(a.Parts, b.Parts, c.report); same || err != nil {

@@ -26,7 +26,7 @@ type Fault struct {
 
 // Verify decodes everything and checks every digest and data rule of the
 // format. progress is told, one call at a time, how many bytes are done.
-// A failure that may pass says nothing of the data, so it is an error and not a fault.
+// A failure that may pass, or a file that changes meanwhile, says nothing of the data: it is an error and not a fault.
 func Verify(c *model.Container, progress func(done, total int64)) ([]Fault, error) {
 	type check struct {
 		fault Fault
@@ -63,7 +63,7 @@ func Verify(c *model.Container, progress func(done, total int64)) ([]Fault, erro
 			if err == nil && check.rules != nil {
 				err = check.rules()
 			}
-			if errors.Is(err, mmapio.ErrTemporary) {
+			if errors.Is(err, mmapio.ErrTemporary) || errors.Is(err, mmapio.ErrChanged) {
 				return err
 			}
 			if err != nil {
