@@ -1,9 +1,11 @@
 """--dequant gives what each scheme's own library gives for a checkpoint that the library packed."""
 
+import importlib
 import json
 from functools import partial
 
 import bitsandbytes.functional as bnb
+import comfy_kitchen.tensor as comfy
 import mlx.core as mx
 import numpy as np
 import pytest
@@ -244,3 +246,66 @@ def test_a_codebook_is_refused_by_name(ztfs, tmp_path):
     done = ztfs("ls", tmp_path, "--dequant", check=False)
     assert done.returncode == 1
     assert "ztfs does not know the" in done.stderr
+
+
+def save_as_comfyui(layout, path, marker):
+    """Saves one layer, marked by a key or by a tensor, and returns its true weight."""
+    codes, parameters = layout.quantize(torch.randn(128, 256))
+    tensors = {f"layer.weight{key}": t for key, t in layout.state_dict_tensors(codes, parameters).items()}
+    if marker == "key":
+        save_file(tensors, path, {"_quantization_metadata": json.dumps({"layers": {"layer": {}}})})
+    else:
+        save_file({**tensors, "layer.comfy_quant": torch.tensor(list(b"{}"), dtype=torch.uint8)}, path)
+    return layout.dequantize(codes, parameters)
+
+
+@pytest.mark.parametrize("marker", ["key", "tensor"])
+def test_comfyui_fp8(ztfs, tmp_path, marker):
+    want = save_as_comfyui(comfy.TensorCoreFP8Layout, tmp_path / "fp8.safetensors", marker)
+    ztfs("convert", tmp_path / "fp8.safetensors", tmp_path / "plain.safetensors", "--dequant")
+    got = load_file(tmp_path / "plain.safetensors")
+    torch.testing.assert_close(got, {"layer.weight": want}, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("marker", ["key", "tensor"])
+@pytest.mark.parametrize(
+    "layout",
+    ["TensorCoreNVFP4", "TensorCoreMXFP8", "TensorWiseINT8", "TensorCoreConvRotW4A4", "AsymW4A8Int8"],
+)
+def test_comfyuis_other_layouts_are_refused_as_such(ztfs, tmp_path, layout, marker):
+    save_as_comfyui(getattr(comfy, f"{layout}Layout"), tmp_path / "m.safetensors", marker)
+    done = ztfs("ls", tmp_path / "m.safetensors", "--dequant", check=False)
+    assert done.returncode == 1
+    assert """tensor "layer.weight": of ComfyUI's quantizations""" in done.stderr
+
+
+@pytest.fixture
+def modelopt(monkeypatch):
+    # It still decorates with torch.jit.script, which this torch lacks.
+    monkeypatch.setattr(torch.jit, "script", lambda function: function, raising=False)
+    importlib.import_module("modelopt.torch.export")
+    return importlib.import_module("modelopt.torch")
+
+
+@pytest.mark.parametrize(
+    "preset", ["FP8_DEFAULT", "FP8_PER_CHANNEL_PER_TOKEN", "NVFP4_DEFAULT", "W4A16_NVFP4", "NVFP4_MLP_ONLY"]
+)
+def test_modelopt(modelopt, dequantized, tmp_path, preset):
+    model, quantization = tiny_llama(), modelopt.quantization
+    model.config.architectures = [type(model).__name__]
+    want = {name: t.clone() for name, t in model.state_dict().items()}
+    quantization.quantize(model, getattr(quantization, f"{preset}_CFG"), lambda model: model(TOKENS))
+    modelopt.export.export_hf_checkpoint(model, export_dir=tmp_path / "quantized")
+    stored = load_file(tmp_path / "quantized/model.safetensors")
+    quantized = [name for name in want if f"{name}_scale" in stored]
+    assert quantized
+    for name in quantized:
+        codes, scale, shape = stored[name], stored[f"{name}_scale"], want[name].shape
+        if codes.dtype == torch.uint8:
+            want[name] = quantization.qtensor.NVFP4QTensor(shape, torch.float32, codes).dequantize(
+                scale=scale, double_scale=stored[f"{name}_scale_2"], block_sizes={-1: 16}
+            )
+        else:
+            fp8 = quantization.qtensor.FP8QTensor(shape, torch.float32, codes)
+            want[name] = fp8.dequantize(scale=scale.reshape(-1, 1))
+    torch.testing.assert_close(dequantized(tmp_path / "quantized"), want, atol=0, rtol=0)

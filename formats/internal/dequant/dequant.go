@@ -17,6 +17,7 @@ import (
 )
 
 var schemes = []scheme{
+	{methods: []string{unconfigured}, decode: refuseComfyKernels},
 	{methods: []string{"fp8", "fbgemm_fp8", "mxfp8", unconfigured}, decode: fp8},
 	{methods: []string{"gptq"}, check: checkGPTQ, decode: gptq},
 	{methods: []string{"awq"}, check: checkAWQ, decode: awq},
@@ -45,6 +46,8 @@ type checkpoint struct {
 	settings
 	tensors map[string]*model.Tensor
 	cache   *mmapio.Cache
+
+	hasComfyMetadata bool
 }
 
 // shapeReaders is how many layers are decoded at once. Some keep their shape in a
@@ -64,6 +67,7 @@ func Apply(c *model.Container, cache *mmapio.Cache) (*model.Container, error) {
 		return nil, mmapio.Mark(errors.ErrUnsupported, fmt.Errorf("%s: %w; load the model with its own library and save it unquantized", s.file, err))
 	}
 	ck := &checkpoint{settings: s, tensors: byName(c.Tensors), cache: cache}
+	_, ck.hasComfyMetadata = c.Metadata.Find(comfyMetadata)
 	layers := make([]layer, len(c.Tensors))
 	var group errgroup.Group
 	group.SetLimit(shapeReaders)

@@ -9,12 +9,6 @@ import (
 	"ztfs/formats/model"
 )
 
-// ComfyUI marks a file that has scales with a tensor or, of late, with a key.
-const (
-	comfyMarker   = "scaled_fp8"
-	comfyMetadata = "_quantization_metadata"
-)
-
 var (
 	usualBlock = block{128, 128}
 	mxBlock    = block{1, 32}

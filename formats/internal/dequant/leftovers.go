@@ -15,7 +15,7 @@ import (
 // activationHelpers serve to quantize activations or the attention cache, and play no part in a weight.
 var activationHelpers = []string{
 	"input_scale", "input_scale_ub", "input_zero_point", "input_global_scale", "output_scale", "output_zero_point",
-	"scale_input", "qscale_act", "comfy_quant",
+	"scale_input", "qscale_act", comfyLayerMarker,
 	"q_scale", "k_scale", "v_scale", "kv_scale", "q_zero_point", "k_zero_point", "v_zero_point",
 }
 
