@@ -44,6 +44,16 @@ def tune(model, deviation=0.05, **settings):
     return tuned
 
 
+def with_vision(family, **vision):
+    """Returns a model that transformers saves under other names than those of its modules."""
+    sizes = {"hidden_size": 32, "intermediate_size": 72, "num_hidden_layers": 1, "num_attention_heads": 4}
+    text = {**sizes, "vocab_size": 50, "num_key_value_heads": 2, "head_dim": 8}
+    if family == "qwen2_5_vl":
+        text["rope_parameters"] = {"rope_type": "default", "mrope_section": [2, 1, 1]}
+    config = transformers.AutoConfig.for_model(family, text_config=text, vision_config=sizes | vision)
+    return transformers.AutoModelForImageTextToText.from_config(config)
+
+
 LINEAR = {"target_modules": "all-linear"}
 PATTERNS = {
     "rank_pattern": {"q_proj": 2, r"1\.mlp\..*": 7},
@@ -80,6 +90,26 @@ def test_a_merged_model_runs_as_the_adapted_one(ztfs, tmp_path, kind):
     got = logits(AutoModelForCausalLM.from_pretrained(tmp_path / "merged"))
     assert not torch.allclose(got, before, atol=1e-3)
     torch.testing.assert_close(got, logits(tuned), atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("old_names", [True, False])
+@pytest.mark.parametrize(
+    ("family", "vision"),
+    [
+        ("llava", {}),
+        ("gemma3", {}),
+        ("mistral3", {"head_dim": 8}),
+        ("qwen2_5_vl", {"depth": 1, "num_heads": 4, "out_hidden_size": 32}),
+    ],
+)
+def test_a_model_with_vision_takes_its_adapter(ztfs, tmp_path, family, vision, old_names):
+    model = with_vision(family, **vision)
+    model.save_pretrained(tmp_path / "base", save_original_format=old_names)
+    tuned = tune(model, **LINEAR, modules_to_save=["lm_head"])
+    tuned.save_pretrained(tmp_path / "adapter")
+    ztfs("convert", tmp_path / "base", f"{tmp_path}/merged/", "--lora", tmp_path / "adapter")
+    got = transformers.AutoModelForImageTextToText.from_pretrained(tmp_path / "merged")
+    torch.testing.assert_close(got.state_dict(), tuned.merge_and_unload().state_dict())
 
 
 @pytest.mark.parametrize("dora", [False, True])

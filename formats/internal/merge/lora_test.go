@@ -169,6 +169,29 @@ func TestKohya(t *testing.T) {
 	require.Equal(t, plus(t, valuesOf(t, linear), 1, factors[3], factors[4], false), valuesOf(t, got.Tensors[1]))
 }
 
+func TestLayersAreFoundAcrossVersionsOfTransformers(t *testing.T) {
+	for _, c := range []struct{ adapter, model string }{
+		{"model.language_model.layers.0.q", "language_model.model.layers.0.q"},
+		{"model.language_model.layers.0.q", "model.layers.0.q"},
+		{"language_model.model.layers.0.q", "model.language_model.layers.0.q"},
+		{"model.vision_tower.encoder.q", "vision_tower.vision_model.encoder.q"},
+		{"model.vision_tower.vision_model.encoder.q", "vision_tower.encoder.q"},
+		{"lm_head", "language_model.lm_head"},
+		{"lora_te_text_model_encoder_q", "encoder.q"},
+		{"text_encoder.encoder.q", "cond_stage_model.transformer.text_model.encoder.q"},
+	} {
+		weight, factors := small(c.model+".weight", 4, 6), pair(c.adapter, 4, 2, 6)
+		got := merged(t, holding(weight), weighted(1, peft("", factors...)))
+		require.Equal(t, plus(t, valuesOf(t, weight), 4, factors[0], factors[1], false), valuesOf(t, got.Tensors[0]), c)
+	}
+}
+
+func TestAnUnnamedEncoderIsNotTakenForTheTextEncoder(t *testing.T) {
+	both := holding(small("text_model.encoder.q.weight", 4, 6), small("vision_model.encoder.q.weight", 4, 6))
+	_, err := LoRA(both, []Other{weighted(1, peft("", pair("encoder.q", 4, 2, 6)...))}, nil)
+	require.ErrorContains(t, err, "the model has no tensor for")
+}
+
 func TestAdapterRefusals(t *testing.T) {
 	factors := pair("a", 4, 2, 6)
 	with := func(t *model.Tensor) []*model.Tensor { return append(slices.Clip(factors), t) }

@@ -19,6 +19,17 @@ var components = []struct {
 // headPrefixes are what transformers puts before the names of a base model when it adds a head.
 var headPrefixes = []string{"model.", "transformer.", "bert.", "roberta.", "gpt_neox."}
 
+// clipPrefix starts the names of CLIP's text encoder before transformers 5.
+const clipPrefix = "text_model."
+
+// movedParts gives, for each part of a model with vision, the places that it has had in transformers, the longest
+// first. A checkpoint keeps the old ones, whereas an adapter has those of the version that trained it.
+var movedParts = [][]string{
+	{"model.vision_tower.vision_model.", "vision_tower.vision_model.", "model.vision_tower.", "vision_tower."},
+	{"model.language_model.", "language_model.model.", "model."},
+	{"language_model.lm_head.", "lm_head."},
+}
+
 // targets finds the tensors of a model by an adapter's names for them.
 type targets struct {
 	names naming
@@ -65,20 +76,39 @@ func (t targets) lookUp(name string) string {
 func spellings(name string) []string {
 	names := []string{name}
 	for _, component := range components {
-		for _, spelling := range component.spellings {
-			if rest, ok := strings.CutPrefix(name, spelling); ok {
-				for _, prefix := range component.prefixes {
-					names = append(names, prefix+rest)
-				}
-				return names
+		if rest, ok := cutAny(name, component.spellings); ok {
+			names = append(names, prefixed(component.prefixes, rest)...)
+			if bare, ok := cutAny(rest, []string{clipPrefix, flatten(clipPrefix)}); ok {
+				return append(names, prefixed(component.prefixes, bare)...)
 			}
+			return append(names, prefixed(component.prefixes, clipPrefix+rest)...)
 		}
 	}
-	for _, prefix := range headPrefixes {
-		names = append(names, prefix+name)
-	}
+	names = append(names, prefixed(headPrefixes, name)...)
 	if _, rest, _ := strings.Cut(name, "."); strings.Contains(rest, ".") {
 		names = append(names, rest)
+	}
+	for _, places := range movedParts {
+		if rest, ok := cutAny(name, places); ok {
+			return append(names, prefixed(places, rest)...)
+		}
+	}
+	return names
+}
+
+// cutAny returns name without the first of the prefixes that it has.
+func cutAny(name string, prefixes []string) (string, bool) {
+	for _, prefix := range prefixes {
+		if rest, ok := strings.CutPrefix(name, prefix); ok {
+			return rest, true
+		}
+	}
+	return name, false
+}
+
+func prefixed(prefixes []string, name string) (names []string) {
+	for _, prefix := range prefixes {
+		names = append(names, prefix+name)
 	}
 	return names
 }
