@@ -22,8 +22,9 @@ var headPrefixes = []string{"model.", "transformer.", "bert.", "roberta.", "gpt_
 // clipPrefix starts the names of CLIP's text encoder before transformers 5.
 const clipPrefix = "text_model."
 
-// movedParts gives, for each part of a model with vision, the places that it has had in transformers, the longest
-// first. A checkpoint keeps the old ones, whereas an adapter has those of the version that trained it.
+// movedParts gives, for each part of a model with vision, the places that it has had in transformers.
+// A checkpoint keeps the old ones, whereas an adapter has those of the version that trained it.
+// The first prefix that fits decides, so one that starts another comes after it, across rows too.
 var movedParts = [][]string{
 	{"model.vision_tower.vision_model.", "vision_tower.vision_model.", "model.vision_tower.", "vision_tower."},
 	{"model.language_model.", "language_model.model.", "model."},
