@@ -32,7 +32,7 @@ func TestInPlaceGivesWhatARewriteDoes(t *testing.T) {
 			s := withSample(t, "sample.safetensors")
 			needInsertion(s)
 			s.Run("mkdir patched; ztfs convert sample.safetensors patched/" + layout.dest + " " + layout.flags + "; cp -r patched rewritten")
-			const inodes = "cd patched; ls -i | grep -v json"
+			const inodes = "stat -c '%i %n' patched/* | grep -v json"
 			before := s.Run(inodes).Stdout
 			both := func(script string) {
 				s.Run(strings.NewReplacer("MODEL", "rewritten/"+layout.source, "--in-place", "").Replace(script))
