@@ -30,7 +30,7 @@ test:
 
 test-arm64:
 	GOARCH=arm64 $(STATIC) go test -exec "$$(command -v qemu-aarch64 || command -v qemu-aarch64-static)" \
-		./convert $(addprefix ./formats/internal/,literals planes vector zfp) ./cmd/internal/inspect/reduce
+		./convert $(addprefix ./formats/internal/,codec/literals codec/planes codec/zfp vector) ./cmd/internal/inspect/reduce
 
 pin:
 	ZTFS_PIN=1 go test -count=1 -run Pinned ./cmd/ztfs

@@ -3,8 +3,8 @@ package step
 import (
 	"fmt"
 
-	"ztfs/formats/internal/merge"
 	"ztfs/formats/model"
+	"ztfs/formats/step/internal/merge"
 )
 
 var blendStep = &Step{

@@ -7,8 +7,8 @@ import (
 	"slices"
 
 	"ztfs/convert"
-	"ztfs/formats/internal/dequant"
 	"ztfs/formats/internal/gguf"
+	"ztfs/formats/internal/quant"
 	"ztfs/formats/model"
 	"ztfs/mmapio"
 )
@@ -19,13 +19,13 @@ var dequantStep = &Step{
 	parse: func([]string) (function, error) { return dequantize, nil },
 	// Codes and their scales differ in shape, so the same slice of both no longer pairs them.
 	beforeCut: &Step{parse: func([]string) (function, error) {
-		return func(c *model.Container, env Env) (*model.Container, error) { return dequant.Apply(c, env.Cache) }, nil
+		return func(c *model.Container, env Env) (*model.Container, error) { return quant.Apply(c, env.Cache) }, nil
 	}},
 }
 
 // dequantize applies the scales that lie in other tensors, and then decodes the types that hold their own.
 func dequantize(c *model.Container, env Env) (*model.Container, error) {
-	c, err := dequant.Apply(c, env.Cache)
+	c, err := quant.Apply(c, env.Cache)
 	if err != nil {
 		return nil, err
 	}

@@ -8,8 +8,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"ztfs/convert"
-	"ztfs/formats/internal/merge"
 	"ztfs/formats/model"
+	"ztfs/formats/step/internal/merge"
 	"ztfs/internal/modeltest"
 )
 

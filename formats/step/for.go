@@ -6,9 +6,9 @@ import (
 	"strings"
 
 	"ztfs/convert"
-	"ztfs/formats/internal/dequant"
-	"ztfs/formats/internal/runtime"
+	"ztfs/formats/internal/quant"
 	"ztfs/formats/model"
+	"ztfs/formats/step/internal/spelling"
 )
 
 var runtimes = []string{"llama.cpp", "transformers"}
@@ -28,26 +28,26 @@ var forStep = &Step{
 }
 
 func forLlamaCpp(c *model.Container, env Env) (_ *model.Container, err error) {
-	if !runtime.SpelledForLlamaCpp(c) {
+	if !spelling.SpelledForLlamaCpp(c) {
 		if c, err = applyScales(c, env); err != nil {
 			return nil, err
 		}
 	}
-	return runtime.ForLlamaCpp(plain(c, env), env.Notices)
+	return spelling.ForLlamaCpp(plain(c, env), env.Notices)
 }
 
 func forTransformers(c *model.Container, env Env) (_ *model.Container, err error) {
-	if !runtime.SpelledForLlamaCpp(c) && !runtime.QuantizedForTransformers(c) {
+	if !spelling.SpelledForLlamaCpp(c) && !spelling.QuantizedForTransformers(c) {
 		if c, err = applyScales(c, env); err != nil {
 			return nil, err
 		}
 	}
-	return runtime.ForTransformers(plain(c, env), env.Notices)
+	return spelling.ForTransformers(plain(c, env), env.Notices)
 }
 
 // applyScales is --dequant, but it leaves ggml's blocks alone, which llama.cpp takes as they are.
 func applyScales(c *model.Container, env Env) (*model.Container, error) {
-	result, err := dequant.Apply(c, env.Cache)
+	result, err := quant.Apply(c, env.Cache)
 	if err == nil && !slices.Equal(c.Tensors, result.Tensors) {
 		env.Notices.Addf("the runtime cannot take this model's quantized weights, so they are dequantized: to float32, unless --dtype says otherwise")
 	}

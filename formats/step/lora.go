@@ -1,8 +1,8 @@
 package step
 
 import (
-	"ztfs/formats/internal/merge"
 	"ztfs/formats/model"
+	"ztfs/formats/step/internal/merge"
 )
 
 var loraStep = &Step{

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strconv"
 
-	"ztfs/formats/internal/merge"
+	"ztfs/formats/step/internal/merge"
 	"ztfs/mmapio"
 )
 

@@ -15,8 +15,8 @@ import (
 	"ztfs/convert"
 	"ztfs/formats/model"
 	"ztfs/formats/step"
+	"ztfs/formats/values"
 	"ztfs/internal/modeltest"
-	"ztfs/internal/values"
 	"ztfs/mmapio"
 )
 

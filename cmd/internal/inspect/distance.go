@@ -9,7 +9,7 @@ import (
 	"ztfs/cmd/internal/inspect/reduce"
 	"ztfs/convert"
 	"ztfs/formats/model"
-	"ztfs/internal/values"
+	"ztfs/formats/values"
 )
 
 // spanElements is how much of a tensor one core takes at a time.

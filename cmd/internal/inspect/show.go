@@ -8,8 +8,8 @@ import (
 	"ztfs/convert"
 	"ztfs/formats/model"
 	"ztfs/formats/step"
+	"ztfs/formats/values"
 	"ztfs/internal/printable"
-	"ztfs/internal/values"
 	"ztfs/mmapio"
 )
 

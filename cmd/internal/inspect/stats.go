@@ -9,8 +9,8 @@ import (
 	"ztfs/cmd/internal/inspect/reduce"
 	"ztfs/convert"
 	"ztfs/formats/model"
+	"ztfs/formats/values"
 	"ztfs/internal/inorder"
-	"ztfs/internal/values"
 	"ztfs/mmapio"
 )
 

@@ -8,7 +8,7 @@ import (
 
 	"ztfs/convert"
 	"ztfs/formats/model"
-	"ztfs/internal/values"
+	"ztfs/formats/values"
 	"ztfs/mmapio"
 )
 

@@ -7,9 +7,9 @@ import (
 	"io"
 	"sync"
 
-	"ztfs/formats/internal/literals"
-	"ztfs/formats/internal/planes"
-	"ztfs/formats/internal/zfp"
+	"ztfs/formats/internal/codec/literals"
+	"ztfs/formats/internal/codec/planes"
+	"ztfs/formats/internal/codec/zfp"
 	"ztfs/formats/internal/zipfile"
 	"ztfs/mmapio"
 )

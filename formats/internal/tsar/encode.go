@@ -5,7 +5,7 @@ import (
 	"io"
 	"sync"
 
-	"ztfs/formats/internal/literals"
+	"ztfs/formats/internal/codec/literals"
 	"ztfs/internal/inorder"
 
 	"github.com/klauspost/compress/zstd"

@@ -8,8 +8,8 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"ztfs/convert"
-	"ztfs/formats/internal/literals"
-	"ztfs/formats/internal/planes"
+	"ztfs/formats/internal/codec/literals"
+	"ztfs/formats/internal/codec/planes"
 	"ztfs/mmapio"
 )
 

@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"ztfs/convert"
-	"ztfs/formats/internal/planes"
+	"ztfs/formats/internal/codec/planes"
 	"ztfs/formats/model"
 )
 

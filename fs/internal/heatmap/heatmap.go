@@ -9,7 +9,7 @@ import (
 
 	"ztfs/convert"
 	"ztfs/formats/model"
-	"ztfs/internal/values"
+	"ztfs/formats/values"
 	"ztfs/mmapio"
 )
 

@@ -107,7 +107,7 @@ func (p *Plan) prepareNew(c *model.Container) {
 		p.findings.Problemf("%v", err)
 		return
 	}
-	formats.CheckRuntime(c, p.format, p.findings)
+	step.CheckRuntime(c, p.format, p.findings)
 	if p.job.Folder == "" && !p.format.HoldsFiles {
 		c = p.withoutFiles(c)
 	}

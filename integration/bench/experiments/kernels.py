@@ -104,7 +104,7 @@ def zfp(dtype: str, space: Workspace) -> Iterator[Row]:
     stream = zfpy.compress_numpy(weights, tolerance=ZFP_TOLERANCE)
     np.testing.assert_allclose(zfpy.decompress_numpy(stream), weights, rtol=0, atol=ZFP_TOLERANCE)
     trials = {
-        "ztfs": partial(_go, space, "formats/internal/zfp", f"BenchmarkDecode/{dtype}", weights.nbytes),
+        "ztfs": partial(_go, space, "formats/internal/codec/zfp", f"BenchmarkDecode/{dtype}", weights.nbytes),
         "libzfp": partial(_repeat, partial(zfpy.decompress_numpy, stream)),
     }
     return speeds(contest(space, trials), weights.nbytes, {"libzfp": "≥ 3"})

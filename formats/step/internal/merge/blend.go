@@ -1,0 +1,184 @@
+package merge
+
+import (
+	"encoding/binary"
+	"fmt"
+	"math"
+	"slices"
+
+	"ztfs/convert"
+	"ztfs/formats/internal/compute"
+	"ztfs/formats/internal/formatkit"
+	"ztfs/formats/internal/quant"
+	"ztfs/formats/internal/vector"
+	"ztfs/formats/model"
+	"ztfs/internal/printable"
+	"ztfs/mmapio"
+)
+
+// Blend returns c plus the weighted differences of the others from it. Integers stay as c has them.
+func Blend(c *model.Container, others []Other, notices *model.Notices) (*model.Container, error) {
+	quantized := quant.Quantized(c)
+	for _, t := range c.Tensors {
+		if kind := t.DType().Kind(); quantized[t.Name] || !t.Sparse() && !isWideFloat(t) && (kind == convert.KindFloat || kind == convert.KindQuantized) {
+			return nil, formatkit.InTensor(t.Name, errQuantized)
+		}
+	}
+	// As a sum of weighted models, a weight of 1 gives the other exactly, and equal infinities stay.
+	weights := []float64{1}
+	terms := make([][]*model.Tensor, len(c.Tensors))
+	for i, t := range c.Tensors {
+		terms[i] = []*model.Tensor{t}
+	}
+	for _, other := range others {
+		counterparts, err := counterpartsIn(other.Container, c)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", other.Source, err)
+		}
+		weights[0] -= other.Weight
+		weights = append(weights, other.Weight)
+		for i, t := range counterparts {
+			terms[i] = append(terms[i], t)
+		}
+	}
+	blended := slices.Clone(c.Tensors)
+	var kept []string
+	for i, t := range c.Tensors {
+		if !isWideFloat(t) {
+			kept = append(kept, t.Name)
+			continue
+		}
+		blended[i] = weightedSum(terms[i], weights, notices)
+	}
+	notices.AddAbout("these are not dense floats, and stay as the first model has them: %s", kept...)
+	return c.WithTensors(blended), nil
+}
+
+// counterpartsIn returns the tensor of other for each of c's.
+func counterpartsIn(other, c *model.Container) ([]*model.Tensor, error) {
+	byName, extra := bestNaming(c, func(names naming) (found map[string]*model.Tensor, missed []string) {
+		found = map[string]*model.Tensor{}
+		for _, t := range other.Tensors {
+			if name, ok := names[t.Name]; ok {
+				found[name] = t
+			} else {
+				missed = append(missed, t.Name)
+			}
+		}
+		return found, missed
+	})
+	counterparts := make([]*model.Tensor, len(c.Tensors))
+	for i, t := range c.Tensors {
+		switch counterparts[i] = byName[t.Name]; {
+		case counterparts[i] == nil:
+			return nil, fmt.Errorf("it has no tensor %q; drop that with --exclude, or give it the other model's name with --rename", t.Name)
+		case !slices.Equal(counterparts[i].Shape, t.Shape):
+			return nil, shapeError(counterparts[i], t)
+		case isWideFloat(t) && !isWideFloat(counterparts[i]):
+			return nil, fmt.Errorf("%q does not hold plain floats, as the model's does; drop it with --exclude", counterparts[i].Name)
+		}
+	}
+	if len(extra) > 0 {
+		return nil, fmt.Errorf("the model has nothing to blend with %s; make a copy without them, with `ztfs convert --exclude`", printable.Some(extra))
+	}
+	return counterparts, nil
+}
+
+// weightedSum returns the first of some tensors of wide floats with the weighted sum of all as its values.
+func weightedSum(all []*model.Tensor, allWeights []float64, notices *model.Notices) *model.Tensor {
+	var terms []*model.Tensor
+	var weights []float64
+	for i, weight := range allWeights {
+		if weight != 0 { // Zero times an infinity would be NaN.
+			terms, weights = append(terms, all[i]), append(weights, weight)
+		}
+	}
+	count, _ := convert.Elements(all[0].Shape)
+	if slices.ContainsFunc(all, func(t *model.Tensor) bool { return t.DType() == convert.Float64 }) {
+		return withValues(all[0], convert.Float64, sumFloat64s(terms, weights, count), terms, notices)
+	}
+	// A mean of one type cannot overflow and cancels little, so float32 is wide enough for it.
+	half, isHalf := halves[all[0].DType()]
+	if isHalf && slices.Min(weights) > 0 && !slices.ContainsFunc(terms, func(t *model.Tensor) bool { return t.DType() != all[0].DType() }) {
+		return withValues(all[0], all[0].DType(), sumHalves(half, terms, weights), terms, notices)
+	}
+	sources := make([]mmapio.Source, len(terms))
+	for i, t := range terms {
+		sources[i], _ = compute.Float32s(t)
+	}
+	return withValues(all[0], convert.Float32, sumFloat32s(sources, weights, count), terms, notices)
+}
+
+var halves = map[convert.DType]vector.Half{convert.Float16: vector.Float16, convert.BFloat16: vector.BFloat16}
+
+func sumHalves(half vector.Half, tensors []*model.Tensor, wideWeights []float64) mmapio.Source {
+	size, weights := tensors[0].Size(), make([]float32, len(wideWeights))
+	for i, weight := range wideWeights {
+		weights[i] = float32(weight)
+	}
+	return mmapio.Units(size, vector.HalfStep, func(dst []byte, first int64) error {
+		off, terms := first*vector.HalfStep, make([][]byte, len(tensors))
+		for i := range terms[1:] {
+			scratch := compute.Scratches.Get().(*compute.Scratch)
+			defer compute.Scratches.Put(scratch)
+			terms[i+1] = scratch[:]
+		}
+		for part := range slices.Chunk(dst, compute.ScratchBytes) {
+			terms[0] = part
+			for i, t := range tensors {
+				stored, _ := mmapio.Clip(terms[i][:len(part)], off, size)
+				if err := mmapio.ReadFull(t.Data(), stored, off); err != nil {
+					return err
+				}
+			}
+			half.Mix(part, terms, weights)
+			off += int64(len(part))
+		}
+		return nil
+	})
+}
+
+func sumFloat32s(sources []mmapio.Source, weights []float64, count int64) mmapio.Source {
+	return compute.Floats(count, func(dst []float32, first int64, _ *compute.Scratch) error {
+		terms := make([][]float32, len(sources))
+		for i, src := range sources {
+			if terms[i] = dst; i > 0 {
+				scratch := compute.Scratches.Get().(*compute.Scratch)
+				defer compute.Scratches.Put(scratch)
+				terms[i] = vector.Floats(scratch[:4*len(dst)])
+			}
+			if err := compute.ReadFloats(src, terms[i], first); err != nil {
+				return err
+			}
+		}
+		vector.Mix(dst, terms, weights)
+		return nil
+	})
+}
+
+func sumFloat64s(terms []*model.Tensor, weights []float64, count int64) mmapio.Source {
+	return mmapio.Units(8*count, 8, func(dst []byte, first int64) error {
+		scratch := compute.Scratches.Get().(*compute.Scratch)
+		defer compute.Scratches.Put(scratch)
+		var values, sums [2048]float64
+		for part := range slices.Chunk(dst, 8*len(sums)) {
+			n := len(part) / 8
+			clear(sums[:])
+			for k, t := range terms {
+				size := t.DType().Block().Bytes
+				if err := mmapio.ReadFull(t.Data(), scratch[:n*size], first*int64(size)); err != nil {
+					return err
+				}
+				convert.Widen(t.DType(), values[:n], scratch[:n*size])
+				for i, value := range values[:n] {
+					sums[i] += float64(weights[k] * value) // The conversion forbids fusing.
+				}
+			}
+			for i, sum := range sums[:n] {
+				binary.LittleEndian.PutUint64(part[8*i:], math.Float64bits(sum))
+			}
+			first += int64(n)
+		}
+		return nil
+	})
+}

@@ -1,0 +1,196 @@
+package spelling
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"strings"
+
+	"ztfs/formats/step/internal/spelling/fields"
+)
+
+const (
+	thetaKey        = "rope.freq_base"
+	scalingKey      = "rope.scaling.type"
+	factorKey       = "rope.scaling.factor"
+	trainedKey      = "rope.scaling.original_context_length"
+	magnitudeKey    = "rope.scaling.attn_factor"
+	trainedSetting  = "original_max_position_embeddings"
+	partialSetting  = "partial_rotary_factor"
+	defaultTheta    = 10_000.0
+	maxRotaryLength = 1 << 16
+)
+
+// A scaling is a rope_type. Its functions read or write the parameters in transformers' form.
+type scaling struct {
+	name string
+	// aliases are older names for it.
+	aliases []string
+	// present reports whether the GGUF is scaled in this way.
+	present          func(*translation) bool
+	toGGUF, toConfig func(t *translation, parameters *fields.Fields)
+}
+
+// rope is the rotary embedding of a family that llama.cpp can scale in the given ways.
+func rope(scalings ...scaling) setting {
+	return setting{
+		toGGUF:   func(t *translation) { t.ropeToGGUF(scalings) },
+		toConfig: func(t *translation) { t.ropeToConfig(scalings) },
+	}
+}
+
+// ropeParameters gathers what transformers 4 spreads over config.json, and 5 keeps in rope_parameters.
+func (t *translation) ropeParameters() *fields.Fields {
+	parameters := t.config.Object("rope_parameters")
+	if parameters.Has("full_attention") {
+		parameters = parameters.Object("full_attention")
+	}
+	if older := t.config.Object("rope_scaling"); len(older.Entries) > 0 {
+		older.Default("rope_theta", parameters.NumberOr("rope_theta", t.config.NumberOr("rope_theta", defaultTheta)))
+		parameters = older
+	}
+	for _, key := range []string{"rope_theta", partialSetting} {
+		parameters.Default(key, t.config.Get(key))
+	}
+	if t.config.Has(trainedSetting) {
+		parameters.Set(trainedSetting, t.config.Get(trainedSetting))
+	}
+	return parameters
+}
+
+func (t *translation) ropeToGGUF(scalings []scaling) {
+	parameters := t.ropeParameters()
+	t.keys.Set(t.key(thetaKey), parameters.NumberOr("rope_theta", defaultTheta))
+	share := parameters.NumberOr(partialSetting, 1)
+	if share != 1 && !t.family.partialRotary || share <= 0 || share > 1 {
+		parameters.Refuse(partialSetting, "llama.cpp's %s cannot rotate that share of a head", t.family.architecture)
+	}
+	t.keys.Set(t.key("rope.dimension_count"), int64(float64(head(t))*share))
+	if t.checkRotaryPart(); t.Err != nil {
+		return
+	}
+
+	name := cmp.Or(parameters.Text("rope_type"), parameters.Text("type"), "default")
+	parameters.Set("rope_type", name)
+	names := []string{"default"}
+	for _, s := range scalings {
+		if s.name == name || slices.Contains(s.aliases, name) {
+			s.toGGUF(t, parameters)
+			return
+		}
+		names = append(names, s.name)
+	}
+	if name == "dynamic" {
+		t.Addf("llama.cpp has no dynamic rope_scaling, so it differs from transformers on texts of over %d tokens", positions(t))
+	} else if name != "default" {
+		parameters.Refuse("rope_type", "llama.cpp's %s has only %s", t.family.architecture, strings.Join(names, ", "))
+	}
+}
+
+func (t *translation) checkRotaryPart() {
+	if length := rotaryPart(t); length < 2 || length%2 != 0 || length > min(head(t), maxRotaryLength) {
+		t.Failf("RoPE would rotate %d of the %d values of a head, which cannot be; correct the model's settings", length, head(t))
+	}
+}
+
+// ropeToConfig writes the form of transformers 4, which 5 reads too.
+func (t *translation) ropeToConfig(scalings []scaling) {
+	t.config.Set("rope_theta", t.theta())
+	if t.checkRotaryPart(); t.Err != nil {
+		return
+	}
+	if rotaryPart(t) != head(t) {
+		if !t.family.partialRotary {
+			t.keys.Refuse(t.key("rope.dimension_count"), "transformers' %s rotates all %d values of a head", t.family.modelType, head(t))
+		}
+		share := float64(rotaryPart(t)) / float64(head(t))
+		if int64(float64(head(t))*share) < rotaryPart(t) { // transformers rounds down.
+			share = math.Nextafter(share, 1)
+		}
+		t.config.Set(partialSetting, share)
+	}
+	t.keys.Ignore(t.key("rope.scaling.finetuned"), t.key(trainedKey))
+
+	found := slices.DeleteFunc(slices.Clone(scalings), func(s scaling) bool { return !s.present(t) })
+	stated := t.statedScaling()
+	if len(found) > 1 || stated != "none" && (len(found) == 0 || found[0].name != stated) {
+		t.Failf("transformers' %s cannot scale RoPE as this model does (%s, with its other keys and tensors)", t.family.modelType, stated)
+	} else if len(found) == 1 {
+		parameters := fields.New("rope_scaling", nil, t.Report)
+		parameters.Set("rope_type", found[0].name)
+		found[0].toConfig(t, parameters)
+		t.config.Set("rope_scaling", parameters.Entries)
+	}
+}
+
+func (t *translation) theta() float64 { return t.keys.NumberOr(t.key(thetaKey), defaultTheta) }
+
+// scalingFactor reads the present key, or the first GGUFs'. 0 means 1.
+func (t *translation) scalingFactor() float64 {
+	return cmp.Or(t.keys.NumberOr(t.key(factorKey), t.keys.NumberOr(t.key("rope.scale_linear"), 0)), 1)
+}
+
+// statedScaling returns the scaling that the keys ask for. A factor alone is linear.
+func (t *translation) statedScaling() string {
+	stated := cmp.Or(t.keys.Text(t.key(scalingKey)), "linear")
+	if t.scalingFactor() == 1 && stated != "longrope" {
+		return "none"
+	}
+	return stated
+}
+
+var linear = scaling{
+	name:    "linear",
+	present: func(t *translation) bool { return t.statedScaling() == "linear" },
+	toGGUF: func(t *translation, parameters *fields.Fields) {
+		t.keys.Set(t.key(scalingKey), "linear")
+		t.keys.Set(t.key(factorKey), parameters.Number("factor"))
+	},
+	toConfig: func(t *translation, parameters *fields.Fields) { parameters.Set("factor", t.scalingFactor()) },
+}
+
+// yarnMagnitude is what both runtimes multiply the rotated values by.
+func yarnMagnitude(factor float64) float64 { return 1 + 0.1*math.Log(max(factor, 1)) }
+
+var yarn = scaling{
+	name:    "yarn",
+	present: func(t *translation) bool { return t.statedScaling() == "yarn" },
+	toGGUF: func(t *translation, parameters *fields.Fields) {
+		trained := parameters.CountOr(trainedSetting, positions(t))
+		factor := parameters.NumberOr("factor", float64(positions(t))/float64(trained))
+		t.keys.Set(t.key(scalingKey), "yarn")
+		t.keys.Set(t.key(factorKey), factor)
+		t.keys.Set(t.key(trainedKey), trained)
+		if parameters.Has("attention_factor") {
+			t.keys.Set(t.key(magnitudeKey), parameters.Number("attention_factor")/yarnMagnitude(factor))
+		}
+		// llama.cpp takes these from its command line, and not from the model.
+		for _, p := range []struct {
+			key   string
+			value float64
+		}{{"beta_fast", 32}, {"beta_slow", 1}, {"mscale_all_dim", 0}} {
+			if parameters.NumberOr(p.key, p.value) != p.value {
+				parameters.Refuse(p.key, "llama.cpp's yarn runs with %g", p.value)
+			}
+		}
+		if !parameters.Flag("truncate", true) {
+			parameters.Refuse("truncate", "llama.cpp's yarn runs with true")
+		}
+	},
+	toConfig: func(t *translation, parameters *fields.Fields) {
+		parameters.Set("factor", t.scalingFactor())
+		parameters.Set(trainedSetting, countOr(trainedKey, positions)(t))
+		if key := t.key(magnitudeKey); t.keys.Has(key) {
+			parameters.Set("attention_factor", t.keys.Number(key)*yarnMagnitude(t.scalingFactor()))
+		}
+		// llama.cpp's converter keeps these, though llama.cpp does not read them.
+		for _, pair := range [][2]string{{"beta_fast", "beta_fast"}, {"beta_slow", "beta_slow"}, {"attention_factor", "attn_factor"}} {
+			if key := t.key("rope.scaling.yarn_" + pair[1]); t.keys.Has(key) {
+				parameters.Set(pair[0], t.keys.Number(key))
+			}
+		}
+		if !t.keys.Flag(t.key("rope.scaling.yarn_truncate"), true) {
+			parameters.Set("truncate", false)
+		}
+	},
+}

@@ -1,0 +1,286 @@
+package spelling
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"ztfs/convert"
+	"ztfs/formats/internal/gguf"
+	"ztfs/formats/model"
+	"ztfs/formats/step/internal/spelling/fields"
+	"ztfs/internal/modeltest"
+	"ztfs/mmapio"
+)
+
+type object = map[string]any
+
+const tinyTokenizer = `{"pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false},
+	"model": {"type": "BPE", "vocab": {"a": 0, "b": 1, "ab": 2}, "merges": ["a b"]}}`
+
+func tinyConfig(modelType string, changes object) object {
+	config := object{
+		"model_type": modelType, "vocab_size": 4, "num_hidden_layers": 2, "hidden_size": 32, "intermediate_size": 64,
+		"num_attention_heads": 4, "max_position_embeddings": 16384,
+	}
+	switch modelType {
+	case "gpt2":
+		config = object{"model_type": modelType, "vocab_size": 4, "n_layer": 2, "n_embd": 32, "n_head": 4, "n_positions": 8}
+	case "bert":
+		config["max_position_embeddings"] = 8
+	case "gemma2", "gemma3_text":
+		maps.Copy(config, object{"num_key_value_heads": 2, "head_dim": 16, "query_pre_attn_scalar": 16, "sliding_window": 8})
+	case "mixtral":
+		maps.Copy(config, object{"num_key_value_heads": 2, "num_local_experts": 12})
+	case "qwen3_moe":
+		maps.Copy(config, object{"num_experts": 12, "moe_intermediate_size": 32, "norm_topk_prob": true})
+	default:
+		config["num_key_value_heads"] = 2
+	}
+	maps.Copy(config, changes)
+	return config
+}
+
+func file(name, text string) model.File {
+	return model.File{Name: name, Data: mmapio.Bytes([]byte(text))}
+}
+
+func withConfig(t testing.TB, c *model.Container, config object) *model.Container {
+	text, err := json.Marshal(config)
+	require.NoError(t, err)
+	changed := *c
+	changed.Files = []model.File{file(configFile, string(text)), file("tokenizer.json", tinyTokenizer), file("README.md", "hello")}
+	return &changed
+}
+
+// counting returns float32 values that all differ, and that survive adding 1.
+func counting(name string, first int, shape ...int64) *model.Tensor {
+	count, _ := convert.Elements(shape)
+	var data []byte
+	for i := range int(count) {
+		data = binary.LittleEndian.AppendUint32(data, math.Float32bits(float32(first+i)))
+	}
+	return model.NewTensor(name, convert.Float32, shape, mmapio.Bytes(data))
+}
+
+// checkpoint returns a model with the tensors that its config calls for.
+func checkpoint(t testing.TB, modelType string, changes object) *model.Container {
+	c := withConfig(t, &model.Container{}, tinyConfig(modelType, changes))
+	tr := start(c, nil)
+	tr.readConfig()
+	tr.keys = fields.New("", nil, tr.Report)
+	for _, s := range tr.family.settings {
+		s.toGGUF(tr)
+	}
+	for _, s := range tr.slots() {
+		if s.flags&transposed != 0 {
+			s.shape = []int64{s.shape[1], s.shape[0]}
+		}
+		for _, name := range s.torch {
+			if !strings.HasPrefix(name, headModule) {
+				name = tr.family.writtenPrefix() + name
+			}
+			c.Tensors = append(c.Tensors, counting(name, len(c.Tensors), s.shape...))
+		}
+	}
+	require.NoError(t, tr.Err)
+	return c
+}
+
+func find(t testing.TB, c *model.Container, name string) *model.Tensor {
+	i := slices.IndexFunc(c.Tensors, func(tensor *model.Tensor) bool { return tensor.Name == name })
+	require.GreaterOrEqual(t, i, 0, name)
+	return c.Tensors[i]
+}
+
+func without(c *model.Container, part string) *model.Container {
+	return c.WithTensors(slices.DeleteFunc(slices.Clone(c.Tensors), func(t *model.Tensor) bool { return strings.Contains(t.Name, part) }))
+}
+
+func adding(c *model.Container, tensors ...*model.Tensor) *model.Container {
+	for _, tensor := range tensors {
+		c = without(c, tensor.Name)
+	}
+	return c.WithTensors(slices.Concat(c.Tensors, tensors))
+}
+
+func values(t testing.TB, tensor *model.Tensor) []float64 {
+	count, _ := convert.Elements(tensor.Shape)
+	all := make([]float64, count)
+	require.True(t, convert.Widen(tensor.DType(), all, modeltest.Bytes(t, tensor.Data())))
+	return all
+}
+
+// toGGUF goes through a file, so that the way back has nothing but what GGUF holds.
+func toGGUF(t testing.TB, c *model.Container) *model.Container {
+	result, err := ForLlamaCpp(c, nil)
+	require.NoError(t, err)
+	require.NoError(t, result.Validate())
+	result, err = modeltest.Read(t, gguf.Format, modeltest.Write(t, gguf.Format, result, model.Options{}))
+	require.NoError(t, err)
+	return result
+}
+
+func back(t testing.TB, c *model.Container) (*model.Container, object) {
+	result, err := ForTransformers(c, nil)
+	require.NoError(t, err)
+	require.NoError(t, result.Validate())
+	var config object
+	start(result, nil).folder.Decode(configFile, &config)
+	return result, config
+}
+
+func TestEveryFamilyComesBack(t *testing.T) {
+	for _, f := range families {
+		t.Run(f.modelType, func(t *testing.T) {
+			source := checkpoint(t, f.modelType, nil)
+			there := toGGUF(t, source)
+			assert.Equal(t, f.architecture, there.Metadata.Get(architectureKey))
+			returned, config := back(t, there)
+			modeltest.RequireSameTensors(t, source.Tensors, returned.Tensors)
+			for key, want := range tinyConfig(f.modelType, nil) {
+				assert.EqualValues(t, want, config[key], key)
+			}
+			assert.False(t, SpelledForLlamaCpp(returned))
+			again := toGGUF(t, returned)
+			modeltest.RequireSameTensors(t, there.Tensors, again.Tensors)
+			assert.Equal(t, there.Metadata, again.Metadata)
+		})
+	}
+}
+
+func TestRotatedRowsInterleaveInEachHead(t *testing.T) {
+	source := adding(checkpoint(t, "llama", object{"attention_bias": true}), counting("model.layers.1.self_attn.k_proj.bias", 0, 16))
+	got := values(t, find(t, toGGUF(t, source), "blk.1.attn_k.bias"))
+	assert.Equal(t, []float64{0, 4, 1, 5, 2, 6, 3, 7, 8, 12, 9, 13, 10, 14, 11, 15}, got)
+}
+
+func TestGPT2IsTransposedAndNeedsNoPrefix(t *testing.T) {
+	source := adding(checkpoint(t, "gpt2", nil), counting("h.0.mlp.c_fc.weight", 0, 32, 128), counting("h.0.attn.bias", 0, 8, 8))
+	var notices model.Notices
+	result, err := ForLlamaCpp(source, &notices)
+	require.NoError(t, err)
+	up := find(t, result, "blk.0.ffn_up.weight")
+	assert.Equal(t, []int64{128, 32}, up.Shape)
+	assert.Equal(t, []float64{1, 129, 257}, values(t, up)[32:35])
+	assert.Equal(t, []string{"llama.cpp has no use for these tensors, so they are left out: h.0.attn.bias"}, notices.All())
+	assert.Equal(t, []model.File{source.Files[2]}, result.Files, "the config and the tokenizer are used up")
+}
+
+func TestGemmaNormsGainOneInFloat32(t *testing.T) {
+	// 2^-9 is lost by a sum in bfloat16.
+	norm := model.NewTensor("model.norm.weight", convert.BFloat16, []int64{32}, mmapio.Bytes(slices.Repeat([]byte{0, 0x3b}, 32)))
+	result := find(t, toGGUF(t, adding(checkpoint(t, "gemma2", nil), norm)), "output_norm.weight")
+	assert.Equal(t, convert.Float32, result.DType())
+	assert.Equal(t, 1+1.0/512, values(t, result)[31])
+}
+
+func TestGemma3LeavesItsVisionTower(t *testing.T) {
+	text := checkpoint(t, "gemma3_text", nil)
+	whole := withConfig(t, &model.Container{}, object{"model_type": "gemma3", "text_config": tinyConfig("gemma3_text", nil)})
+	whole.Tensors = []*model.Tensor{counting("vision_tower.patch.weight", 0, 2)}
+	for _, tensor := range text.Tensors {
+		whole.Tensors = append(whole.Tensors, renamed(tensor, "language_model."+tensor.Name))
+	}
+	modeltest.RequireSameTensors(t, toGGUF(t, text).Tensors, toGGUF(t, whole).Tensors)
+}
+
+func TestExpertsStackInNumericOrder(t *testing.T) {
+	source := checkpoint(t, "mixtral", nil)
+	slices.SortFunc(source.Tensors, func(a, b *model.Tensor) int { return strings.Compare(a.Name, b.Name) })
+	up := find(t, toGGUF(t, source), "blk.0.ffn_up_exps.weight")
+	assert.Equal(t, []int64{12, 64, 32}, up.Shape)
+	assert.Equal(t, values(t, find(t, source, "model.layers.0.block_sparse_moe.experts.10.w3.weight")), values(t, up)[10*64*32:][:64*32])
+}
+
+func TestFusedExpertsHaveTheGateFirst(t *testing.T) {
+	source := adding(without(checkpoint(t, "qwen3_moe", object{"num_hidden_layers": 1}), ".experts."),
+		counting("model.layers.0.mlp.experts.gate_up_proj", 0, 12, 64, 32), counting("model.layers.0.mlp.experts.down_proj", 0, 12, 32, 32))
+	result := toGGUF(t, source)
+	assert.EqualValues(t, 64*32, values(t, find(t, result, "blk.0.ffn_gate_exps.weight"))[32*32])
+	assert.EqualValues(t, 96*32, values(t, find(t, result, "blk.0.ffn_up_exps.weight"))[32*32])
+}
+
+func TestFusedAttentionComesApart(t *testing.T) {
+	there := toGGUF(t, checkpoint(t, "qwen2", object{"num_hidden_layers": 1}))
+	fused := adding(without(without(without(there, "attn_q"), "attn_k"), "attn_v"),
+		counting("blk.0.attn_qkv.weight", 0, 64, 32), counting("blk.0.attn_qkv.bias", 0, 64))
+	returned, _ := back(t, fused)
+	for name, first := range map[string]int{"q_proj.weight": 0, "k_proj.weight": 32 * 32, "v_proj.weight": 48 * 32, "v_proj.bias": 48} {
+		assert.EqualValues(t, first, values(t, find(t, returned, "model.layers.0.self_attn."+name))[0], name)
+	}
+
+	_, err := ForTransformers(adding(fused, counting("blk.0.attn_qkv.weight", 0, 60, 32)), nil)
+	assert.ErrorContains(t, err, "no such tensors: blk.0.attn_qkv.weight")
+	_, err = ForTransformers(adding(fused, find(t, there, "blk.0.attn_v.weight")), nil)
+	assert.ErrorContains(t, err, "hold the same weight")
+}
+
+func TestQuantizedRowsMoveAsTheyAre(t *testing.T) {
+	query := modeltest.Random("model.layers.0.self_attn.q_proj.weight", convert.Q4_0, 32, 32)
+	there := toGGUF(t, adding(checkpoint(t, "llama", nil), query))
+	moved := find(t, there, "blk.0.attn_q.weight")
+	require.Equal(t, convert.Q4_0, moved.DType())
+	assert.Equal(t, modeltest.Bytes(t, query.Data())[4*18:][:18], modeltest.Bytes(t, moved.Data())[18:][:18])
+
+	returned, _ := back(t, there)
+	assert.Equal(t, convert.Float32, find(t, returned, query.Name).DType())
+	assert.Equal(t, fmt.Sprint(values(t, query)), fmt.Sprint(values(t, find(t, returned, query.Name))))
+	modeltest.RequireSameTensors(t, there.Tensors, toGGUF(t, returned).Tensors)
+}
+
+func TestTheAskedSpellingPassesThrough(t *testing.T) {
+	source := withConfig(t, &model.Container{Tensors: []*model.Tensor{counting("x", 0, 2)}}, object{"model_type": "mamba"})
+	same, err := ForTransformers(source, nil)
+	require.NoError(t, err)
+	assert.Equal(t, source, same)
+
+	source.Metadata = model.Metadata{{Key: architectureKey, Value: "mamba"}}
+	same, err = ForLlamaCpp(source, nil)
+	require.NoError(t, err)
+	assert.Same(t, source, same)
+}
+
+func TestAFilteredModelIsSpelledWithANotice(t *testing.T) {
+	source := without(checkpoint(t, "llama", nil), "model.norm.")
+	source.Dropped = []string{"model.norm.weight"}
+	var notices model.Notices
+	_, err := ForLlamaCpp(source, &notices)
+	require.NoError(t, err)
+	assert.Equal(t, []string{"the model will not run, since after the filter it lacks: norm.weight"}, notices.All())
+}
+
+func TestPoolingComesBack(t *testing.T) {
+	source := checkpoint(t, "bert", nil)
+	source.Files = append(source.Files,
+		file(modulesFile, `[{"path": "pool", "type": "sentence_transformers.models.Pooling"}]`),
+		file("pool/config.json", `{"pooling_mode_cls_token": true, "pooling_mode_mean_tokens": false}`))
+	there := toGGUF(t, source)
+	assert.EqualValues(t, 2, there.Metadata.Get("bert.pooling_type"))
+	returned, _ := back(t, there)
+	assert.EqualValues(t, 2, toGGUF(t, returned).Metadata.Get("bert.pooling_type"))
+}
+
+func FuzzConfig(f *testing.F) {
+	var sources []*model.Container
+	for i, family := range families {
+		sources = append(sources, checkpoint(f, family.modelType, nil))
+		f.Add(uint8(i), string(modeltest.Bytes(f, sources[i].Files[0].Data)))
+	}
+	f.Fuzz(func(t *testing.T, i uint8, config string) {
+		c := *sources[int(i)%len(sources)]
+		c.Files = []model.File{file(configFile, config), c.Files[1]}
+		if there, err := ForLlamaCpp(&c, nil); err == nil {
+			require.NoError(t, there.Validate())
+			_, _ = ForTransformers(there, nil)
+		}
+	})
+}

@@ -1,0 +1,147 @@
+package tokenizer
+
+import (
+	"cmp"
+	"regexp"
+	"slices"
+	"strings"
+
+	"ztfs/formats/step/internal/spelling/fields"
+)
+
+// defaultIDs are what llama.cpp assumes of a GGUF that does not say.
+var defaultIDs = map[algorithm]map[string]int{
+	byteLevel:     {},
+	sentencePiece: {"unk": 0, "bos": 1, "eos": 2},
+	unigram:       {"pad": 0, "eos": 1, "unk": 2},
+	wordPiece:     {"pad": 0, "unk": 100, "bos": 101, "sep": 102, "mask": 103},
+}
+
+// knownStops end generation in llama.cpp by their text alone, so its converter gives them no key.
+var knownStops = []string{"<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|im_end|>", "<|end|>", "<|endoftext|>", "<end_of_turn>"}
+
+func (t *tokenizer) readKeys(keys *fields.Fields) {
+	t.algorithm = algorithm(keys.Text(modelKey))
+	if defaultIDs[t.algorithm] == nil {
+		keys.Refuse(modelKey, "ztfs knows gpt2, llama, t5 and bert")
+		return
+	}
+	if t.readTokens(keys); t.Err != nil {
+		return
+	}
+	t.readSpecialKeys(keys)
+	switch splitter := keys.Text(splitterKey); t.algorithm {
+	case byteLevel:
+		if t.splitter = splitterNamed(splitter); t.splitter == nil {
+			keys.Refuse(splitterKey, "the pre-tokenizers that ztfs knows are %s; if one of them is right, set it with `ztfs meta set`", splitterNames())
+			return
+		}
+		t.merges, t.nfc, t.addBOS = keys.Texts(mergesKey), keys.Flag(nfcKey, t.splitter.nfc), t.splitter.addBOS
+	case wordPiece:
+		t.readWordPieceKeys(keys)
+	default:
+		t.readSentencePieceKeys(keys)
+	}
+	t.addBOS, t.addEOS = keys.Flag(addBOSKey, t.addBOS), keys.Flag(addEOSKey, t.addEOS)
+
+	if text := keys.Text(templateKey); text != "" {
+		t.templates = []template{{defaultTemplate, text}}
+	}
+	keys.Ignore(templateNamesKey)
+	for _, entry := range keys.Entries {
+		if name, ok := strings.CutPrefix(entry.Key, templateKey+"."); ok {
+			t.templates = append(t.templates, template{name, keys.Text(entry.Key)})
+		}
+	}
+	name, _ := keys.Entries.Get(nameKey).(string)
+	if namesPhi3(name) {
+		for id, token := range t.tokens {
+			t.tokens[id].stripsRight = token.kind.added() && !slices.Contains(phi3Keeps, token.text)
+		}
+	}
+}
+
+func (t *tokenizer) readTokens(keys *fields.Fields) {
+	for id, text := range keys.Texts(tokensKey) {
+		t.put(id, token{text: text, kind: normal})
+	}
+	perToken := func(key string) []float64 {
+		if !keys.Has(key) {
+			return nil
+		}
+		numbers := keys.Numbers(key)
+		if len(numbers) < len(t.tokens) {
+			keys.Refuse(key, "needs a value for each of the %d tokens", len(t.tokens))
+			return nil
+		}
+		return numbers[:len(t.tokens)]
+	}
+	for id, number := range perToken(kindsKey) {
+		t.tokens[id].kind = cmp.Or(kind(number), normal)
+	}
+	for id, score := range perToken(scoresKey) {
+		t.tokens[id].score = float32(score)
+	}
+	for len(t.tokens) > 0 && isPadding(t.tokens[len(t.tokens)-1]) {
+		t.tokens = t.tokens[:len(t.tokens)-1]
+	}
+}
+
+var paddingText = regexp.MustCompile(`^` + space + `?\[PAD\d+\]$`)
+
+func isPadding(token token) bool { return token.kind != normal && paddingText.MatchString(token.text) }
+
+func (t *tokenizer) readSpecialKeys(keys *fields.Fields) {
+	for _, role := range slices.Concat(roles, stopRoles, []string{"cls"}) {
+		id, known := defaultIDs[t.algorithm][role]
+		if stated, ok := keys.Get(idKey(role)).(int64); ok {
+			id, known = int(stated), true
+		}
+		if known && id >= 0 && id < len(t.tokens) {
+			t.ids[role] = id
+		}
+	}
+	if id := slices.IndexFunc(t.tokens, func(token token) bool { return token.kind == unknown }); id >= 0 && !keys.Has(idKey("unk")) {
+		t.ids["unk"] = id
+	}
+	for _, role := range stopRoles {
+		if id, ok := t.ids[role]; ok {
+			t.stops = append(t.stops, id)
+		}
+	}
+	for _, text := range knownStops {
+		if id := t.find(text); id >= 0 && t.tokens[id].kind.added() {
+			t.stops = append(t.stops, id)
+		}
+	}
+}
+
+func (t *tokenizer) readWordPieceKeys(keys *fields.Fields) {
+	t.lowercase = keys.Flag(lowercaseKey, true)
+	t.stripAccents = keys.Flag(stripAccentsKey, t.lowercase)
+	if id, ok := t.ids["cls"]; ok {
+		t.ids["bos"] = id
+	}
+	for id, token := range t.tokens {
+		// Early GGUFs leave [unused0] and its like unmarked.
+		bracketed := len(token.text) > 2 && token.text[0] == '[' && strings.HasSuffix(token.text, "]")
+		if word, starts := strings.CutPrefix(token.text, space); starts {
+			t.tokens[id].text = word
+		} else if token.kind == normal && !bracketed {
+			t.tokens[id].text = "##" + token.text
+		}
+	}
+}
+
+func (t *tokenizer) readSentencePieceKeys(keys *fields.Fields) {
+	isBPE := t.algorithm == sentencePiece
+	t.addBOS, t.addEOS = isBPE, !isBPE
+	t.spacePrefix, t.prependScheme = keys.Flag(spacePrefixKey, isBPE), keys.Text(prependSchemeKey)
+	t.squeezeSpaces = keys.Flag(squeezeKey, false)
+	if keys.Has(charsMapKey) {
+		for _, number := range keys.Numbers(charsMapKey) {
+			t.charsMap = append(t.charsMap, byte(int(number)))
+		}
+	}
+	keys.Ignore(mergesKey) // Some files have them, and llama.cpp goes by the scores.
+}

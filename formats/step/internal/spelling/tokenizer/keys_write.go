@@ -1,0 +1,185 @@
+package tokenizer
+
+import (
+	"slices"
+	"strings"
+
+	"ztfs/formats/model"
+	"ztfs/formats/step/internal/spelling/fields"
+)
+
+const (
+	modelKey         = "tokenizer.ggml.model"
+	splitterKey      = "tokenizer.ggml.pre"
+	tokensKey        = "tokenizer.ggml.tokens"
+	kindsKey         = "tokenizer.ggml.token_type"
+	scoresKey        = "tokenizer.ggml.scores"
+	mergesKey        = "tokenizer.ggml.merges"
+	addBOSKey        = "tokenizer.ggml.add_bos_token"
+	addEOSKey        = "tokenizer.ggml.add_eos_token"
+	spacePrefixKey   = "tokenizer.ggml.add_space_prefix"
+	squeezeKey       = "tokenizer.ggml.remove_extra_whitespaces"
+	charsMapKey      = "tokenizer.ggml.precompiled_charsmap"
+	prependSchemeKey = "tokenizer.ggml.metaspace.prepend_scheme"
+	nfcKey           = "tokenizer.ggml.normalizer.nfc"
+	lowercaseKey     = "tokenizer.ggml.normalizer.lowercase"
+	stripAccentsKey  = "tokenizer.ggml.normalizer.strip_accents"
+	templateKey      = "tokenizer.chat_template"
+	templateNamesKey = "tokenizer.chat_templates"
+	nameKey          = "general.name"
+)
+
+// stopRoles are GGUF's places for tokens that end generation, besides eos.
+var stopRoles = []string{"eot", "eom"}
+
+func idKey(role string) string {
+	if name, ok := map[string]string{"unk": "unknown", "sep": "seperator", "pad": "padding"}[role]; ok { //nolint:misspell // as in GGUF
+		role = name
+	}
+	return "tokenizer.ggml." + role + "_token_id"
+}
+
+func (t *tokenizer) writeKeys(keys *fields.Fields) {
+	keys.Set(modelKey, string(t.algorithm))
+	keys.Set(splitterKey, "default")
+	switch t.algorithm {
+	case byteLevel:
+		keys.Set(splitterKey, t.splitter.names[0])
+		setList(keys, mergesKey, "string", t.merges, func(merge string) any { return merge })
+		if t.nfc || t.splitter.nfc {
+			keys.Set(nfcKey, t.nfc)
+		}
+	case wordPiece:
+		t.writeWordPieceKeys(keys)
+	default:
+		t.writeSentencePieceKeys(keys)
+	}
+	t.index()
+	setList(keys, tokensKey, "string", t.tokens, func(token token) any { return token.text })
+	setList(keys, kindsKey, "int32", t.tokens, func(token token) any { return int64(token.kind) })
+	t.writeSpecialKeys(keys)
+	t.writeStripping(keys)
+
+	var names []string
+	for _, template := range t.templates {
+		if template.Name == defaultTemplate {
+			keys.Set(templateKey, template.Text)
+		} else {
+			keys.Set(templateKey+"."+template.Name, template.Text)
+			names = append(names, template.Name)
+		}
+	}
+	if names != nil {
+		keys.Set(templateNamesKey, names)
+	}
+}
+
+// setList states the type of a list, which llama.cpp checks.
+func setList[T any](keys *fields.Fields, key string, element model.Type, items []T, value func(T) any) {
+	values := make([]any, len(items))
+	for i, item := range items {
+		values[i] = value(item)
+	}
+	keys.Entries = keys.Entries.With(model.Entry{Key: key, Value: values, Type: model.ArrayOf(element)})
+}
+
+// writeWordPieceKeys marks the tokens that start a word, where WordPiece marks those that do not.
+func (t *tokenizer) writeWordPieceKeys(keys *fields.Fields) {
+	for id, token := range t.tokens {
+		if rest, continues := strings.CutPrefix(token.text, "##"); token.kind == normal && continues {
+			t.tokens[id].text = rest
+		} else if token.kind == normal {
+			t.tokens[id].text = space + token.text
+		}
+	}
+	if !t.addBOS || !t.addEOS {
+		t.Addf("llama.cpp puts WordPiece's [CLS] and [SEP] around every text, which this tokenizer does not")
+	}
+	if !t.lowercase || !t.stripAccents {
+		keys.Set(lowercaseKey, t.lowercase)
+		keys.Set(stripAccentsKey, t.stripAccents)
+		t.Addf("this tokenizer keeps case or accents; a llama.cpp too old to read %s drops both, and gives other ids", lowercaseKey)
+	}
+}
+
+func (t *tokenizer) writeSentencePieceKeys(keys *fields.Fields) {
+	for id, token := range t.tokens {
+		// llama.cpp finds and prints added tokens as they are written.
+		if token.kind == userDefined {
+			t.tokens[id].text = strings.ReplaceAll(token.text, space, " ")
+		}
+	}
+	setList(keys, scoresKey, "float32", t.tokens, func(token token) any { return token.score })
+	keys.Set(spacePrefixKey, t.spacePrefix)
+	if t.prependScheme != "" {
+		keys.Set(prependSchemeKey, t.prependScheme)
+	}
+	if t.prependScheme == "first" {
+		t.Addf("llama.cpp adds a space at the start and after each special token, where this tokenizer adds one only at a start that has none")
+	}
+	if t.squeezeSpaces {
+		keys.Set(squeezeKey, true)
+	}
+	if len(t.charsMap) > 0 {
+		setList(keys, charsMapKey, "uint8", t.charsMap, func(b byte) any { return int64(b) })
+	}
+	if t.algorithm == sentencePiece && (t.squeezeSpaces || len(t.charsMap) > 0) {
+		t.Addf("llama.cpp does not normalize text for SentencePiece's BPE, so extra spaces and rare characters may get other ids")
+	}
+	if t.hasBytes() != (t.algorithm == sentencePiece) {
+		t.Addf("llama.cpp has byte_fallback for BPE and not for Unigram, unlike this tokenizer, so characters outside the vocabulary go wrong")
+	}
+}
+
+func (t *tokenizer) writeSpecialKeys(keys *fields.Fields) {
+	for _, role := range roles {
+		if id, ok := t.ids[role]; ok {
+			keys.Set(idKey(role), id)
+		}
+	}
+	_, hasBOS := t.ids["bos"]
+	_, hasEOS := t.ids["eos"]
+	keys.Set(addBOSKey, t.addBOS && hasBOS)
+	keys.Set(addEOSKey, t.addEOS && hasEOS)
+	for i, id := range t.otherStops() {
+		if i < len(stopRoles) {
+			keys.Set(idKey(stopRoles[i]), id)
+		} else if text := t.tokens[id].text; !slices.Contains(knownStops, text) {
+			t.AddAbout("GGUF names three tokens that end generation, so llama.cpp may go on after: %s", text)
+		}
+	}
+}
+
+// otherStops returns each stop but eos once.
+func (t *tokenizer) otherStops() (stops []int) {
+	for _, id := range t.stops {
+		if id != t.ids["eos"] && id < len(t.tokens) && !slices.Contains(stops, id) {
+			stops = append(stops, id)
+		}
+	}
+	return stops
+}
+
+// GGUF has no key for rstrip. In a model named Phi-3, llama.cpp sets it for
+// all added tokens but phi3Keeps, and requires those and "</s>".
+var phi3Keeps = []string{"<unk>", "<s>", "<|endoftext|>"}
+
+func namesPhi3(name string) bool {
+	name = strings.ToLower(name)
+	return strings.Contains(name, "phi-3") || strings.Contains(name, "phi3")
+}
+
+func (t *tokenizer) writeStripping(keys *fields.Fields) {
+	var stripping []string
+	for _, token := range t.tokens {
+		if token.stripsRight {
+			stripping = append(stripping, token.text)
+		}
+	}
+	missing := func(text string) bool { return t.find(text) < 0 }
+	if stripping != nil && keys.Text("general.architecture") == "phi3" && !missing("</s>") && !slices.ContainsFunc(phi3Keeps, missing) {
+		keys.Set(nameKey, "Phi-3")
+		return
+	}
+	t.AddAbout("llama.cpp has no rstrip, so it keeps the white space after these tokens: %s", stripping...)
+}

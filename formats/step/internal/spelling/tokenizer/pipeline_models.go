@@ -1,0 +1,137 @@
+package tokenizer
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"ztfs/formats/step/internal/spelling/fields"
+)
+
+func (t *tokenizer) readByteLevelPipeline(p *pipeline) {
+	t.algorithm = byteLevel
+	for _, s := range p.Normalizer.flatten() {
+		if t.nfc = true; s.Type != "NFC" {
+			t.refuse("normalizer", s)
+		}
+	}
+	var patterns []string
+	stages := p.PreTokenizer.flatten()
+	// A known pattern that stands alone before ByteLevel matches all text, so to keep only its matches is to isolate them.
+	isolates := func(s *stage) bool {
+		return s.Behavior == "Isolated" || s.Behavior == "Removed" && s.Invert && len(stages) == 2
+	}
+	for _, s := range stages {
+		switch {
+		case s.Type == "Digits" && s.IndividualDigits:
+			patterns = append(patterns, digitPattern)
+		case s.Type == "Split" && s.Pattern.Regex != "" && isolates(s):
+			patterns = append(patterns, respell.Replace(s.Pattern.Regex))
+		case s.Type != "ByteLevel":
+			t.refuse("pre-tokenizer", s)
+		case orElse(s.AddPrefixSpace, true):
+			t.Failf("tokenizer.json: llama.cpp has no ByteLevel pre-tokenizer with add_prefix_space")
+		case orElse(s.UseRegex, true):
+			patterns = append(patterns, gpt2Pattern)
+		}
+	}
+	if t.splitter = splitterOf(patterns, p.Model.IgnoreMerges); t.splitter == nil {
+		t.Failf("tokenizer.json: its pre-tokenizer, which splits by `%s`, is none of those that ztfs knows: %s",
+			strings.Join(patterns, "` and `"), splitterNames())
+		return
+	}
+	if t.splitter.wholeWords != p.Model.IgnoreMerges {
+		t.Addf("llama.cpp's %s pre-tokenizer sets ignore_merges to %t, unlike tokenizer.json, so rare words may get other ids",
+			t.splitter.names[0], t.splitter.wholeWords)
+	}
+	t.readVocabulary(p)
+	for _, pair := range t.mergesOf(p) {
+		t.merges = append(t.merges, pair[0]+" "+pair[1])
+	}
+}
+
+func (t *tokenizer) readWordPiecePipeline(p *pipeline) {
+	t.algorithm = wordPiece
+	for _, s := range p.Normalizer.flatten() {
+		switch {
+		case s.Type == "BertNormalizer" && s.CleanText && s.HandleChinese:
+			t.lowercase, t.stripAccents = s.Lowercase, orElse(s.StripAccents, s.Lowercase)
+		case s.Type == "Lowercase":
+			t.lowercase = true
+		case s.Type == "StripAccents":
+			t.stripAccents = true
+		case s.Type != "NFD":
+			t.refuse("normalizer", s)
+		}
+	}
+	if s := cmp.Or(p.PreTokenizer, &stage{Type: "null"}); len(s.flatten()) != 1 || s.flatten()[0].Type != "BertPreTokenizer" {
+		t.refuse("pre-tokenizer", s)
+	}
+	t.readVocabulary(p)
+}
+
+func (t *tokenizer) readSentencePiecePipeline(p *pipeline, folder *fields.Folder) {
+	isUnigram, marksSpaces := p.Model.Type == "Unigram", false
+	for _, s := range p.Normalizer.flatten() {
+		switch {
+		case s.Type == "Prepend" && s.Prepend == space:
+			t.spacePrefix = true
+		case s.Type == "Replace" && s.Pattern.String == " " && s.Content == space:
+			marksSpaces = true
+		case s.Type == "Precompiled":
+			t.charsMap = s.CharsMap
+		case s.Type == "Strip" || s.Type == "Replace" && s.Pattern.Regex == " {2,}":
+			t.squeezeSpaces = true
+		default:
+			t.refuse("normalizer", s)
+		}
+	}
+	splitsWords := false
+	for _, s := range p.PreTokenizer.flatten() {
+		switch {
+		case s.Type == "Metaspace" && s.Replacement == space:
+			marksSpaces, splitsWords = true, orElse(s.Split, true)
+			if s.PrependScheme != "never" && orElse(s.AddPrefixSpace, true) {
+				t.spacePrefix, t.prependScheme = true, cmp.Or(s.PrependScheme, "always")
+			}
+		case s.Type == "WhitespaceSplit" && isUnigram:
+			t.squeezeSpaces = true
+		case s.Type == "Split" && s.Pattern.String == " " && marksSpaces: // Gemma's, which finds no space left.
+		default:
+			t.refuse("pre-tokenizer", s)
+		}
+	}
+	if !marksSpaces {
+		t.Failf("tokenizer.json: its pre-tokenizer is neither ByteLevel nor Metaspace, and llama.cpp has no other %s", p.Model.Type)
+	}
+	if isUnigram {
+		t.readUnigrams(p)
+	} else {
+		t.algorithm = sentencePiece
+		t.readVocabulary(p)
+		t.scoreByMerges(t.mergesOf(p))
+		t.scoreAsTrained(folder)
+	}
+	spansWords := func(token token) bool { return strings.LastIndex(token.text, space) > 0 }
+	if splitsWords && slices.ContainsFunc(t.tokens, spansWords) {
+		t.Addf("llama.cpp does not split at spaces as this Metaspace does, so runs of spaces may get other ids")
+	}
+	t.markBytes()
+}
+
+func (t *tokenizer) readUnigrams(p *pipeline) {
+	t.algorithm = unigram
+	var pieces [][2]any
+	t.decode("vocab", p.Model.Vocab, &pieces)
+	for id, piece := range pieces {
+		text, isText := piece[0].(string)
+		score, isNumber := piece[1].(float64)
+		if !isText || !isNumber {
+			t.Failf("tokenizer.json: entry %d of its vocab is not a piece and a score; get the file again", id)
+		}
+		t.put(id, token{text: text, score: float32(score), kind: normal})
+	}
+	if id := p.Model.UnknownID; id != nil && *id >= 0 && *id < len(t.tokens) {
+		p.Model.UnknownToken = t.tokens[*id].text
+	}
+}

@@ -1,0 +1,191 @@
+package tokenizer
+
+import (
+	"cmp"
+	"math"
+	"regexp"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/encoding/protowire"
+
+	"ztfs/formats/step/internal/spelling/fields"
+)
+
+// The numbers of the fields of sentencepiece_model.proto.
+const (
+	modelPieces, modelTrainer, modelNormalizer               = 1, 2, 3
+	pieceText, pieceScore, pieceKind                         = 1, 2, 3
+	trainerType, trainerSuffix, trainerBOS, trainerEOS       = 3, 24, 41, 42
+	normalizerCharsMap, normalizerPrefix, normalizerSqueezes = 2, 3, 4
+	unigramType, bpeType                                     = 1, 2
+)
+
+// eachField calls visit with the number and the value of each field, and reports whether message is sound.
+func eachField(message []byte, visit func(number protowire.Number, scalar uint64, data []byte)) bool {
+	for len(message) > 0 {
+		number, wireType, size := protowire.ConsumeField(message)
+		if size < 0 {
+			return false
+		}
+		_, _, tagSize := protowire.ConsumeTag(message)
+		switch value := message[tagSize:size]; wireType {
+		case protowire.VarintType:
+			scalar, _ := protowire.ConsumeVarint(value)
+			visit(number, scalar, nil)
+		case protowire.Fixed32Type:
+			scalar, _ := protowire.ConsumeFixed32(value)
+			visit(number, uint64(scalar), nil)
+		case protowire.BytesType:
+			data, _ := protowire.ConsumeBytes(value)
+			visit(number, 0, data)
+		}
+		message = message[size:]
+	}
+	return true
+}
+
+// parseModel reads tokenizer.model, and reports whether it is a model of SentencePiece that llama.cpp can run.
+func (t *tokenizer) parseModel(file []byte) bool {
+	t.algorithm, t.spacePrefix, t.squeezeSpaces = unigram, true, true
+	t.ids["bos"], t.ids["eos"] = 1, 2
+	sound := true
+	parts := map[protowire.Number]func(protowire.Number, uint64, []byte){
+		modelPieces: t.parsePiece, modelTrainer: t.parseTrainer, modelNormalizer: t.parseNormalizer,
+	}
+	whole := eachField(file, func(number protowire.Number, _ uint64, data []byte) {
+		if sound = sound && len(t.tokens) < maxTokens; sound && number == modelPieces {
+			t.tokens = append(t.tokens, token{kind: normal})
+		}
+		if parse := parts[number]; sound && parse != nil {
+			sound = eachField(data, parse)
+		}
+	})
+	return whole && sound && len(t.tokens) > 0 && t.algorithm != ""
+}
+
+func (t *tokenizer) parsePiece(number protowire.Number, scalar uint64, data []byte) {
+	id := len(t.tokens) - 1
+	switch piece := &t.tokens[id]; number {
+	case pieceText:
+		piece.text = string(data)
+	case pieceScore:
+		piece.score = math.Float32frombits(uint32(scalar))
+	case pieceKind:
+		if piece.kind = kind(min(scalar, uint64(singleByte))); piece.kind == unknown {
+			t.ids["unk"] = id
+		}
+	}
+}
+
+func (t *tokenizer) parseTrainer(number protowire.Number, scalar uint64, _ []byte) {
+	switch number {
+	case trainerType:
+		t.algorithm = map[uint64]algorithm{unigramType: unigram, bpeType: sentencePiece}[scalar]
+	case trainerSuffix:
+		if scalar != 0 {
+			t.algorithm = ""
+		}
+	case trainerBOS, trainerEOS:
+		role := map[protowire.Number]string{trainerBOS: "bos", trainerEOS: "eos"}[number]
+		if t.ids[role] = int(int32(scalar)); t.ids[role] < 0 {
+			delete(t.ids, role)
+		}
+	}
+}
+
+func (t *tokenizer) parseNormalizer(number protowire.Number, scalar uint64, data []byte) {
+	switch number {
+	case normalizerCharsMap:
+		t.charsMap = data
+	case normalizerPrefix:
+		t.spacePrefix = scalar != 0
+	case normalizerSqueezes:
+		t.squeezeSpaces = scalar != 0
+	}
+}
+
+func (t *tokenizer) readSentencePiece(folder *fields.Folder, settings, config *fields.Fields) {
+	if !t.parseModel(folder.Bytes("tokenizer.model")) {
+		t.Failf("tokenizer.model is not a BPE or Unigram model of SentencePiece; put the model's tokenizer.json beside it")
+	}
+	for _, role := range []string{"bos", "eos"} {
+		if settings.Has(role + "_token") {
+			delete(t.ids, role)
+		}
+	}
+	// Gemma's class never adds a space, whatever the file says.
+	isGemma := strings.HasPrefix(strings.ToLower(cmp.Or(settings.Text("tokenizer_class"), config.Text("model_type"))), "gemma")
+	t.spacePrefix = !isGemma && settings.Flag("add_prefix_space", t.spacePrefix)
+	t.addBOS, t.addEOS = settings.Flag("add_bos_token", true), settings.Flag("add_eos_token", false)
+}
+
+// scoreByMerges gives the scores by which llama.cpp merges in the same order. A token that no merge makes comes last.
+func (t *tokenizer) scoreByMerges(merges [][2]string) {
+	ranks := make(map[string]int, len(t.tokens))
+	for rank, pair := range slices.Backward(merges) {
+		ranks[pair[0]+pair[1]] = rank
+	}
+	for id, token := range t.tokens {
+		rank, merged := ranks[token.text]
+		if !merged {
+			rank = len(merges)
+		}
+		t.tokens[id].score = float32(-rank)
+	}
+}
+
+// scoreAsTrained takes the scores of tokenizer.model, if that is what the vocabulary was made from.
+func (t *tokenizer) scoreAsTrained(folder *fields.Folder) {
+	trained := &tokenizer{ids: map[string]int{}}
+	if !trained.parseModel(folder.Bytes("tokenizer.model")) || len(trained.tokens) != len(t.tokens) {
+		return
+	}
+	for id, piece := range trained.tokens {
+		if piece.kind == normal && piece.text != t.tokens[id].text {
+			return
+		}
+	}
+	for id, piece := range trained.tokens {
+		t.tokens[id].score = piece.score
+	}
+}
+
+// mergesByScore undoes scoreByMerges. SentencePiece joins any two tokens that make a third.
+func (t *tokenizer) mergesByScore(ids map[string]int) (merges [][2]string) {
+	pieces := slices.DeleteFunc(slices.Clone(t.tokens), func(token token) bool { return token.kind != normal })
+	slices.SortStableFunc(pieces, func(a, b token) int { return cmp.Compare(b.score, a.score) })
+	if len(pieces) > 1 && pieces[0].score == pieces[len(pieces)-1].score {
+		t.Addf("all tokens have the same score, so the order of merges is lost and they go by id; the original tokenizer.json is safer")
+	}
+	merges = [][2]string{}
+	for _, piece := range pieces {
+		for cut := range piece.text[:min(len(piece.text), maxPieceBytes)] {
+			left, right := piece.text[:cut], piece.text[cut:]
+			if _, known := ids[left]; known && cut > 0 {
+				if _, known = ids[right]; known {
+					merges = append(merges, [2]string{left, right})
+				}
+			}
+		}
+	}
+	return merges
+}
+
+// maxPieceBytes keeps mergesByScore linear. SentencePiece makes no piece of over 512 characters.
+const maxPieceBytes = 2048
+
+var bytePiece = regexp.MustCompile(`^<0x[0-9A-F]{2}>$`)
+
+// markBytes finds the pieces that stand for single bytes, which tokenizer.json does not mark.
+func (t *tokenizer) markBytes() {
+	for id, token := range t.tokens {
+		if bytePiece.MatchString(token.text) {
+			t.tokens[id].kind = singleByte
+		}
+	}
+}
+
+func (t *tokenizer) hasBytes() bool {
+	return slices.ContainsFunc(t.tokens, func(token token) bool { return token.kind == singleByte })
+}
