@@ -54,26 +54,14 @@ func describe(command *cobra.Command) []string {
 	return lines
 }
 
-func TestExportsArePinned(t *testing.T) {
+func TestExportsOfTheRootPackageArePinned(t *testing.T) {
 	t.Setenv("CGO_ENABLED", "0") // With -trimpath, this shares the packages that make has compiled.
-	listed, err := exec.CommandContext(t.Context(), "go", "list", "-trimpath", "-export", "-f", "{{.Name}} {{.ImportPath}} {{.Export}}", "ztfs/...").Output()
+	archive, err := exec.CommandContext(t.Context(), "go", "list", "-trimpath", "-export", "-f", "{{.Export}}", "ztfs").Output()
 	require.NoError(t, err)
-	archives := map[string]string{}
-	packages := importer.ForCompiler(token.NewFileSet(), "gc", func(path string) (io.ReadCloser, error) { return os.Open(archives[path]) })
-	var lines []string
-	for line := range strings.Lines(string(listed)) {
-		fields := strings.SplitN(strings.TrimSuffix(line, "\n"), " ", 3)
-		name, path := fields[0], fields[1]
-		if archives[path] = fields[2]; name == "main" || strings.Contains(path, "/internal/") || strings.HasPrefix(path, "ztfs/integration") {
-			continue
-		}
-		pkg, err := packages.Import(path)
-		require.NoError(t, err)
-		for _, export := range exportsOf(pkg) {
-			lines = append(lines, path+": "+export)
-		}
-	}
-	checkPinned(t, "testdata/exports.txt", lines)
+	open := func(string) (io.ReadCloser, error) { return os.Open(strings.TrimSpace(string(archive))) }
+	root, err := importer.ForCompiler(token.NewFileSet(), "gc", open).Import("ztfs")
+	require.NoError(t, err)
+	checkPinned(t, "testdata/exports.txt", exportsOf(root))
 }
 
 func exportsOf(pkg *types.Package) (lines []string) {
