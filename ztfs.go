@@ -112,7 +112,7 @@ func (t Tensor) As(dtype string) (Tensor, error) {
 	if err != nil {
 		return Tensor{}, err
 	}
-	alone := step.Dense(&model.Container{Tensors: []*model.Tensor{t.tensor}}, t.container.volume.Cache())
+	alone := step.Dense(model.Of(t.tensor), t.container.volume.Cache())
 	converted := step.As(alone, target, step.Env{}).Tensors[0]
 	if !converted.Plain() || converted.DType() != target {
 		return Tensor{}, fmt.Errorf("tensor %q: %s of shape %v does not convert to %s", t.Name(), t.DType(), t.Shape(), target)

@@ -5,11 +5,12 @@ import (
 	"io/fs"
 	"path"
 
+	"ztfs/formats/model"
 	"ztfs/mmapio"
 )
 
 // readBeside is the Beside of a model that was named by its file.
-func (f *folder) readBeside(name string, limit int64) ([]byte, error) {
+func (f *folder) readBeside(name string) (mmapio.Source, error) {
 	name = path.Join(f.dir, name)
 	object, err := f.store.Open(f.ctx, name)
 	if err != nil {
@@ -23,5 +24,6 @@ func (f *folder) readBeside(name string, limit int64) ([]byte, error) {
 	if err := f.confine(name); err != nil {
 		return nil, err
 	}
-	return mmapio.Head(object, limit)
+	text, err := model.ReadText(path.Base(name), object)
+	return mmapio.Bytes(text), err
 }

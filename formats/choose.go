@@ -72,7 +72,7 @@ func (f *finder) modelsIn(dir string) ([]candidate, error) {
 func (f *finder) configuredModel(dir string, entries []mmapio.Entry) ([]candidate, error) {
 	name, err := f.configuredWeights(dir, entries)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", f.store.Address(path.Join(dir, configFile)), err)
+		return nil, fmt.Errorf("%s: %w", f.store.Address(dir), err)
 	}
 	if name = path.Clean(name); !model.ValidFileName(name) {
 		return nil, nil
@@ -90,26 +90,21 @@ func (f *finder) configuredModel(dir string, entries []mmapio.Entry) ([]candidat
 
 // configuredWeights returns the file that config.json tells transformers to load, or "".
 func (f *finder) configuredWeights(dir string, entries []mmapio.Entry) (string, error) {
-	i := slices.Index(namesOf(entries), configFile)
-	if i < 0 || entries[i].Err != nil || entries[i].Size > maxConfigBytes {
+	i := slices.Index(namesOf(entries), model.ConfigFile)
+	if i < 0 || entries[i].Err != nil {
 		return "", nil
 	}
-	data, release := mmapio.OpenLater(f.ctx, f.store, path.Join(dir, configFile), entries[i])
-	text, err := mmapio.ReadAll(data)
+	data, release := mmapio.OpenLater(f.ctx, f.store, path.Join(dir, model.ConfigFile), entries[i])
+	text, err := model.ReadText(model.ConfigFile, data)
 	_ = release()
 	if isPassing(err) {
 		return "", err
 	}
-	if !bytes.Contains(model.ToUTF8(text), []byte(weightsKey)) {
+	if !bytes.Contains(text, []byte(weightsKey)) {
 		return "", nil // Whoever needs the config reports what else is wrong with it.
 	}
-	value, err := model.ParseJSON(text)
-	if err != nil {
-		return "", fmt.Errorf("it has %s, but is not JSON: %w; mend it, or name the model's file", weightsKey, err)
-	}
-	config, _ := value.(model.Metadata)
-	name, _ := config.Get(weightsKey).(string)
-	return name, nil
+	config, err := model.ReadSettings(model.ConfigFile, mmapio.Bytes(text))
+	return config.Text(weightsKey), err
 }
 
 // choose looks into no more files than it must.

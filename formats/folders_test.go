@@ -81,7 +81,7 @@ func TestTheModelOfAFolder(t *testing.T) {
 		`several models ("a.safetensors", "b.safetensors")`:        {"a.safetensors": w, "b.safetensors": w},
 		`several models ("a.safetensors", "b.gguf")`:               {"a.safetensors": w, "b.gguf": container(t, gguf.Format)},
 		`several models ("unet/a.safetensors", "vae/b.safetensors`: {"unet/a.safetensors": w, "vae/b.safetensors": w},
-		`config.json: it has transformers_weights`:                 {"model.safetensors": w, "b.safetensors": w, "config.json": `{"transformers_weights": "b.safetensors",}`},
+		`config.json: invalid JSON on line 1`:                      {"model.safetensors": w, "b.safetensors": w, "config.json": `{"transformers_weights": "b.safetensors",}`},
 		`"m-00001-of-00002.gguf" is missing`:                       {"m-00002-of-00002.gguf": damagedPart},
 		`"m.gguf.part2of3" is missing`:                             {"m.gguf.part1of3": damagedPart, "m.gguf.part3of3": "x"},
 	} {
@@ -90,11 +90,11 @@ func TestTheModelOfAFolder(t *testing.T) {
 	}
 }
 
-func shownAndLeftOut(m *Model) (shown, leftOut []string) {
+func shownAndLeftOut(m *Opened) (shown, leftOut []string) {
 	for _, file := range m.Files {
 		shown = append(shown, file.Name)
 	}
-	for _, omission := range m.LeftOut {
+	for _, omission := range m.Origin.LeftOut {
 		leftOut = append(leftOut, omission.Name)
 	}
 	return shown, leftOut
@@ -113,7 +113,7 @@ func TestEveryFileIsShownOrNamed(t *testing.T) {
 	shown, leftOut := shownAndLeftOut(m)
 	require.Equal(t, []string{"1_Pooling/config.json", "2_Dense/model.safetensors", "config.json", "labels.pkl", "tf_model.h5", "training_args.bin"}, shown)
 	require.Equal(t, []string{"dangling", "loop", "mount/", "mtp.safetensors", "onnx/model.onnx", "original/params.json", "pytorch_model.bin"}, leftOut)
-	require.Contains(t, strings.Join(model.DescribeOmissions(m.LeftOut), "\n"), fmt.Sprintf("pytorch_model.bin (%d B)", len(checkpoint)))
+	require.Contains(t, strings.Join(model.DescribeOmissions(m.Origin.LeftOut), "\n"), fmt.Sprintf("pytorch_model.bin (%d B)", len(checkpoint)))
 }
 
 func TestADeeperModelHasTheFilesBesideItsConfig(t *testing.T) {
@@ -141,7 +141,7 @@ func TestAFolderNamedWithASlash(t *testing.T) {
 func TestAWrittenConfigDoesNotNameTheOldWeights(t *testing.T) {
 	m, err := open(t, files{"b.safetensors": holding(t, "w"), "config.json": `{"transformers_weights" : "b.safetensors", "dtype": "float16"}`}.create(t))
 	require.NoError(t, err)
-	outputs, err := LayOutFolder(m.Container, safetensors.Format, model.Options{})
+	outputs, err := LayOutFolder(m.Model, safetensors.Format, model.Options{})
 	require.NoError(t, err)
 	require.Equal(t, "model.safetensors", outputs[0].Name)
 	require.JSONEq(t, `{"transformers_weights": null, "dtype": "float32"}`, string(modeltest.Bytes(t, outputs[1].Data)))
@@ -156,8 +156,8 @@ func TestShardsThatTheIndexDoesNotFit(t *testing.T) {
 		homes[tensor.Name] = tensor.Parts[0].Stored.File
 	}
 	require.Equal(t, map[string]string{"a": shard1, "moved": shard2, "twice": shard2, "unlisted": shard2}, homes)
-	require.Contains(t, m.Notices[0], "ghost")
-	require.Equal(t, [2]string{"twice", shard1}, [2]string{m.LeftOut[0].Name, m.LeftOut[0].File})
+	require.Contains(t, m.Origin.Notices[0], "ghost")
+	require.Equal(t, [2]string{"twice", shard1}, [2]string{m.Origin.LeftOut[0].Name, m.Origin.LeftOut[0].File})
 
 	_, err = open(t, files{"m-1-of-3.safetensors": holding(t, "a"), "m-3-of-3.safetensors": holding(t, "b")}.create(t))
 	require.ErrorContains(t, err, `"m-2-of-3.safetensors" is missing`)
@@ -165,11 +165,11 @@ func TestShardsThatTheIndexDoesNotFit(t *testing.T) {
 	fromZero := files{"m-0-of-2.safetensors": holding(t, "a"), "m-1-of-2.safetensors": holding(t, "b")}
 	m, err = open(t, fromZero.create(t))
 	require.NoError(t, err)
-	require.Regexp(t, "whether m-2-of-2.safetensors is missing", m.Notices)
+	require.Regexp(t, "whether m-2-of-2.safetensors is missing", m.Origin.Notices)
 	fromZero["m-2-of-2.safetensors"] = holding(t, "c")
 	m, err = open(t, fromZero.create(t))
 	require.NoError(t, err)
-	require.Empty(t, m.Notices)
+	require.Empty(t, m.Origin.Notices)
 }
 
 func TestAFileCutIntoPieces(t *testing.T) {
@@ -213,7 +213,7 @@ func TestARemoteFolderTakesFewRequests(t *testing.T) {
 		"model.safetensors": holding(t, "w"), "pytorch_model.bin": checkpoint, "tf_model.h5": hdf5Magic, "training_args.bin": checkpoint,
 		"onnx/model.onnx": emptyGraph, "onnx/model_q4.onnx": emptyGraph,
 	}
-	count := func() (*countingStore, *Model) {
+	count := func() (*countingStore, *Opened) {
 		store := &countingStore{Store: mmapio.Local(folder.create(t))}
 		m, err := Open(t.Context(), store, ".", nil)
 		require.NoError(t, err)
@@ -229,5 +229,5 @@ func TestARemoteFolderTakesFewRequests(t *testing.T) {
 	}
 	store, m := count()
 	require.Len(t, store.listed, maxRemoteListings)
-	require.Contains(t, m.LeftOut[len(m.LeftOut)-1].Reason, "at most")
+	require.Contains(t, m.Origin.LeftOut[len(m.Origin.LeftOut)-1].Reason, "at most")
 }

@@ -50,7 +50,7 @@ func container(t *testing.T, format *model.Format) string {
 
 func index(shard string) string { return fmt.Sprintf(`{"weight_map": {"w": %q}}`, shard) }
 
-func open(t *testing.T, source ...string) (*Model, error) {
+func open(t *testing.T, source ...string) (*Opened, error) {
 	cache := mmapio.NewCache(1<<20, t.TempDir())
 	t.Cleanup(func() { require.NoError(t, cache.Close()) })
 	store, name, err := mmapio.FindLocal(filepath.Join(source...))
@@ -90,8 +90,8 @@ func TestOpenACacheFolder(t *testing.T) {
 	m, err := open(t, dir)
 	require.NoError(t, err)
 	require.True(t, m.Folder)
-	require.Len(t, m.Opened, 2)
-	require.Equal(t, []string{m.Path, filepath.Join(dir, "s.safetensors")}, []string{m.Opened[0].Path(), m.Opened[1].Path()})
+	require.Len(t, m.LocalFiles, 2)
+	require.Equal(t, []string{m.Path, filepath.Join(dir, "s.safetensors")}, []string{m.LocalFiles[0].Path(), m.LocalFiles[1].Path()})
 	require.Len(t, m.Files, 3)
 	require.Equal(t, "{}", string(modeltest.Bytes(t, m.Files[0].Data)))
 	require.ErrorContains(t, mmapio.Err(m.Files[1].Data), "leads outside")

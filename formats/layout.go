@@ -1,8 +1,8 @@
 package formats
 
 import (
-	"bytes"
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"path"
@@ -11,19 +11,14 @@ import (
 	"strings"
 
 	"ztfs/convert"
-	"ztfs/formats/internal/configfile"
 	"ztfs/formats/internal/safetensors"
 	"ztfs/formats/internal/torchsla/partitioned"
 	"ztfs/formats/model"
 	"ztfs/mmapio"
 )
 
-const configFile, maxConfigBytes = configfile.Name, configfile.MaxBytes
-
 // weightsKey is the field of the config that tells transformers to load a file of another name than the usual.
 const weightsKey = "transformers_weights"
-
-var weightsField = regexp.MustCompile(`("` + weightsKey + `"\s*:\s*)"(?:[^"\\]|\\.)*"`)
 
 // ForFolder returns the format of a new folder, unless the user names one.
 func ForFolder(partitions int) *model.Format {
@@ -34,16 +29,16 @@ func ForFolder(partitions int) *model.Format {
 }
 
 // WeightsName returns the name under which the loader of c's folder looks for its weights.
-func WeightsName(c *model.Container, format *model.Format) string {
+func WeightsName(c *model.Model, format *model.Format) string {
 	stem := "model"
 	if format == safetensors.Format {
-		config, _ := configfile.Text(c, configFile) // Whoever copies the file reports that.
+		config, _ := c.Config() // Whoever copies the file reports that.
 		switch {
-		case configfile.Data(c, "adapter_config.json") != nil:
+		case c.File("adapter_config.json") != nil:
 			stem = "adapter_model"
-		case bytes.Contains(config, []byte(`"_diffusers_version"`)):
+		case c.File(model.ConfigFile) != nil && config.Get("_diffusers_version") != nil:
 			stem = "diffusion_pytorch_model"
-		case configfile.Data(c, "open_clip_config.json") != nil && config == nil:
+		case c.File("open_clip_config.json") != nil && c.File(model.ConfigFile) == nil:
 			stem = "open_clip_model"
 		}
 	}
@@ -61,44 +56,60 @@ func WholeName(name string) string { return shardSuffix.ReplaceAllString(name, "
 // FolderFiles returns the files that lie beside the weights of c in its folder. transformers takes the
 // dtype of the weights, and perhaps the name of their file, from the config, so those are made true.
 // If the config cannot be read, the files come with the error.
-func FolderFiles(c *model.Container) ([]model.File, error) {
-	text, err := configfile.Text(c, configFile)
+func FolderFiles(m *model.Model) ([]model.File, error) {
+	data := m.File(model.ConfigFile)
+	if data == nil {
+		return m.Files, nil
+	}
+	edited, err := withTrueConfig(m)
+	switch {
+	case errors.Is(err, model.ErrNoSettings): // A config that no loader reads needs no correction.
+		return m.Files, nil
+	case err != nil:
+		return m.WithFile(model.ConfigFile, mmapio.Broken(data.Size(), err)).Files, err
+	}
+	return edited.Files, nil
+}
+
+func withTrueConfig(m *model.Model) (*model.Model, error) {
+	config, err := m.Config()
 	if err != nil {
-		broken := mmapio.Broken(configfile.Data(c, configFile).Size(), err)
-		return configfile.Replace(c, configFile, broken).Files, err
+		return nil, err
 	}
-	// The text is edited, so that all else stays as it was written.
-	edited := weightsField.ReplaceAll(withTrueDType(text, c), []byte("${1}null"))
-	if bytes.Equal(edited, text) {
-		return c.Files, nil
+	var edits []model.Setting
+	if config.Text(weightsKey) != "" {
+		edits = append(edits, model.Setting{Path: []string{weightsKey}})
 	}
-	return configfile.Replace(c, configFile, mmapio.Bytes(edited)).Files, nil
+	named := cmp.Or(config.Text(dtypeKeys...), config.Object("text_config").Text(dtypeKeys...))
+	actual := string(mainFloatType(m))
+	if named != "" && actual != "" && named != actual && config.Get("quantization_config") == nil {
+		for _, path := range dtypePaths(config, named) {
+			edits = append(edits, model.Setting{Path: path, Value: actual})
+		}
+	}
+	return m.WithSettings(model.ConfigFile, edits...)
 }
 
-func withTrueDType(text []byte, c *model.Container) []byte {
-	parsed, _ := model.ParseJSON(text) // A config that no loader reads needs no correction.
-	config, _ := parsed.(model.Metadata)
-	named, actual := namedDType(config), mainFloatType(c)
-	if named == "" || actual == "" || named == string(actual) || config.Get("quantization_config") != nil {
-		return text
-	}
-	// Nested configs repeat the dtype.
-	field := regexp.MustCompile(`("(?:torch_)?dtype"\s*:\s*")` + regexp.QuoteMeta(named) + `"`)
-	return field.ReplaceAll(text, []byte(`${1}`+actual+`"`))
-}
+var dtypeKeys = []string{"dtype", "torch_dtype"}
 
-func namedDType(config model.Metadata) string {
-	current, _ := config.Get("dtype").(string)
-	legacy, _ := config.Get("torch_dtype").(string)
-	named := cmp.Or(current, legacy)
-	if nested, ok := config.Get("text_config").(model.Metadata); ok && named == "" {
-		return namedDType(nested)
+// dtypePaths finds where a config, or that of one of its parts such as text_config, names the given dtype.
+func dtypePaths(config model.Metadata, dtype string) (paths [][]string) {
+	for _, entry := range config {
+		if slices.Contains(dtypeKeys, entry.Key) && config.Text(entry.Key) == dtype {
+			paths = append(paths, []string{entry.Key})
+		}
+		part, _ := entry.Value.(model.Metadata)
+		if part.Text("model_type") != "" || strings.HasSuffix(entry.Key, "_config") {
+			for _, inner := range dtypePaths(part, dtype) {
+				paths = append(paths, append([]string{entry.Key}, inner...))
+			}
+		}
 	}
-	return named
+	return paths
 }
 
 // mainFloatType returns the type of most of the weights, if a model can be loaded in it.
-func mainFloatType(c *model.Container) convert.DType {
+func mainFloatType(c *model.Model) convert.DType {
 	counts := map[convert.DType]int64{"": 0}
 	for _, t := range c.Tensors {
 		if kind := t.DType().Kind(); kind == convert.KindFloat || kind == convert.KindQuantized {
@@ -114,12 +125,12 @@ func mainFloatType(c *model.Container) convert.DType {
 }
 
 // LayOutFolder returns the files of a model's folder: the weights, then all others.
-func LayOutFolder(c *model.Container, format *model.Format, options model.Options) ([]model.Output, error) {
+func LayOutFolder(c *model.Model, format *model.Format, options model.Options) ([]model.Output, error) {
 	files, err := FolderFiles(c)
 	if err != nil {
 		return nil, err
 	}
-	outputs, err := format.Layout(c.WithoutFiles(), WeightsName(c, format), options)
+	outputs, err := format.Layout(&c.WithoutFiles().Container, WeightsName(c, format), options)
 	weights := outputs
 	for _, file := range files {
 		top, _, _ := strings.Cut(file.Name, "/")

@@ -15,9 +15,9 @@ import (
 	"ztfs/mmapio"
 )
 
-// Model is a container and the open files that it reads from.
-type Model struct {
-	*model.Container
+// Opened is a model and the open files that it reads from.
+type Opened struct {
+	*model.Model
 	Format *model.Format
 	// Path is the address of the result of [Resolve]: for a local model, an absolute path.
 	Path string
@@ -27,9 +27,9 @@ type Model struct {
 	Dir    string
 	// Objects holds every container, shard and index. That of Path comes first.
 	Objects []mmapio.Object
-	// Opened holds the same files if the model is local, and is empty otherwise.
+	// LocalFiles holds the same files if the model is local, and is empty otherwise.
 	// Their paths are absolute, with symlinks not resolved.
-	Opened []*mmapio.File
+	LocalFiles []*mmapio.File
 	// PartOf is set if Path must not be replaced on its own. It is the path of the index that lists
 	// a local Path as a shard, or of the file that Path is the first piece of.
 	PartOf string
@@ -38,7 +38,7 @@ type Model struct {
 }
 
 // Open reads the index of the model that name stands for: see [Resolve]. ctx also bounds later reads of its data.
-func Open(ctx context.Context, store mmapio.Store, name string, cache *mmapio.Cache) (*Model, error) {
+func Open(ctx context.Context, store mmapio.Store, name string, cache *mmapio.Cache) (*Opened, error) {
 	f := newFinder(ctx, store)
 	defer f.keep("", nil)
 	name = path.Clean(name)
@@ -53,7 +53,7 @@ func Open(ctx context.Context, store mmapio.Store, name string, cache *mmapio.Ca
 }
 
 // OpenInFolder opens the folder dir with the given file below it as its model, whichever [Resolve] would choose.
-func OpenInFolder(ctx context.Context, store mmapio.Store, dir, file string, cache *mmapio.Cache) (*Model, error) {
+func OpenInFolder(ctx context.Context, store mmapio.Store, dir, file string, cache *mmapio.Cache) (*Opened, error) {
 	if dir, file = path.Clean(dir), path.Clean(file); !within(dir, file) {
 		return nil, fmt.Errorf("%s is not in the folder %s", store.Address(file), store.Address(dir))
 	}
@@ -71,20 +71,20 @@ func OpenInFolder(ctx context.Context, store mmapio.Store, dir, file string, cac
 }
 
 // open is given the folder that the user named, or "".
-func (f *finder) open(chosen candidate, dir string, cache *mmapio.Cache) (*Model, error) {
-	m := &Model{Path: f.store.Address(chosen.name), Folder: dir != "", siblings: newFolder(f, chosen.name)}
+func (f *finder) open(chosen candidate, dir string, cache *mmapio.Cache) (*Opened, error) {
+	m := &Opened{Path: f.store.Address(chosen.name), Folder: dir != "", siblings: newFolder(f, chosen.name)}
 	err := m.read(chosen, cache)
 	switch {
 	case err != nil:
 	case m.Folder:
 		chosen.format = m.Format
 		err = m.addOtherFiles(dir, chosen)
-	case len(m.Opened) == 1:
+	case len(m.LocalFiles) == 1:
 		m.PartOf = f.indexOf(chosen.name, m.Format)
 	}
 	if err == nil {
 		if !m.Folder {
-			m.Origin.Beside = m.siblings.readBeside
+			m.Beside = m.siblings.readBeside
 		}
 		err = m.Validate()
 	}
@@ -95,7 +95,7 @@ func (f *finder) open(chosen candidate, dir string, cache *mmapio.Cache) (*Model
 	return m, nil
 }
 
-func (m *Model) read(chosen candidate, cache *mmapio.Cache) (err error) {
+func (m *Opened) read(chosen candidate, cache *mmapio.Cache) (err error) {
 	in := model.Input{Name: chosen.base(), Shards: chosen.shards, Folder: m.siblings, Cache: cache}
 	parts, err := m.siblings.byteParts(chosen.name)
 	if err != nil {
@@ -114,15 +114,17 @@ func (m *Model) read(chosen candidate, cache *mmapio.Cache) (err error) {
 		return err
 	}
 	m.siblings.onlyShards = m.Format.Shards != nil || m.Format.First != nil
-	if m.Container, err = m.Format.Read(in); err != nil {
+	c, err := m.Format.Read(in)
+	if err != nil {
 		return m.explain(err, parts != nil)
 	}
+	m.Model = model.New(*c)
 	m.listObjects(in)
 	if parts != nil {
-		m.Notices = append(m.Notices, fmt.Sprintf("%s was cut into %d pieces, up to %s, which are read as one file",
+		m.Origin.Notices = append(m.Origin.Notices, fmt.Sprintf("%s was cut into %d pieces, up to %s, which are read as one file",
 			in.Name, len(parts), path.Base(parts[len(parts)-1])))
 	} else if m.Folder {
-		m.Notices = append(m.Notices, doubtsOfShards(in.Name, len(m.Objects))...)
+		m.Origin.Notices = append(m.Origin.Notices, doubtsOfShards(in.Name, len(m.Objects))...)
 	}
 	return nil
 }
@@ -145,17 +147,17 @@ func doubtsOfShards(name string, opened int) []string {
 }
 
 // listObjects records the files that were read, and which of them each omission lies in.
-func (m *Model) listObjects(entry model.Input) {
+func (m *Opened) listObjects(entry model.Input) {
 	_, isLocal := m.siblings.store.(mmapio.Local) // Another store may serve some files from a local cache.
 	byName := map[string]mmapio.Source{entry.Name: entry.Source}
 	for _, s := range m.siblings.opened() {
 		m.Objects, byName[s.name] = append(m.Objects, s.object), s.object
 		if isLocal {
-			m.Opened = append(m.Opened, s.object.(*mmapio.File))
+			m.LocalFiles = append(m.LocalFiles, s.object.(*mmapio.File))
 		}
 	}
-	for i := range m.LeftOut {
-		o := &m.LeftOut[i]
+	for i := range m.Origin.LeftOut {
+		o := &m.Origin.LeftOut[i]
 		o.File = cmp.Or(o.File, entry.Name)
 		o.Whole = byName[o.File]
 	}
@@ -163,7 +165,7 @@ func (m *Model) listObjects(entry model.Input) {
 
 // explain adds to a format's error what takes a look at the folder: the path for a remedy, or
 // that a shard is no model at all, as in a clone without Git LFS.
-func (m *Model) explain(err error, inPieces bool) error {
+func (m *Opened) explain(err error, inPieces bool) error {
 	if trailing, ok := errors.AsType[formatkit.TrailingError](err); ok {
 		file, first := m.siblings.store.Address(path.Join(m.siblings.dir, trailing.File)), ""
 		if inPieces || mmapio.IsRemote(file) {
@@ -180,4 +182,4 @@ func (m *Model) explain(err error, inPieces bool) error {
 }
 
 // Close releases the files. No read may be in progress.
-func (m *Model) Close() error { return m.siblings.close() }
+func (m *Opened) Close() error { return m.siblings.close() }

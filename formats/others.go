@@ -55,10 +55,10 @@ type others struct {
 }
 
 // addOtherFiles adds what lies around the model in the folder source.
-func (m *Model) addOtherFiles(source string, chosen candidate) error {
+func (m *Opened) addOtherFiles(source string, chosen candidate) error {
 	o := &others{folder: m.siblings, chosen: chosen, source: source, taken: map[string]bool{}}
 	for o.top = o.dir; ; o.top = path.Dir(o.top) {
-		if o.root == "" && o.has(o.top, configFile) {
+		if o.root == "" && o.has(o.top, model.ConfigFile) {
 			o.root = o.top
 		}
 		if o.top == source || o.top == path.Dir(o.top) || path.Base(path.Dir(o.top)) == "snapshots" {
@@ -76,7 +76,7 @@ func (m *Model) addOtherFiles(source string, chosen candidate) error {
 	if err := o.walk(o.top, nil); err != nil {
 		return err
 	}
-	m.Dir, m.Files, m.LeftOut = o.store.Address(o.root), slices.Concat(m.Files, o.shown), slices.Concat(m.LeftOut, o.leftOut)
+	m.Dir, m.Files, m.Origin.LeftOut = o.store.Address(o.root), slices.Concat(m.Files, o.shown), slices.Concat(m.Origin.LeftOut, o.leftOut)
 	return nil
 }
 

@@ -10,7 +10,7 @@ import (
 )
 
 // Container returns what the volume's root showed before any change.
-func (v *Volume) Container() *model.Container { return v.tree.Base.Container }
+func (v *Volume) Container() *model.Model { return v.tree.Base.Model }
 
 // ReadFile returns any file that a mount would show, views included, or says what to ask for instead.
 func (v *Volume) ReadFile(name string) (mmapio.Source, error) { return v.tree.File(name) }
@@ -20,7 +20,7 @@ func Sidecar(t *model.Tensor) model.Metadata { return listing.Describe(t) }
 
 // Extract writes the tree of c into dir as plain files, and returns how many.
 // dir must be new or empty unless replace is set.
-func Extract(c *model.Container, dir string, replace bool, progress Progress) (files int, err error) {
+func Extract(c *model.Model, dir string, replace bool, progress Progress) (files int, err error) {
 	if err := checkLocal(dir); err != nil {
 		return 0, err
 	}
@@ -36,7 +36,7 @@ func (r *Request) AddFolder(dir, dest string) error {
 
 // SetMetadata makes the request also replace the metadata.
 func (r *Request) SetMetadata(m model.Metadata) {
-	data, _ := listing.New(&model.Container{Metadata: m}).Find(listing.MetadataFile)
+	data, _ := listing.New(model.New(model.Container{Metadata: m})).Find(listing.MetadataFile)
 	r.changes = append(r.changes, listing.Change{Path: listing.MetadataFile, Data: data})
 }
 

@@ -28,9 +28,9 @@ func (v *Volume) inputs() (inputs []input) {
 	if v.Model == nil {
 		return nil
 	}
-	models := []*formats.Model{v.Model}
+	models := []*formats.Opened{v.Model}
 	for _, other := range v.others {
-		models = append(models, other.Model)
+		models = append(models, other.Opened)
 	}
 	for _, m := range models {
 		for _, object := range m.Objects {
@@ -40,7 +40,7 @@ func (v *Volume) inputs() (inputs []input) {
 				inputs = append(inputs, input{disk.Fingerprint{Size: object.Size(), Version: object.Version()}, m.Path})
 			}
 		}
-		if len(v.options.Steps) > 0 && len(m.Opened) > 0 {
+		if len(v.options.Steps) > 0 && len(m.LocalFiles) > 0 {
 			inputs = append(inputs, configsIn(cmp.Or(m.Dir, filepath.Dir(m.Path)))...)
 		}
 	}

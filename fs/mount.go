@@ -35,7 +35,7 @@ func (v *Volume) Mount(dir string, options MountOptions, needed ...string) (*Ser
 		needed = append(needed, cache)
 	}
 	if v.Model != nil {
-		for _, file := range v.Model.Opened {
+		for _, file := range v.Model.LocalFiles {
 			needed = append(needed, file.Path(), filepath.Dir(file.Path()))
 		}
 	}

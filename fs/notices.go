@@ -9,8 +9,8 @@ import (
 )
 
 // tellOf logs what the user should know of a model that has been opened.
-func (v *Volume) tellOf(m *formats.Model) {
-	for _, notice := range slices.Concat(m.Notices, model.DescribeOmissions(m.LeftOut)) {
+func (v *Volume) tellOf(m *formats.Opened) {
+	for _, notice := range slices.Concat(m.Origin.Notices, model.DescribeOmissions(m.Origin.LeftOut)) {
 		v.options.Log.Printf("warning: %s: %s", cmp.Or(m.Dir, m.Path), notice)
 	}
 }
@@ -20,5 +20,5 @@ func (v *Volume) LeftOut() []model.Omission {
 	if v.Model == nil {
 		return []model.Omission{}
 	}
-	return append([]model.Omission{}, v.Model.LeftOut...)
+	return append([]model.Omission{}, v.Model.Origin.LeftOut...)
 }

@@ -96,7 +96,7 @@ func (v *Volume) checkReadable() error {
 	if v.Model == nil {
 		return nil
 	}
-	for _, file := range v.Model.Opened {
+	for _, file := range v.Model.LocalFiles {
 		if file.Check() != nil {
 			return fmt.Errorf("%s has changed since it was mounted, and its old content is gone; after a plain `umount`, "+
 				"`ztfs commit %s --output DEST` applies the changes to the new content", file.Path(), printable.Argument(v.File()))

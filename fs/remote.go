@@ -27,7 +27,7 @@ type location struct {
 	model string
 }
 
-func (l location) open(ctx context.Context, cache *mmapio.Cache) (*formats.Model, error) {
+func (l location) open(ctx context.Context, cache *mmapio.Cache) (*formats.Opened, error) {
 	if l.model != "" {
 		return formats.OpenInFolder(ctx, l.store, l.name, l.model[1:], cache)
 	}
@@ -84,7 +84,7 @@ func checkLocal(dest string) error {
 }
 
 // openSource opens the volume's own model. That is the one that was given, unless adopted changes were made to another.
-func (v *Volume) openSource() (m *formats.Model, err error) {
+func (v *Volume) openSource() (m *formats.Opened, err error) {
 	source := v.options.Source
 	if source != v.origin.address() {
 		v.origin, err = v.locate(source)

@@ -18,9 +18,9 @@ func FileViews() []string { return tree.FileViews() }
 
 // applySteps returns what the volume's root shows.
 func (v *Volume) applySteps() (step.Chain, error) {
-	c := &model.Container{}
+	c := &model.Model{}
 	if v.Model != nil {
-		c = v.Model.Container
+		c = v.Model.Model
 	}
 	v.notices = &model.Notices{Tell: func(notice string) { v.options.Log.Print("warning: ", notice) }}
 	return step.Start(c, step.Env{Cache: v.cache, Notices: v.notices, Open: v.openOther}).Apply(v.options.Steps)
@@ -28,16 +28,16 @@ func (v *Volume) applySteps() (step.Chain, error) {
 
 // other is a model that a step has opened, and the name that the user gave it.
 type other struct {
-	*formats.Model
+	*formats.Opened
 	source string
 	found  location
 }
 
 // openOther opens a model that a step needs. Only flags name one, so no tree is being served yet,
 // or the steps are being taken again and find it open.
-func (v *Volume) openOther(source string) (*model.Container, error) {
+func (v *Volume) openOther(source string) (*model.Model, error) {
 	if i := slices.IndexFunc(v.others, func(o other) bool { return o.source == source }); i >= 0 {
-		return v.others[i].Container, nil
+		return v.others[i].Model, nil
 	}
 	found, err := v.locate(source)
 	if err != nil {
@@ -49,7 +49,7 @@ func (v *Volume) openOther(source string) (*model.Container, error) {
 	}
 	v.others = append(v.others, other{m, source, found})
 	v.tellOf(m)
-	return m.Container, nil
+	return m.Model, nil
 }
 
 // absoluteSteps returns the volume's steps in a form that means the same in any working directory.
@@ -80,10 +80,10 @@ func (v *Volume) absoluteSteps() step.Flags {
 // localFiles returns the local containers that the root is made from.
 func (v *Volume) localFiles() (files []*mmapio.File) {
 	if v.Model != nil {
-		files = append(files, v.Model.Opened...)
+		files = append(files, v.Model.LocalFiles...)
 	}
 	for _, m := range v.others {
-		files = append(files, m.Opened...)
+		files = append(files, m.LocalFiles...)
 	}
 	return files
 }

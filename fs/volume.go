@@ -70,7 +70,7 @@ const (
 // Volume is an open container and its changes.
 type Volume struct {
 	// Model is nil for a new container.
-	Model *formats.Model
+	Model *formats.Opened
 	// Dest is where a pack goes, or empty if that is over Model.
 	Dest string
 	// Refusal says why the volume is read-only, if more was asked for.
@@ -178,10 +178,10 @@ func (v *Volume) buildTree() error {
 		return fmt.Errorf("%s: %w", v.Source(), err)
 	}
 	modTime := time.Now()
-	if v.Model != nil && len(v.Model.Opened) > 0 {
+	if v.Model != nil && len(v.Model.LocalFiles) > 0 {
 		modTime = v.newestTime()
 	}
-	base := listing.New(chain.Container)
+	base := listing.New(chain.Model)
 	base.Cache = v.cache
 	v.tree = tree.New(tree.Config{
 		Source: v.Model, Steps: chain, Base: base, Area: overlay.NewArea(base, modTime, v.claim), Access: v.options.Access, ModTime: modTime,
@@ -205,7 +205,7 @@ func (v *Volume) File() string {
 }
 
 // openRecovered opens a model whose shards are all of one age.
-func (v *Volume) openRecovered(l location) (*formats.Model, error) {
+func (v *Volume) openRecovered(l location) (*formats.Opened, error) {
 	source := l.address()
 	if mmapio.IsRemote(source) {
 		return formats.Open(v.ctx, l.store, l.name, v.cache)

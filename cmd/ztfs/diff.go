@@ -56,7 +56,7 @@ compared, and 2 for trouble.`,
 	return command
 }
 
-func compareWithProgress(a, b *model.Container) (inspect.Differences, error) {
+func compareWithProgress(a, b *model.Model) (inspect.Differences, error) {
 	var total int64
 	for _, t := range a.Tensors {
 		total += t.Size()

@@ -39,7 +39,7 @@ func lsCommand() *cobra.Command {
 	return command
 }
 
-func listTable(c *model.Container) error {
+func listTable(c *model.Model) error {
 	out := bufio.NewWriter(os.Stdout)
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "NAME\tDTYPE\tSHAPE\tSIZE\tENCODING")
@@ -71,7 +71,7 @@ func encodingOf(t *model.Tensor) string {
 }
 
 // listJSON gives each tensor's sidecar, one a line, with where it is stored: its main part, and each of several.
-func listJSON(c *model.Container, format *model.Format, leftOut []model.Omission) error {
+func listJSON(c *model.Model, format *model.Format, leftOut []model.Omission) error {
 	text := model.AppendString([]byte(`{"format": `), format.Name)
 	text = append(text, `, "tensors": [`...)
 	out := results()

@@ -1,14 +1,10 @@
 package main
 
 import (
-	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 
-	"ztfs/cmd/internal/inspect"
 	"ztfs/formats/model"
 	"ztfs/fs"
 	"ztfs/mmapio"
@@ -29,18 +25,18 @@ const (
 var settingsFiles = []string{"config.json", "generation_config.json", tokenizerFile, processorFile, "adapter_config.json"}
 
 // whereRead says where a runtime looks for a key, if that is not the metadata. Otherwise it returns "".
-func whereRead(c *model.Container, key string) string {
+func whereRead(c *model.Model, key string) string {
 	if key == templateKey && isForLlamaCpp(c) {
 		return "llama.cpp reads the key " + llamaTemplateKey
 	}
 	if key == llamaTemplateKey && !isForLlamaCpp(c) {
 		key = templateKey
 	}
-	if key == templateKey && inspect.FindFile(c, templateFile) != nil {
+	if key == templateKey && c.File(templateFile) != nil {
 		return fmt.Sprintf("transformers reads %s from the file %s", key, templateFile)
 	}
 	for _, name := range settingsFiles {
-		keys, _ := inspect.Settings(c, name) // A file that cannot be read gives no hint.
+		keys, _ := c.Settings(name) // A file that cannot be read gives no hint.
 		if _, found := keys.Find(key); found {
 			return fmt.Sprintf("transformers reads %s from the file %s", key, name)
 		}
@@ -52,18 +48,18 @@ func whereRead(c *model.Container, key string) string {
 }
 
 // hasBeside reports whether a container that was named by its file lies next to another.
-func hasBeside(c *model.Container, name string) bool {
-	if c.Origin.Beside == nil {
+func hasBeside(c *model.Model, name string) bool {
+	if c.Beside == nil {
 		return false
 	}
-	_, err := c.Origin.Beside(name, 0)
+	_, err := c.Beside(name)
 	return !errors.Is(err, os.ErrNotExist)
 }
 
-func isForLlamaCpp(c *model.Container) bool { return c.Metadata.Get("general.architecture") != nil }
+func isForLlamaCpp(c *model.Model) bool { return c.Architecture() != "" }
 
 // followKey makes a new chat template reach transformers. Of any other key that is read from elsewhere, it warns.
-func followKey(c *model.Container, key, text string, request *fs.Request) {
+func followKey(c *model.Model, key, text string, request *fs.Request) {
 	if key == templateKey && !isForLlamaCpp(c) {
 		files, err := filesWithTemplate(c, text)
 		if err != nil {
@@ -81,54 +77,39 @@ func followKey(c *model.Container, key, text string, request *fs.Request) {
 	warnIfReadElsewhere(c, key)
 }
 
-func warnIfReadElsewhere(c *model.Container, key string) {
+func warnIfReadElsewhere(c *model.Model, key string) {
 	if where := whereRead(c, key); where != "" {
 		messages.Printf("warning: only the metadata changes, and %s", where)
 	}
 }
 
 // filesWithTemplate returns, with the new template, each file of c that holds one, so that no loader finds the old.
-func filesWithTemplate(c *model.Container, template string) (files []model.File, err error) {
+func filesWithTemplate(c *model.Model, template string) (files []model.File, err error) {
 	for _, name := range []string{tokenizerFile, processorFile} {
-		keys, err := inspect.Settings(c, name)
+		if c.File(name) == nil {
+			continue
+		}
+		keys, err := c.Settings(name)
 		if err != nil {
 			return nil, err
 		}
 		switch keys.Get(templateKey).(type) {
 		case nil:
 		case string:
-			text, errRead := mmapio.ReadAll(inspect.FindFile(c, name))
-			text, err = replaceValue(model.ToUTF8(text), templateKey, model.AppendString(nil, template))
-			if err = errors.Join(errRead, err); err != nil {
-				return nil, fmt.Errorf("%s: %w", name, err)
+			edited, err := c.WithSettings(name, model.Setting{Path: []string{templateKey}, Value: template})
+			if err != nil {
+				return nil, err
 			}
-			files = append(files, model.File{Name: name, Data: mmapio.Bytes(text)})
+			files = append(files, model.File{Name: name, Data: edited.File(name)})
 		default:
-			if inspect.FindFile(c, templateFile) == nil {
+			if c.File(templateFile) == nil {
 				return nil, fmt.Errorf("%s holds several named templates", name)
 			}
 		}
 	}
 	tokenizerHasOne := len(files) > 0 && files[0].Name == tokenizerFile
-	if inspect.FindFile(c, templateFile) != nil || inspect.FindFile(c, tokenizerFile) != nil && !tokenizerHasOne {
+	if c.File(templateFile) != nil || c.File(tokenizerFile) != nil && !tokenizerHasOne {
 		files = append(files, model.File{Name: templateFile, Data: mmapio.Bytes([]byte(template))})
 	}
 	return files, nil
-}
-
-// replaceValue changes one key of a JSON object, and leaves every other byte as it is.
-func replaceValue(object []byte, key string, value []byte) ([]byte, error) {
-	decoder := json.NewDecoder(bytes.NewReader(object))
-	_, err := decoder.Token()
-	for err == nil {
-		var name json.Token
-		var old json.RawMessage
-		if name, err = decoder.Token(); err == nil {
-			err = decoder.Decode(&old)
-		}
-		if end := int(decoder.InputOffset()); err == nil && name == key {
-			return slices.Concat(object[:end-len(old)], value, object[end:]), nil
-		}
-	}
-	return nil, err
 }

@@ -13,45 +13,39 @@ import (
 	"ztfs/mmapio"
 )
 
-// Container is a model: tensors in order, metadata, and the files that come with it.
+// Container is what a format stores: tensors in order, metadata, and the files that come with them.
 type Container struct {
 	Tensors  []*Tensor
 	Metadata Metadata
 	// Files are shown under __files__/.
-	Files []File
-	// Exports are whole files that the format assembles from the tensors, shown
-	// under .export/. It is given the container as edited or viewed.
-	Exports func(*Container) []File
+	Files  []File
+	Origin Origin
+}
+
+// Origin is what a format learned as it read a container. It is zero for a new one.
+type Origin struct {
+	// Format is the name of the format that would write the container again.
+	Format string
 	// LeftOut is what the source holds that is not shown.
 	LeftOut []Omission
 	// Notices are what else the user should know of how the source was read.
 	Notices []string
-	// Dropped names the tensors that filters have taken out.
-	Dropped []string
-	// Renamed gives, for a tensor that has been renamed, its name in the source. It covers dropped tensors too.
-	Renamed map[string]string
-	Origin  Origin
-}
-
-// Origin says where a container was read from. It is zero for a new one.
-type Origin struct {
-	// Format is the name of the format that would write the container again.
-	Format string
-	// Notice says how a rewritten file would differ in form, if it would: "GGUF version 1 is rewritten as version 3".
-	Notice string
+	// Rewrite says how a rewritten file would differ in form, if it would: "GGUF version 1 is rewritten as version 3".
+	Rewrite string
 	// Compression is what the container uses, and so what edited tensors get by default.
 	Compression Compression
-	// Verify checks the rules that concern no single part, such as a shard's digest. It may be nil.
-	Verify func() error
-	// Beside reads up to limit bytes of a file that lies next to the container, such as
-	// config.json. It is nil if the source was a folder, whose other files are in Files.
-	Beside func(name string, limit int64) ([]byte, error)
 	// Native is the format's own record of the container, for its writer.
 	Native any
-	// Program, if set, returns the graph around the tensors, without their data, for comparing.
+
+	// The functions may be nil. Those that take a container get it as edited or viewed.
+
+	// Verify checks the rules that concern no single part, such as a shard's digest.
+	Verify func() error
+	// Exports assembles whole files from the tensors, which are shown under .export/.
+	Exports func(*Container) []File
+	// Program returns the graph around the tensors, without their data, for comparing.
 	Program func() mmapio.Source
-	// Outline is set if the file holds a program around its tensors. Given the
-	// container as edited or viewed, it parts the two, for a format that keeps both.
+	// Outline splits an ONNX model into graph and weights, for tsar.
 	Outline func(*Container) (*Outline, error)
 }
 
@@ -177,11 +171,16 @@ func SortParts(parts []Part) {
 	slices.SortFunc(parts, func(a, b Part) int { return cmp.Or(rank(a)-rank(b), cmp.Compare(a.Role, b.Role)) })
 }
 
-// WithoutFiles returns a copy of c that has only its tensors and metadata.
-func (c *Container) WithoutFiles() *Container {
-	derived := *c
-	derived.Files = nil
-	return &derived
+// File returns the content of the file with the given name, or nil.
+func (c *Container) File(name string) mmapio.Source {
+	if i := c.indexOfFile(name); i >= 0 {
+		return c.Files[i].Data
+	}
+	return nil
+}
+
+func (c *Container) indexOfFile(name string) int {
+	return slices.IndexFunc(c.Files, func(f File) bool { return f.Name == name })
 }
 
 // WithTensors returns a copy of c that has the given tensors.

@@ -44,6 +44,24 @@ func (m Metadata) Get(key string) any {
 	return entry.Value
 }
 
+// Text returns the string of the first key that has one, or "".
+func (m Metadata) Text(keys ...string) string {
+	for _, key := range keys {
+		if text, _ := m.Get(key).(string); text != "" {
+			return text
+		}
+	}
+	return ""
+}
+
+// Object returns the nested object that the keys lead to, or nil.
+func (m Metadata) Object(path ...string) Metadata {
+	for _, key := range path {
+		m, _ = m.Get(key).(Metadata)
+	}
+	return m
+}
+
 // With returns a copy of m that has entry in the place of its key, or at the end.
 func (m Metadata) With(entry Entry) Metadata {
 	m = slices.Clone(m)

@@ -18,14 +18,14 @@ var asStep = &Step{
 	dependsOnFormat: true,
 	parse: func(arguments []string) (function, error) {
 		to, err := ParseTarget(arguments[0])
-		return func(c *model.Container, env Env) (*model.Container, error) { return As(c, to, env), nil }, err
+		return func(c *model.Model, env Env) (*model.Model, error) { return As(c, to, env), nil }, err
 	},
 }
 
 // As shows every float and quantized tensor, and the values of every sparse one, as type to,
 // which [ParseTarget] returned. A quantized type applies to tensors of rank 2 or more whose rows
 // fill whole blocks. Other tensors pass through, and what makes up a quantized weight is never narrowed.
-func As(c *model.Container, to convert.DType, env Env) *model.Container {
+func As(c *model.Model, to convert.DType, env Env) *model.Model {
 	q := findQuantization(c)
 	var kept []string
 	as := func(t *model.Tensor, to convert.DType) *model.Tensor {
@@ -46,7 +46,7 @@ func As(c *model.Container, to convert.DType, env Env) *model.Container {
 		format = gguf.Format
 	}
 	if format != nil && format.Retype != nil {
-		c = format.Retype(c, to, as, env.Notices)
+		c = c.WithContainer(format.Retype(&c.Container, to, as, env.Notices))
 	} else {
 		c = mapTensors(c, func(t *model.Tensor) *model.Tensor { return as(t, to) })
 	}

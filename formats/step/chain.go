@@ -2,6 +2,7 @@ package step
 
 import (
 	"fmt"
+	"slices"
 
 	"ztfs/formats/internal/gguf"
 	"ztfs/formats/model"
@@ -10,20 +11,24 @@ import (
 
 // Chain is a model after some steps.
 type Chain struct {
-	Container *model.Container
+	Model *model.Model
 
-	env Env
-	// forFormat takes the steps again for a format. It is nil if none of them depends on one.
-	forFormat func(*model.Format) (*model.Container, error)
-	// withBeforeCut takes the steps again, with another before the first that cuts tensors. It is nil if none does.
-	withBeforeCut func(*Step) (Chain, error)
+	env   Env
+	links []link
+}
+
+// link is a step that has been taken. Its input is kept so that the steps can be taken again from there.
+type link struct {
+	step  *Step
+	apply function
+	input *model.Model
 }
 
 // Start returns the chain of no steps.
-func Start(c *model.Container, env Env) Chain { return Chain{Container: c, env: env} }
+func Start(m *model.Model, env Env) Chain { return Chain{Model: m, env: env} }
 
-// Restart returns a chain of no steps that starts from c, an edit of the result.
-func (chain Chain) Restart(c *model.Container) Chain { return Start(c, chain.env) }
+// Restart returns a chain of no steps that starts from m, an edit of the result.
+func (chain Chain) Restart(m *model.Model) Chain { return Start(m, chain.env) }
 
 // Cache returns the cache that the steps use.
 func (chain Chain) Cache() *mmapio.Cache { return chain.env.Cache }
@@ -34,57 +39,49 @@ func (chain Chain) Then(s *Step, arguments ...string) (Chain, error) {
 	if err != nil {
 		return Chain{}, err
 	}
-	if s.beforeCut != nil && chain.withBeforeCut != nil {
-		if chain, err = chain.withBeforeCut(s.beforeCut); err != nil {
-			return Chain{}, err
-		}
+	next := link{step: s, apply: apply}
+	cut := slices.IndexFunc(chain.links, func(l link) bool { return l.step.cuts })
+	if s.beforeCut == nil || cut < 0 {
+		return chain.take(next)
 	}
-	next := Chain{env: chain.env}
-	if next.Container, err = apply(chain.Container, chain.env); err != nil {
-		return Chain{}, err
-	}
-	if s.dependsOnFormat || chain.forFormat != nil {
-		next.forFormat = func(format *model.Format) (*model.Container, error) {
-			c, err := chain.For(format)
-			if err != nil {
-				return nil, err
-			}
-			env := chain.env
-			env.format = format
-			return apply(c, env)
-		}
-	}
-	if s.cuts || chain.withBeforeCut != nil {
-		next.withBeforeCut = func(first *Step) (Chain, error) {
-			earlier, err := chain.insert(first)
-			if err != nil {
-				return Chain{}, err
-			}
-			return earlier.Then(s, arguments...)
-		}
-	}
-	return next, nil
+	early := link{step: &Step{}, apply: s.beforeCut}
+	return chain.before(cut).take(slices.Concat([]link{early}, chain.links[cut:], []link{next})...)
 }
 
-// insert adds a step before the first that cuts tensors, or at the end if none does.
-func (chain Chain) insert(s *Step) (Chain, error) {
-	if chain.withBeforeCut != nil {
-		return chain.withBeforeCut(s)
+// before returns the chain as it was before step i.
+func (chain Chain) before(i int) Chain {
+	return Chain{Model: chain.links[i].input, env: chain.env, links: chain.links[:i]}
+}
+
+func (chain Chain) take(links ...link) (Chain, error) {
+	for _, l := range links {
+		l.input = chain.Model
+		result, err := l.apply(l.input, chain.env)
+		if err != nil {
+			return Chain{}, err
+		}
+		chain.Model, chain.links = result, append(slices.Clip(chain.links), l)
 	}
-	return chain.Then(s)
+	return chain, nil
 }
 
 // For returns the model as it is to be written in format, which may keep some tensors wide or in other shapes.
-func (chain Chain) For(format *model.Format) (c *model.Container, err error) {
-	if c = chain.Container; chain.forFormat != nil && format.Retype != nil {
-		if c, err = chain.forFormat(format); err != nil {
+func (chain Chain) For(format *model.Format) (*model.Model, error) {
+	m := chain.Model
+	first := slices.IndexFunc(chain.links, func(l link) bool { return l.step.dependsOnFormat })
+	if first >= 0 && format.Retype != nil {
+		earlier := chain.before(first)
+		earlier.env.format = format
+		again, err := earlier.take(chain.links[first:]...)
+		if err != nil {
 			return nil, err
 		}
+		m = again.Model
 	}
 	if format == gguf.Format {
-		return gguf.WithStoredShapes(c), nil
+		return m.WithContainer(gguf.WithStoredShapes(&m.Container)), nil
 	}
-	return gguf.WithTrueShapes(c), nil
+	return m.WithContainer(gguf.WithTrueShapes(&m.Container)), nil
 }
 
 // Flags holds the arguments of steps by their flags' names.

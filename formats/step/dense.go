@@ -16,15 +16,15 @@ import (
 var denseStep = &Step{
 	View: ".dense", Help: "sparse tensors as dense ones",
 	parse: func([]string) (function, error) {
-		return func(c *model.Container, env Env) (*model.Container, error) { return Dense(c, env.Cache), nil }, nil
+		return func(c *model.Model, env Env) (*model.Model, error) { return Dense(c, env.Cache), nil }, nil
 	},
 }
 
 // Dense shows sparse tensors as plain ones, in which entries that name the same
 // element add up. The first read of a tensor goes through its indices once, to check
 // and index them, so keep the result rather than apply the view again.
-func Dense(c *model.Container, cache *mmapio.Cache) *model.Container {
-	return mapTensors(torchsla.Matrix(c), func(t *model.Tensor) *model.Tensor { return densify(t, cache) })
+func Dense(c *model.Model, cache *mmapio.Cache) *model.Model {
+	return mapTensors(c.WithContainer(torchsla.Matrix(&c.Container)), func(t *model.Tensor) *model.Tensor { return densify(t, cache) })
 }
 
 // hasEntries reports whether t is sparse, with entries that each have a cell and a value of whole bytes.

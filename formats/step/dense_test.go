@@ -162,9 +162,9 @@ func TestDenseAddsUpInEveryType(t *testing.T) {
 func TestDenseOfATorchSLASave(t *testing.T) {
 	matrix := cooTensor(model.Part{Role: "values", DType: convert.Float32, Data: mmapio.Bytes(float32s(7))}, []int64{1, 2}, 0, 1)
 	matrix.Name = torchsla.MatrixName
-	save := torchsla.Lower(holding(matrix))
+	save := torchsla.Lower(&holding(matrix).Container)
 	require.Len(t, save.Tensors, 4)
-	viewed := Dense(save, newCache(t))
+	viewed := Dense(model.New(*save), newCache(t))
 	require.Len(t, viewed.Tensors, 1)
 	require.Equal(t, float32s(0, 7), content(t, viewed.Tensors[0].Data()))
 }

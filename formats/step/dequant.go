@@ -18,13 +18,11 @@ var dequantStep = &Step{
 	Help:  "give quantized weights their true values, as float32",
 	parse: func([]string) (function, error) { return dequantize, nil },
 	// Codes and their scales differ in shape, so the same slice of both no longer pairs them.
-	beforeCut: &Step{parse: func([]string) (function, error) {
-		return func(c *model.Container, env Env) (*model.Container, error) { return quant.Apply(c, env.Cache) }, nil
-	}},
+	beforeCut: func(m *model.Model, env Env) (*model.Model, error) { return quant.Apply(m, env.Cache) },
 }
 
 // dequantize applies the scales that lie in other tensors, and then decodes the types that hold their own.
-func dequantize(c *model.Container, env Env) (*model.Container, error) {
+func dequantize(c *model.Model, env Env) (*model.Model, error) {
 	c, err := quant.Apply(c, env.Cache)
 	if err != nil {
 		return nil, err

@@ -15,7 +15,7 @@ import (
 
 func TestDequantDecodesBlocksAndSaysSo(t *testing.T) {
 	blocks, norm := modeltest.Random("a.weight", convert.Q4K, 2, 256), modeltest.Random("norm", convert.Float16, 4)
-	c := &model.Container{Tensors: []*model.Tensor{blocks, norm}, Metadata: model.Metadata{{Key: "general.file_type", Value: int64(15), Type: "uint32"}}}
+	c := model.New(model.Container{Tensors: []*model.Tensor{blocks, norm}, Metadata: model.Metadata{{Key: "general.file_type", Value: int64(15), Type: "uint32"}}})
 	plain, err := dequantize(c, Env{})
 	require.NoError(t, err)
 	modeltest.RequireSameTensors(t, []*model.Tensor{tensorAs(blocks, convert.Float32, nil), norm}, plain.Tensors)
@@ -28,9 +28,9 @@ func TestDequantDecodesBlocksAndSaysSo(t *testing.T) {
 }
 
 func TestACutBeforeDequantKeepsCodesWithTheirScales(t *testing.T) {
-	c := &model.Container{Tensors: []*model.Tensor{
+	c := model.New(model.Container{Tensors: []*model.Tensor{
 		modeltest.Random("a.weight", convert.Float8E4M3FN, 3*128, 256), modeltest.Random("a.weight_scale_inv", convert.Float32, 3, 2),
-	}}
+	}})
 	through := func(views ...string) []*model.Tensor {
 		chain := Start(c, Env{})
 		for _, view := range views {
@@ -39,7 +39,7 @@ func TestACutBeforeDequantKeepsCodesWithTheirScales(t *testing.T) {
 			chain, err = chain.Then(ByView(name), argument)
 			require.NoError(t, err, views)
 		}
-		return chain.Container.Tensors
+		return chain.Model.Tensors
 	}
 	for _, cut := range []string{".slice/0:3", ".slice/1:", ".slice/:,::2", ".rank/0-of-2"} {
 		modeltest.RequireSameTensors(t, through(".dequant", cut), through(cut, ".dequant"))

@@ -31,7 +31,7 @@ func parseFilter(keepMatching bool) func([]string) (function, error) {
 				return nil, fmt.Errorf(`%q is not a shell pattern; close each [, or write it as \[`, pattern)
 			}
 		}
-		return func(c *model.Container, _ Env) (*model.Container, error) {
+		return func(c *model.Model, _ Env) (*model.Model, error) {
 			for i, g := range globs {
 				if !slices.ContainsFunc(c.Tensors, func(t *model.Tensor) bool { return g.matches(t.Name) }) &&
 					(keepMatching || !slices.ContainsFunc(c.Dropped, g.matches)) {
@@ -45,7 +45,7 @@ func parseFilter(keepMatching bool) func([]string) (function, error) {
 	}
 }
 
-func filter(c *model.Container, keep func(name string) bool) *model.Container {
+func filter(c *model.Model, keep func(name string) bool) *model.Model {
 	dropped := slices.Clone(c.Dropped)
 	kept := mapTensors(c, func(t *model.Tensor) *model.Tensor {
 		if keep(t.Name) {

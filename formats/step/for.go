@@ -27,7 +27,7 @@ var forStep = &Step{
 	},
 }
 
-func forLlamaCpp(c *model.Container, env Env) (_ *model.Container, err error) {
+func forLlamaCpp(c *model.Model, env Env) (_ *model.Model, err error) {
 	if !spelling.SpelledForLlamaCpp(c) {
 		if c, err = applyScales(c, env); err != nil {
 			return nil, err
@@ -36,7 +36,7 @@ func forLlamaCpp(c *model.Container, env Env) (_ *model.Container, err error) {
 	return spelling.ForLlamaCpp(plain(c, env), env.Notices)
 }
 
-func forTransformers(c *model.Container, env Env) (_ *model.Container, err error) {
+func forTransformers(c *model.Model, env Env) (_ *model.Model, err error) {
 	if !spelling.SpelledForLlamaCpp(c) && !spelling.QuantizedForTransformers(c) {
 		if c, err = applyScales(c, env); err != nil {
 			return nil, err
@@ -46,7 +46,7 @@ func forTransformers(c *model.Container, env Env) (_ *model.Container, err error
 }
 
 // applyScales is --dequant, but it leaves ggml's blocks alone, which llama.cpp takes as they are.
-func applyScales(c *model.Container, env Env) (*model.Container, error) {
+func applyScales(c *model.Model, env Env) (*model.Model, error) {
 	result, err := quant.Apply(c, env.Cache)
 	if err == nil && !slices.Equal(c.Tensors, result.Tensors) {
 		env.Notices.Addf("the runtime cannot take this model's quantized weights, so they are dequantized: to float32, unless --dtype says otherwise")
@@ -55,7 +55,7 @@ func applyScales(c *model.Container, env Env) (*model.Container, error) {
 }
 
 // plain turns tensors of several parts, which neither runtime takes, into single arrays.
-func plain(c *model.Container, env Env) *model.Container {
+func plain(c *model.Model, env Env) *model.Model {
 	return mapTensors(c, func(t *model.Tensor) *model.Tensor {
 		if t = densify(t, env.Cache); t.Plain() {
 			return t

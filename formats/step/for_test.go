@@ -12,7 +12,7 @@ import (
 )
 
 // scaledLlama has embeddings of 1 and 2 in FP8, with a scale of 3. A filter has dropped the rest.
-func scaledLlama(quantization string) *model.Container {
+func scaledLlama(quantization string) *model.Model {
 	config := `{"model_type": "llama", "vocab_size": 1, "hidden_size": 2, "intermediate_size": 2, "num_hidden_layers": 1,
 		"num_attention_heads": 1` + quantization + `}`
 	c := holding(
@@ -34,11 +34,11 @@ func TestForDequantizesWhatTheRuntimeCannotTake(t *testing.T) {
 		chain, err := Start(source, env).Then(forStep, test.runtime)
 		require.NoError(t, err)
 		if !test.dequantized {
-			assert.Equal(t, source.Tensors, chain.Container.Tensors)
+			assert.Equal(t, source.Tensors, chain.Model.Tensors)
 			continue
 		}
-		require.Len(t, chain.Container.Tensors, 1)
-		assert.Equal(t, float32s(3, 6), content(t, chain.Container.Tensors[0].Data()))
+		require.Len(t, chain.Model.Tensors, 1)
+		assert.Equal(t, float32s(3, 6), content(t, chain.Model.Tensors[0].Data()))
 		assert.Contains(t, env.Notices.All()[0], "are dequantized")
 	}
 }

@@ -10,7 +10,7 @@ var loraStep = &Step{
 	Help: "add W times (1 by default) a PEFT or kohya adapter",
 	parse: func(arguments []string) (function, error) {
 		adapters, err := parseWeighted(arguments, 1)
-		return func(c *model.Container, env Env) (*model.Container, error) {
+		return func(c *model.Model, env Env) (*model.Model, error) {
 			opened, err := openWeighted(adapters, env)
 			if err != nil {
 				return nil, err

@@ -11,7 +11,7 @@ import (
 )
 
 func namesAfter(flags Flags, notices *model.Notices) (names, dropped []string, err error) {
-	c := &model.Container{}
+	c := &model.Model{}
 	for _, name := range []string{"model.h.0.weight", "model.h.0.bias", "model.h.10.weight", "head/kernel[0]"} {
 		c.Tensors = append(c.Tensors, modeltest.Random(name, convert.Float32, 2))
 	}
@@ -19,10 +19,10 @@ func namesAfter(flags Flags, notices *model.Notices) (names, dropped []string, e
 	if err != nil {
 		return nil, nil, err
 	}
-	for _, t := range chain.Container.Tensors {
+	for _, t := range chain.Model.Tensors {
 		names = append(names, t.Name)
 	}
-	return names, chain.Container.Dropped, nil
+	return names, chain.Model.Dropped, nil
 }
 
 func TestFilters(t *testing.T) {

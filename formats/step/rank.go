@@ -14,7 +14,7 @@ var rankStep = &Step{
 	TensorWise: func(m model.Metadata) bool { return torchsla.Partitions(m) == 0 }, cuts: true,
 	parse: func(arguments []string) (function, error) {
 		share, err := parseShare(arguments[0])
-		return func(c *model.Container, _ Env) (*model.Container, error) { return takeShare(c, share) }, err
+		return func(c *model.Model, _ Env) (*model.Model, error) { return takeShare(c, share) }, err
 	},
 }
 
@@ -37,9 +37,13 @@ func parseShare(text string) (rankShare, error) {
 
 // takeShare shows one partition of a partitioned save, or else the share of each tensor that
 // numpy.array_split gives along the first axis. A tensor that cannot be split is whole for every rank.
-func takeShare(c *model.Container, share rankShare) (*model.Container, error) {
-	if partition, ok, err := torchsla.Partition(c, int(share.rank), int(share.ranks)); ok || err != nil {
-		return partition, err
+func takeShare(c *model.Model, share rankShare) (*model.Model, error) {
+	partition, isPartitioned, err := torchsla.Partition(&c.Container, int(share.rank), int(share.ranks))
+	if err != nil {
+		return nil, err
+	}
+	if isPartitioned {
+		return c.WithContainer(partition), nil
 	}
 	return mapTensors(c, share.split), nil
 }

@@ -13,7 +13,7 @@ import (
 	"ztfs/mmapio"
 )
 
-func rank(t require.TestingT, c *model.Container, r, n int64) *model.Container {
+func rank(t require.TestingT, c *model.Model, r, n int64) *model.Model {
 	share, err := parseShare(fmt.Sprintf("%d-of-%d", r, n))
 	require.NoError(t, err)
 	viewed, err := takeShare(c, share)

@@ -23,13 +23,13 @@ var renameStep = &Step{
 				return nil, fmt.Errorf(`%q: %w; write it as in 's/^model\.//'`, command, err)
 			}
 		}
-		return func(c *model.Container, env Env) (*model.Container, error) {
+		return func(c *model.Model, env Env) (*model.Model, error) {
 			return rename(c, substitutions, env.Notices)
 		}, nil
 	},
 }
 
-func rename(c *model.Container, substitutions []*substitution, notices *model.Notices) (*model.Container, error) {
+func rename(c *model.Model, substitutions []*substitution, notices *model.Notices) (*model.Model, error) {
 	used := make([]bool, len(substitutions))
 	renamed := c.WithTensors(make([]*model.Tensor, len(c.Tensors)))
 	renamed.Renamed = map[string]string{}

@@ -8,7 +8,7 @@ import (
 
 // CheckRuntime warns when c crosses into or out of GGUF, whose runtime spells models in its own way.
 // What was copied into a new container shows where it came from only by its metadata.
-func CheckRuntime(c *model.Container, to *model.Format, findings *model.Findings) {
+func CheckRuntime(c *model.Model, to *model.Format, findings *model.Findings) {
 	fromGGUF := spelling.SpelledForLlamaCpp(c) || c.Origin.Format == gguf.Format.Name
 	const untranslated = "only the container is converted: tensors are neither renamed nor permuted for another runtime; --for %s does that"
 	switch translated := spelling.Translated(c); {

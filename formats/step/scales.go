@@ -22,7 +22,7 @@ type quantization struct {
 	packed map[*model.Tensor]bool
 }
 
-func findQuantization(c *model.Container) quantization {
+func findQuantization(c *model.Model) quantization {
 	q := quantization{map[*model.Tensor]bool{}, map[*model.Tensor]string{}, map[*model.Tensor]bool{}}
 	byName := make(map[string]*model.Tensor, len(c.Tensors))
 	for _, t := range c.Tensors {
@@ -87,7 +87,7 @@ func widens(from, to convert.DType) bool {
 }
 
 // ReportUnappliedScales warns of the weights of c that were converted without their scales.
-func ReportUnappliedScales(c *model.Container, notices *model.Notices) {
+func ReportUnappliedScales(c *model.Model, notices *model.Notices) {
 	var names []string
 	for _, t := range c.Tensors {
 		if t.UnappliedScale != "" {

@@ -12,7 +12,7 @@ import (
 )
 
 // checkpoint makes a matrix of each NAME:DTYPE.
-func checkpoint(tensors string) *model.Container {
+func checkpoint(tensors string) *model.Model {
 	c := holding()
 	for field := range strings.FieldsSeq(tensors) {
 		name, spelling, _ := strings.Cut(field, ":")

@@ -13,13 +13,13 @@ var sliceStep = &Step{
 	TensorWise: func(model.Metadata) bool { return true }, cuts: true,
 	parse: func(arguments []string) (function, error) {
 		spec, err := ParseSpec(arguments[0])
-		return func(c *model.Container, _ Env) (*model.Container, error) { return Slice(c, spec), nil }, err
+		return func(c *model.Model, _ Env) (*model.Model, error) { return Slice(c, spec), nil }, err
 	},
 }
 
 // Slice shows NumPy's [spec] of just the tensors that it fits. A quantized tensor
 // is left out unless the slice falls on its block bounds, and a sparse one unless it is taken whole.
-func Slice(c *model.Container, spec Spec) *model.Container {
+func Slice(c *model.Model, spec Spec) *model.Model {
 	return mapTensors(c, spec.slice)
 }
 

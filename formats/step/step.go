@@ -10,7 +10,7 @@ import (
 )
 
 // mapTensors returns c with change(t) in the place of each tensor t, or without t where that is nil.
-func mapTensors(c *model.Container, change func(*model.Tensor) *model.Tensor) *model.Container {
+func mapTensors(c *model.Model, change func(*model.Tensor) *model.Tensor) *model.Model {
 	tensors := make([]*model.Tensor, 0, len(c.Tensors))
 	for _, t := range c.Tensors {
 		if changed := change(t); changed != nil {

@@ -16,7 +16,9 @@ import (
 	"ztfs/mmapio"
 )
 
-func holding(tensors ...*model.Tensor) *model.Container { return &model.Container{Tensors: tensors} }
+func holding(tensors ...*model.Tensor) *model.Model {
+	return model.New(model.Container{Tensors: tensors})
+}
 
 func newCache(t testing.TB) *mmapio.Cache {
 	cache := mmapio.NewCache(32<<20, t.TempDir())
@@ -96,12 +98,12 @@ func requireNoAllocation(t *testing.T, src mmapio.Source) {
 }
 
 // everyView changes each of samples, or passes it through.
-func everyView(t *testing.T) map[string]func(*model.Container) *model.Container {
-	return map[string]func(*model.Container) *model.Container{
-		"as":    func(c *model.Container) *model.Container { return As(c, convert.Float16, Env{}) },
-		"dense": func(c *model.Container) *model.Container { return Dense(c, newCache(t)) },
-		"slice": func(c *model.Container) *model.Container { return Slice(c, spec(t, "::-1")) },
-		"rank":  func(c *model.Container) *model.Container { return rank(t, c, 1, 2) },
+func everyView(t *testing.T) map[string]func(*model.Model) *model.Model {
+	return map[string]func(*model.Model) *model.Model{
+		"as":    func(c *model.Model) *model.Model { return As(c, convert.Float16, Env{}) },
+		"dense": func(c *model.Model) *model.Model { return Dense(c, newCache(t)) },
+		"slice": func(c *model.Model) *model.Model { return Slice(c, spec(t, "::-1")) },
+		"rank":  func(c *model.Model) *model.Model { return rank(t, c, 1, 2) },
 	}
 }
 

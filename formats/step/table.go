@@ -50,18 +50,18 @@ type Step struct {
 	// cuts says that the step takes a part of each tensor. beforeCut is the part
 	// of a step's work that needs whole tensors, and so goes before any such step.
 	cuts      bool
-	beforeCut *Step
+	beforeCut function
 }
 
 // function reads no tensor data, and leaves c as it is.
-type function func(c *model.Container, env Env) (*model.Container, error)
+type function func(c *model.Model, env Env) (*model.Model, error)
 
 // Env is what a step may use besides the model.
 type Env struct {
 	Cache   *mmapio.Cache
 	Notices *model.Notices
 	// Open opens another model, such as an adapter, for as long as this one is open.
-	Open func(source string) (*model.Container, error)
+	Open func(source string) (*model.Model, error)
 
 	// format is the one that the result will be written in, or nil.
 	format *model.Format

@@ -47,7 +47,7 @@ func openWeighted(others []merge.Other, env Env) (opened []merge.Other, err erro
 	}
 	opened = slices.Clone(others)
 	for i, other := range opened {
-		if opened[i].Container, err = env.Open(other.Source); err != nil {
+		if opened[i].Model, err = env.Open(other.Source); err != nil {
 			return nil, err
 		}
 		opened[i].Source = mmapio.Redact(other.Source) // From here on it is only shown.

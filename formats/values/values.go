@@ -46,7 +46,7 @@ func unknown(kind string) error {
 	return mmapio.Mark(errors.ErrUnsupported, fmt.Errorf("ztfs cannot tell the values of %s", kind))
 }
 
-func alone(t *model.Tensor) *model.Container { return &model.Container{Tensors: []*model.Tensor{t}} }
+func alone(t *model.Tensor) *model.Model { return model.Of(t) }
 
 func asFloat32(t *model.Tensor) *model.Tensor {
 	return step.As(alone(t), convert.Float32, step.Env{}).Tensors[0]

@@ -80,7 +80,7 @@ const cacheBytes = 32 << 20
 
 // Compare compares a with b, in bounded memory. progress, if not nil, is told
 // how many bytes of a's tensors are done so far, up to the sum of their sizes.
-func Compare(a, b *model.Container, progress func(bytes int64)) (Differences, error) {
+func Compare(a, b *model.Model, progress func(bytes int64)) (Differences, error) {
 	c := &comparer{progress: progress, cache: mmapio.NewCache(cacheBytes, os.TempDir())}
 	defer c.cache.Close()
 	a, b = formats.Comparable(a), formats.Comparable(b)
@@ -106,7 +106,7 @@ func Compare(a, b *model.Container, progress func(bytes int64)) (Differences, er
 	if result.Graph, err = c.programsDiffer(a.Origin, b.Origin); err != nil {
 		return Differences{}, fmt.Errorf("graph: %w", err)
 	}
-	if result.LeftOut, err = c.omissions(a.LeftOut, b.LeftOut, result.Same()); err != nil {
+	if result.LeftOut, err = c.omissions(a.Origin.LeftOut, b.Origin.LeftOut, result.Same()); err != nil {
 		return Differences{}, err
 	}
 	c.done = 0

@@ -20,7 +20,9 @@ import (
 	"ztfs/mmapio"
 )
 
-func holding(tensors ...*model.Tensor) *model.Container { return &model.Container{Tensors: tensors} }
+func holding(tensors ...*model.Tensor) *model.Model {
+	return model.New(model.Container{Tensors: tensors})
+}
 
 func vector[T any](dtype convert.DType, values ...T) *model.Tensor {
 	data, err := binary.Append(nil, binary.LittleEndian, values)
@@ -155,7 +157,7 @@ func TestAFailedReadNamesTheTensor(t *testing.T) {
 func BenchmarkContainers(b *testing.B) {
 	const elements = 16 << 20
 	c := holding(modeltest.Random("w", convert.BFloat16, elements))
-	for name, other := range map[string]*model.Container{
+	for name, other := range map[string]*model.Model{
 		"same":    holding(modeltest.Random("w", convert.BFloat16, elements)),
 		"changed": holding(model.NewTensor("w", convert.BFloat16, []int64{elements}, mmapio.Zeros(2*elements))),
 	} {

@@ -34,7 +34,7 @@ type File struct {
 }
 
 // Survey reads no tensor data. Of the model's files it reads only the config.
-func Survey(c *model.Container) (Overview, error) {
+func Survey(c *model.Model) (Overview, error) {
 	o := Overview{DTypes: []*Share{}, Groups: fold(c.Tensors), Files: []File{}}
 	shares := map[string]*Share{}
 	for _, t := range c.Tensors {
@@ -51,17 +51,17 @@ func Survey(c *model.Container) (Overview, error) {
 	for _, file := range c.Files {
 		o.Files = append(o.Files, File{file.Name, file.Data.Size()})
 	}
-	config, errConfig := Settings(c, "config.json")
-	adapter, errAdapter := Settings(c, "adapter_config.json")
-	o.Family = firstString(c.Metadata.Get("general.architecture"), config.Get("model_type"), config.Get("_class_name"),
-		config.Get("architecture"), adapter.Get("peft_type"), c.Metadata.Get("modelspec.architecture"))
+	config, errConfig := c.Config()
+	adapter, errAdapter := c.Settings("adapter_config.json")
+	o.Family = cmp.Or(c.Architecture(), config.Text("model_type", "_class_name", "architecture"),
+		adapter.Text("peft_type"), c.Metadata.Text("modelspec.architecture"))
 	o.Quantization = quantizationOf(config)
 	return o, cmp.Or(errConfig, errAdapter)
 }
 
 // Quantization returns the scheme by which several of c's tensors make up one weight, if its config names one.
-func Quantization(c *model.Container) string {
-	config, _ := Settings(c, "config.json")
+func Quantization(c *model.Model) string {
+	config, _ := c.Config()
 	return quantizationOf(config)
 }
 
@@ -72,14 +72,5 @@ func quantizationOf(config model.Metadata) string {
 	} else if !quantized {
 		return ""
 	}
-	return firstString(scheme.Get("quant_method"), "an unnamed scheme")
-}
-
-func firstString(candidates ...any) string {
-	for _, candidate := range candidates {
-		if text, _ := candidate.(string); text != "" {
-			return text
-		}
-	}
-	return ""
+	return cmp.Or(scheme.Text("quant_method"), "an unnamed scheme")
 }

@@ -14,7 +14,7 @@ import (
 )
 
 // FindTensor returns the tensor of the given name, or an error that offers similar ones.
-func FindTensor(c *model.Container, name string) (*model.Tensor, error) {
+func FindTensor(c *model.Model, name string) (*model.Tensor, error) {
 	var similar []string
 	for _, t := range c.Tensors {
 		if t.Name == name {
@@ -37,7 +37,7 @@ func Select(t *model.Tensor, spec *step.Spec, cache *mmapio.Cache) (*model.Tenso
 	if err != nil {
 		return nil, err
 	}
-	c := &model.Container{Tensors: []*model.Tensor{plain}}
+	c := model.Of(plain)
 	if !slices.Contains([]convert.DType{convert.Float16, convert.Float64}, plain.DType()) {
 		c = step.As(c, convert.Float32, step.Env{})
 	}

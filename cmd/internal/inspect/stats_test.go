@@ -31,14 +31,14 @@ func TestOneOddTensorDoesNotStopTheRest(t *testing.T) {
 func TestEndlessBroadcastsAreNotCompared(t *testing.T) {
 	broadcast := model.NewTensor("w", convert.Int8, []int64{1 << 60}, mmapio.Zeros(1<<60))
 	broadcast.Parts[0].Stored = &model.Stored{Repeated: mmapio.Zeros(1)}
-	c := &model.Container{Tensors: []*model.Tensor{broadcast}}
+	c := model.Of(broadcast)
 	_, err := Compare(c, c, nil)
 	require.ErrorContains(t, err, "over the limit")
 }
 
 func TestAFileThatChangesIsNotCalledDamaged(t *testing.T) {
 	changing := model.NewTensor("w", convert.Int8, []int64{1}, mmapio.Broken(1, mmapio.ErrChanged))
-	_, err := Verify(&model.Container{Tensors: []*model.Tensor{changing}}, func(_, _ int64) {})
+	_, err := Verify(model.Of(changing), func(_, _ int64) {})
 	require.ErrorIs(t, err, mmapio.ErrChanged)
 }
 

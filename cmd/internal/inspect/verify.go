@@ -27,7 +27,7 @@ type Fault struct {
 // Verify decodes everything and checks every digest and data rule of the
 // format. progress is told, one call at a time, how many bytes are done.
 // A failure that may pass, or a file that changes meanwhile, says nothing of the data: it is an error and not a fault.
-func Verify(c *model.Container, progress func(done, total int64)) ([]Fault, error) {
+func Verify(c *model.Model, progress func(done, total int64)) ([]Fault, error) {
 	type check struct {
 		fault Fault
 		data  mmapio.Source

@@ -76,7 +76,7 @@ func TestEveryDialectIsRewrittenAsTheCurrent(t *testing.T) {
 		require.Equal(t, []byte{1, 0, 0xfe, 0xff, 3, 0}, modeltest.Bytes(t, c.Tensors[0].Data()))
 		require.Equal(t, model.Entry{Key: "small", Value: int64(-300), Type: "int16"}, c.Metadata[1])
 		require.Equal(t, model.Type("array<array<string>,array<uint64>>"), c.Metadata[3].Type)
-		require.Equal(t, d == current, c.Origin.Notice == "")
+		require.Equal(t, d == current, c.Origin.Rewrite == "")
 		require.Equal(t, current.sample(), modeltest.Write(t, Format, c, model.Options{}))
 	}
 }

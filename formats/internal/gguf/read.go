@@ -39,7 +39,8 @@ func read(in model.Input) (*model.Container, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &model.Container{Metadata: first.metadata(), Notices: findForkTypes(parts), Origin: model.Origin{Format: formatName, Native: parts}}
+	c := &model.Container{Metadata: first.metadata(), Origin: model.Origin{Format: formatName, Native: parts}}
+	c.Origin.Notices = findForkTypes(parts)
 	for _, p := range parts {
 		leftOut, err := p.place()
 		if err != nil && p.name != in.Name {
@@ -47,12 +48,12 @@ func read(in model.Input) (*model.Container, error) {
 		} else if err != nil {
 			return nil, err
 		}
-		c.Tensors, c.LeftOut = append(c.Tensors, p.tensors...), append(c.LeftOut, leftOut...)
-		c.Origin.Notice = cmp.Or(c.Origin.Notice, p.notice())
+		c.Tensors, c.Origin.LeftOut = append(c.Tensors, p.tensors...), append(c.Origin.LeftOut, leftOut...)
+		c.Origin.Rewrite = cmp.Or(c.Origin.Rewrite, p.notice())
 	}
 	if parts[len(parts)-1].base > 0 {
-		c.Origin.Native, c.Origin.Notice = nil, "the parts that were joined with cat are rewritten as one plain file"
-		c.Notices = append(c.Notices, fmt.Sprintf("it is the %d parts of a split model joined end to end, as by cat, which llama.cpp "+
+		c.Origin.Native, c.Origin.Rewrite = nil, "the parts that were joined with cat are rewritten as one plain file"
+		c.Origin.Notices = append(c.Origin.Notices, fmt.Sprintf("it is the %d parts of a split model joined end to end, as by cat, which llama.cpp "+
 			"does not load; `ztfs convert` to another .gguf merges them", len(parts)))
 	}
 	return c, nil

@@ -94,7 +94,7 @@ func (r *reader) addText(path string, d *dataset, data mmapio.Source) {
 		}
 	}
 	if r.leaveOut(path, r.contentSize(d, data), err); !d.element.indirect {
-		r.LeftOut[len(r.LeftOut)-1].Data = data
+		r.Origin.LeftOut[len(r.Origin.LeftOut)-1].Data = data
 	}
 }
 

@@ -102,14 +102,14 @@ func (r *reader) readArchive(src mmapio.Source, ignoreChecksums bool) error {
 		case model.ValidFileName(entry.Name) && archive.Find(entry.Name) == entry:
 			r.Files = append(r.Files, model.File{Name: entry.Name, Data: data})
 		default:
-			r.LeftOut = append(r.LeftOut, model.Omission{Name: entry.Name, Size: entry.Size, Data: data, Reason: "its name is used twice, or is no plain path"})
+			r.Origin.LeftOut = append(r.Origin.LeftOut, model.Omission{Name: entry.Name, Size: entry.Size, Data: data, Reason: "its name is used twice, or is no plain path"})
 		}
 	}
 	r.Origin.Verify = r.member.Verify
 	if err := r.readFile(r.member.Data(r.cache), ignoreChecksums); err != nil {
 		return fmt.Errorf("%s: %w", kerasWeights, err)
 	}
-	r.LeftOut = append(r.LeftOut, archive.Trailing...)
+	r.Origin.LeftOut = append(r.Origin.LeftOut, archive.Trailing...)
 	return nil
 }
 

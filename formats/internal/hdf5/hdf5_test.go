@@ -51,7 +51,7 @@ func TestEveryRangeOfEveryLayout(t *testing.T) {
 		require.ErrorIs(t, mmapio.Err(named(c, "lzf").Data()), errors.ErrUnsupported)
 		require.Equal(t, `{"rate": 0.5, "text": "words"}`, string(model.AppendJSON(nil, c.Metadata)))
 		var leftOut []string
-		for _, omission := range c.LeftOut {
+		for _, omission := range c.Origin.LeftOut {
 			leftOut = append(leftOut, omission.Name)
 		}
 		require.Equal(t, []string{"group/loop", "user block", "trailing bytes"}, leftOut)
@@ -67,7 +67,7 @@ func TestBytesAfterAKerasArchiveAreNamed(t *testing.T) {
 	require.NoError(t, errors.Join(err, archive.Close()))
 	c, err := modeltest.Read(t, Format, append(file.Bytes(), "end"...))
 	require.NoError(t, err)
-	last := c.LeftOut[len(c.LeftOut)-1]
+	last := c.Origin.LeftOut[len(c.Origin.LeftOut)-1]
 	require.Equal(t, "trailing bytes", last.Name)
 	require.Equal(t, "end", string(modeltest.Bytes(t, last.Data)))
 }

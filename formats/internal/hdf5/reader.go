@@ -92,11 +92,11 @@ func (r *reader) addMetadata(name string, value any) {
 
 func (r *reader) leaveOut(name string, size int64, cause error) {
 	r.spend(memberCost + int64(len(name)))
-	r.LeftOut = append(r.LeftOut, model.Omission{Name: name, Size: size, Reason: cause.Error()})
+	r.Origin.LeftOut = append(r.Origin.LeftOut, model.Omission{Name: name, Size: size, Reason: cause.Error()})
 }
 
 func (r *reader) leaveOutRange(name string, data mmapio.Source, reason string) {
 	if data.Size() > 0 {
-		r.LeftOut = append(r.LeftOut, model.Omission{Name: name, Size: data.Size(), Reason: reason, Data: data})
+		r.Origin.LeftOut = append(r.Origin.LeftOut, model.Omission{Name: name, Size: data.Size(), Reason: reason, Data: data})
 	}
 }

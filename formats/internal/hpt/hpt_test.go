@@ -64,8 +64,8 @@ func with(codec string) model.Options {
 }
 
 func TestBytesAfterTheLastChunkAreNamed(t *testing.T) {
-	require.Empty(t, mustRead(t, named([]byte("abcd"))).LeftOut)
-	leftOut := mustRead(t, named([]byte("abcdend"))).LeftOut
+	require.Empty(t, mustRead(t, named([]byte("abcd"))).Origin.LeftOut)
+	leftOut := mustRead(t, named([]byte("abcdend"))).Origin.LeftOut
 	require.Len(t, leftOut, 1)
 	require.Equal(t, "end", string(modeltest.Bytes(t, leftOut[0].Data)))
 }
@@ -77,7 +77,7 @@ func TestStructFieldsAreNamedByTheirPath(t *testing.T) {
 		model.NewTensor("gains.0", convert.Int16, []int64{2}, mmapio.Bytes([]byte("abcd"))),
 	}, c.Tensors)
 	require.Equal(t, `{"name": "tiny", "pool": {"shape": [1], "size": 2}, "body.layers.0.bias": null}`, string(model.AppendJSON(nil, c.Metadata)))
-	require.Contains(t, c.Origin.Notice, "struct")
+	require.Contains(t, c.Origin.Rewrite, "struct")
 	require.Equal(t, loneName, mustRead(t, file([]byte("abcd"), field)).Tensors[0].Name)
 }
 
@@ -248,7 +248,7 @@ func TestMetadataSurvivesWithOrWithoutTensors(t *testing.T) {
 		got := mustRead(t, modeltest.Write(t, Format, &model.Container{Tensors: tensors, Metadata: metadata}, model.Options{}))
 		require.True(t, metadata.Equal(got.Metadata), "%v", got.Metadata)
 		modeltest.RequireSameTensors(t, tensors, got.Tensors)
-		require.Empty(t, got.Origin.Notice)
+		require.Empty(t, got.Origin.Rewrite)
 	}
 }
 

@@ -28,11 +28,11 @@ func read(in model.Input) (*model.Container, error) {
 		return nil, err
 	}
 	c := &w.container
-	c.Origin.Format, c.LeftOut = formatName, formatkit.Trailing(in.Name, w.data, w.end, "they lie between the last tensor and the header")
+	c.Origin.Format, c.Origin.LeftOut = formatName, formatkit.Trailing(in.Name, w.data, w.end, "they lie between the last tensor and the header")
 	if !w.named {
-		c.Origin.Notice = "an hpt struct is rewritten as named tensors, which TensorLoader reads and the struct's own load does not"
+		c.Origin.Rewrite = "an hpt struct is rewritten as named tensors, which TensorLoader reads and the struct's own load does not"
 	} else if w.bigEndian {
-		c.Origin.Notice = "big-endian hpt tensors are rewritten as little-endian"
+		c.Origin.Rewrite = "big-endian hpt tensors are rewritten as little-endian"
 	}
 	return c, nil
 }

@@ -65,11 +65,11 @@ func read(in model.Input) (*model.Container, error) {
 		c.Origin.Compression.Codec = gzipCodec
 	}
 	if s.commentBytes > 0 {
-		c.LeftOut = []model.Omission{{Name: "comments", Size: s.commentBytes, Reason: "only those before the size line are metadata"}}
+		c.Origin.LeftOut = []model.Omission{{Name: "comments", Size: s.commentBytes, Reason: "only those before the size line are metadata"}}
 	}
 	if s.oddDiagonal > 0 {
 		c.Origin.Native = oddDiagonal{matrix.Parts[0].Stored, f.symmetry}
-		c.Notices = []string{fmt.Sprintf("a %s matrix cannot have %d of its entries on the diagonal; they are kept as they are, as in SciPy",
+		c.Origin.Notices = []string{fmt.Sprintf("a %s matrix cannot have %d of its entries on the diagonal; they are kept as they are, as in SciPy",
 			f.symmetry, s.oddDiagonal)}
 	}
 	return c, nil

@@ -71,7 +71,7 @@ func readArrays(c *model.Container, in model.Input) error {
 		a, err := readArray(mmapio.NewReader(rest), rest)
 		offset := in.Source.Size() - rest.Size()
 		if len(c.Tensors) > 0 && errors.Is(err, errors.ErrUnsupported) {
-			c.LeftOut = formatkit.Trailing(in.Name, in.Source, offset, fmt.Sprintf("they start with array %q: %v", name, err))
+			c.Origin.LeftOut = formatkit.Trailing(in.Name, in.Source, offset, fmt.Sprintf("they start with array %q: %v", name, err))
 			return nil
 		}
 		if err != nil {
@@ -80,7 +80,7 @@ func readArrays(c *model.Container, in model.Input) error {
 		stored := model.Stored{File: in.Name, Offset: offset, Encoding: model.Raw}
 		c.Tensors, rest = append(c.Tensors, a.storedTensor(name, stored)), a.rest
 		if more, err := startsWith(rest, magic); err != nil || !more {
-			c.LeftOut = formatkit.Trailing(in.Name, rest, 0, "they follow the last array")
+			c.Origin.LeftOut = formatkit.Trailing(in.Name, rest, 0, "they follow the last array")
 			return err
 		}
 	}
@@ -115,12 +115,12 @@ func readArchive(c *model.Container, in model.Input) error {
 		if !mmapio.Lasting(err) {
 			return fmt.Errorf("array %q: %w", entry.Name, err)
 		}
-		c.LeftOut = append(c.LeftOut, model.Omission{Name: entry.Name, Size: entry.Size, Reason: err.Error(), Data: entry.Data(in.Cache)})
+		c.Origin.LeftOut = append(c.Origin.LeftOut, model.Omission{Name: entry.Name, Size: entry.Size, Reason: err.Error(), Data: entry.Data(in.Cache)})
 		if damage == nil && !errors.Is(err, errors.ErrUnsupported) {
 			damage = fmt.Errorf("array %q: %w", entry.Name, err)
 		}
 	}
-	c.LeftOut = append(c.LeftOut, archive.Trailing...)
+	c.Origin.LeftOut = append(c.Origin.LeftOut, archive.Trailing...)
 	if c.Origin.Verify = func() error { return damage }; len(c.Tensors) == 0 {
 		return damage
 	}
@@ -134,7 +134,7 @@ func addEntry(c *model.Container, entry *zipfile.Entry, in model.Input) error {
 	}
 	stored := model.Stored{File: in.Name, Offset: entry.Offset, Size: entry.Stored.Size(), Encoding: entry.Encoding(), Verify: entry.Verify}
 	c.Tensors = append(c.Tensors, a.storedTensor(strings.TrimSuffix(entry.Name, extension), stored))
-	c.LeftOut = append(c.LeftOut, formatkit.Trailing(in.Name, a.rest, 0, fmt.Sprintf("they follow the array of %q", entry.Name))...)
+	c.Origin.LeftOut = append(c.Origin.LeftOut, formatkit.Trailing(in.Name, a.rest, 0, fmt.Sprintf("they follow the array of %q", entry.Name))...)
 	return nil
 }
 

@@ -84,8 +84,8 @@ func TestReadsEveryFormOfData(t *testing.T) {
 		"varints": "\xfe\xff\x01\x00\x00\x01", "external": "abcd", "mask": large,
 		"weight": large, "sizes": "\x07\x00\x00\x00\x00\x00\x00\x00\xff\xff\xff\xff\xff\xff\xff\xff",
 	}, contentsOf(t, c))
-	require.Len(t, c.LeftOut, 1)
-	require.Equal(t, "words", c.LeftOut[0].Name)
+	require.Len(t, c.Origin.LeftOut, 1)
+	require.Equal(t, "words", c.Origin.LeftOut[0].Name)
 	require.Equal(t, model.Metadata{{Key: "author", Value: "nobody"}}, c.Metadata)
 }
 
@@ -127,7 +127,7 @@ func TestATsarGivesBackTheEditedModel(t *testing.T) {
 	archive, err := modeltest.Read(t, tsar.Format, modeltest.Write(t, tsar.Format, c, model.Options{}))
 	require.NoError(t, err)
 	exported := modeltest.Folder{}
-	for _, file := range slices.Concat(archive.Files, archive.Exports(archive)) {
+	for _, file := range slices.Concat(archive.Files, archive.Origin.Exports(archive)) {
 		exported[file.Name] = modeltest.Bytes(t, file.Data)
 	}
 	require.JSONEq(t, `{"blobs": {"raw": "m.onnx[6]", "weight": "m.onnx[7]", "mask": "m.onnx[8]"}}`, string(exported[".m.onnx.json"]))

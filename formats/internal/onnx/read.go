@@ -29,7 +29,9 @@ func read(in model.Input) (*model.Container, error) {
 		return nil, err
 	}
 	p := &program{Input: in, root: root, tensors: w.tensors, dataFiles: map[string]mmapio.Source{}}
-	c := &model.Container{LeftOut: w.leftOut, Origin: model.Origin{Format: formatName, Outline: p.outline, Program: p.withoutTensors}}
+	c := &model.Container{Origin: model.Origin{
+		Format: formatName, LeftOut: w.leftOut, Outline: p.outline, Program: p.withoutTensors,
+	}}
 	if c.Metadata, err = readMetadata(w.wireReader, root.span); err != nil {
 		return nil, err
 	}
@@ -37,7 +39,7 @@ func read(in model.Input) (*model.Container, error) {
 	names := newNamer(p.tensors)
 	for _, proto := range p.tensors {
 		if proto.dataType == stringType {
-			c.LeftOut = append(c.LeftOut, omission(proto, w.slice(proto.span), "it holds strings"))
+			c.Origin.LeftOut = append(c.Origin.LeftOut, omission(proto, w.slice(proto.span), "it holds strings"))
 			continue
 		}
 		part, err := p.part(proto)
@@ -48,10 +50,10 @@ func read(in model.Input) (*model.Container, error) {
 		if proto.shown() {
 			c.Tensors = append(c.Tensors, proto.tensor)
 		} else if proto.sparse {
-			c.LeftOut = append(c.LeftOut, omission(proto, part.Data, "it is part of a sparse tensor"))
+			c.Origin.LeftOut = append(c.Origin.LeftOut, omission(proto, part.Data, "it is part of a sparse tensor"))
 		}
 	}
-	c.LeftOut = append(c.LeftOut, p.trailingData()...)
+	c.Origin.LeftOut = append(c.Origin.LeftOut, p.trailingData()...)
 	return c, nil
 }
 

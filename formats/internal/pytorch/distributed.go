@@ -125,7 +125,7 @@ func (d *distributed) addIndex(file string, src mmapio.Source) error {
 		}
 	}
 	if len(repeated) > 0 && file != d.in.Name {
-		d.LeftOut = append(d.LeftOut, model.Omission{
+		d.Origin.LeftOut = append(d.Origin.LeftOut, model.Omission{
 			Name: printable.Some(repeated), File: file, Size: size,
 			Reason: "an earlier rank saved the same part, which is shown; open this rank's index for its own",
 		})
@@ -192,7 +192,7 @@ func (d *distributed) addValue(name string) {
 		}
 	}
 	if err != nil {
-		d.LeftOut = append(d.LeftOut, model.Omission{Name: name, Size: lengthOf(d.places[placeKey(name, nil)]), Reason: err.Error()})
+		d.Origin.LeftOut = append(d.Origin.LeftOut, model.Omission{Name: name, Size: lengthOf(d.places[placeKey(name, nil)]), Reason: err.Error()})
 		return
 	}
 	for _, c := range checkpoints {

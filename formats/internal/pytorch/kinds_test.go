@@ -30,7 +30,7 @@ func shorts(name string, shape []int64, values ...int16) *model.Tensor {
 }
 
 func leftOut(c *model.Container) (names []string) {
-	for _, omission := range c.LeftOut {
+	for _, omission := range c.Origin.LeftOut {
 		names = append(names, omission.Name)
 	}
 	return names

@@ -146,6 +146,6 @@ func (w *walker) leaveOutRecord(name string, r *record, reason string) {
 
 func (w *walker) leaveOut(name string, data mmapio.Source, reason string) {
 	if reason != "" && data.Size() > 0 && w.spend(entryCost+len(name)) {
-		w.LeftOut = append(w.LeftOut, model.Omission{Name: name, Size: data.Size(), Reason: reason, Data: data})
+		w.Origin.LeftOut = append(w.Origin.LeftOut, model.Omission{Name: name, Size: data.Size(), Reason: reason, Data: data})
 	}
 }

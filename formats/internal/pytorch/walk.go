@@ -72,15 +72,16 @@ func (w *walker) add(c *checkpoint) {
 	w.allow(c.size)
 	w.walk(c.prefix, c.root)
 	w.noteUnshown()
-	w.LeftOut = append(w.LeftOut, c.leftOut...)
+	w.Origin.LeftOut = append(w.Origin.LeftOut, c.leftOut...)
 }
 
 func (w *walker) finish(format string) (*model.Container, error) {
 	if w.err != nil {
 		return nil, w.err
 	}
-	leftOut := append(w.shares.omission(), w.LeftOut...)
-	return &model.Container{Tensors: w.Tensors, Metadata: w.Metadata, LeftOut: leftOut, Origin: model.Origin{Format: format}}, nil
+	leftOut := append(w.shares.omission(), w.Origin.LeftOut...)
+	origin := model.Origin{Format: format, LeftOut: leftOut}
+	return &model.Container{Tensors: w.Tensors, Metadata: w.Metadata, Origin: origin}, nil
 }
 
 func (w *walker) fail(err error) { w.err = cmp.Or(w.err, err) }

@@ -10,7 +10,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"ztfs/convert"
-	"ztfs/formats/internal/configfile"
 	"ztfs/formats/internal/vector"
 	"ztfs/formats/model"
 	"ztfs/internal/modeltest"
@@ -89,10 +88,10 @@ func fp4(code int) float32 {
 func twoTo(exponent int) float32 { return float32(math.Ldexp(1, exponent)) }
 
 // quantized returns a model whose quantization_config is settings, unless that is empty.
-func quantized(settings string, tensors ...*model.Tensor) *model.Container {
-	c := &model.Container{Tensors: tensors}
+func quantized(settings string, tensors ...*model.Tensor) *model.Model {
+	c := model.New(model.Container{Tensors: tensors})
 	if settings != "" {
-		c.Files = []model.File{{Name: configfile.Name, Data: mmapio.Bytes([]byte(`{"quantization_config": ` + settings + `}`))}}
+		c.Files = []model.File{{Name: model.ConfigFile, Data: mmapio.Bytes([]byte(`{"quantization_config": ` + settings + `}`))}}
 	}
 	return c
 }
@@ -103,10 +102,10 @@ func newCache(t testing.TB) *mmapio.Cache {
 	return cache
 }
 
-func apply(t testing.TB, c *model.Container) (*model.Container, error) { return Apply(c, newCache(t)) }
+func apply(t testing.TB, c *model.Model) (*model.Model, error) { return Apply(c, newCache(t)) }
 
 // requireWeight checks that only the wanted weight is left of c, to the bit, however it is read.
-func requireWeight(t *testing.T, c *model.Container, name string, want grid[float32], shape ...int64) {
+func requireWeight(t *testing.T, c *model.Model, name string, want grid[float32], shape ...int64) {
 	t.Helper()
 	plain, err := apply(t, c)
 	require.NoError(t, err)

@@ -49,7 +49,7 @@ func holdsCodes(t *model.Tensor) bool {
 
 // Quantized returns the names of the weights that are kept as codes and scales, as
 // far as names and types tell. A weight's name is the one that [Apply] would give it.
-func Quantized(c *model.Container) map[string]bool {
+func Quantized(c *model.Model) map[string]bool {
 	weights := map[string]bool{}
 	for _, t := range c.Tensors {
 		if weight, ok := helpedWeight(t.Name); ok {

@@ -57,7 +57,7 @@ const shapeReaders = 16
 // Apply returns c with each such weight as float32 under its own name, and with neither its
 // helper tensors nor the settings of its quantization. Tensors in ggml's block types
 // or in a layout stay as they are, since their type says how to read them.
-func Apply(c *model.Container, cache *mmapio.Cache) (*model.Container, error) {
+func Apply(c *model.Model, cache *mmapio.Cache) (*model.Model, error) {
 	s, err := readSettings(c)
 	if err != nil {
 		return nil, err

@@ -19,7 +19,7 @@ func TestRefusals(t *testing.T) {
 	packed := []*model.Tensor{random("a.qweight", convert.Int32, 4, 8), random("a.qzeros", convert.Int32, 1, 1), random("a.scales", convert.Float16, 1, 8)}
 	filtered := quantized("", weight8)
 	filtered.Dropped = []string{scale.Name}
-	for want, c := range map[string]*model.Container{
+	for want, c := range map[string]*model.Model{
 		`quant_method "lattice_vq"`:            quantized(`{"quant_method": "lattice_vq"}`, weight8, scale),
 		`checkpoint_format "marlin"`:           quantized(`{"quant_method": "gptq", "bits": 4, "checkpoint_format": "marlin"}`, packed...),
 		`version "gemv_fast"`:                  quantized(`{"quant_method": "awq", "version": "gemv_fast"}`, packed...),

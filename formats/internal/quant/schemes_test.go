@@ -57,7 +57,7 @@ type gptqCase struct {
 	order                             string
 }
 
-func (c gptqCase) build() (*model.Container, grid[float32]) {
+func (c gptqCase) build() (*model.Model, grid[float32]) {
 	size := c.size
 	if size < 0 {
 		size = c.inputs

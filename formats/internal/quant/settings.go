@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"ztfs/formats/internal/configfile"
 	"ztfs/formats/model"
 )
 
@@ -28,16 +27,13 @@ var settingFiles = []struct{ name, method string }{
 	{"quantize_config.json", "gptq"}, {"quant_config.json", "awq"}, {"hf_quant_config.json", "modelopt"},
 }
 
-func readSettings(c *model.Container) (settings, error) {
-	config, err := configfile.Read(c, configfile.Name)
+func readSettings(c *model.Model) (settings, error) {
+	config, err := c.Config()
 	if err != nil {
 		return settings{}, err
 	}
 	for _, path := range settingKeys {
-		s := settings{Metadata: config, file: configfile.Name}
-		for _, key := range path {
-			s = s.object(key)
-		}
+		s := settings{Metadata: config.Object(path...), file: model.ConfigFile}
 		switch s.method = s.text("quant_method"); {
 		case len(s.Metadata) == 0:
 			continue
@@ -52,7 +48,7 @@ func readSettings(c *model.Container) (settings, error) {
 		return s, nil
 	}
 	for _, file := range settingFiles {
-		if own, err := configfile.Read(c, file.name); err != nil || own != nil {
+		if own, err := c.Settings(file.name); err != nil || own != nil {
 			s := settings{Metadata: own, file: file.name}
 			s.method = cmp.Or(s.text("quant_method"), file.method)
 			return s, err
@@ -62,18 +58,22 @@ func readSettings(c *model.Container) (settings, error) {
 }
 
 // withoutSettings removes all that would make a loader take c for quantized.
-func withoutSettings(c *model.Container, s settings) (*model.Container, error) {
+func withoutSettings(c *model.Model, s settings) (*model.Model, error) {
 	if _, has := c.Metadata.Find(comfyMetadata); has {
 		c.Metadata = c.Metadata.Without(comfyMetadata)
 	}
 	if s.method == unconfigured {
 		return c, nil
 	}
-	c.Origin.Beside = nil
+	c.Beside = nil
 	for _, file := range settingFiles {
 		c.Files = slices.DeleteFunc(slices.Clone(c.Files), func(f model.File) bool { return f.Name == file.name })
 	}
-	return configfile.Without(c, configfile.Name, settingKeys...)
+	var removals []model.Setting
+	for _, path := range settingKeys {
+		removals = append(removals, model.Setting{Path: path, Value: model.Absent{}})
+	}
+	return c.WithSettings(model.ConfigFile, removals...)
 }
 
 // object returns the settings under key, which are empty if there are none.
@@ -83,14 +83,7 @@ func (s settings) object(key string) settings {
 }
 
 // text returns, in lower case, the first of the keys that has a string.
-func (s settings) text(keys ...string) string {
-	for _, key := range keys {
-		if text, ok := s.Get(key).(string); ok {
-			return strings.ToLower(text)
-		}
-	}
-	return ""
-}
+func (s settings) text(keys ...string) string { return strings.ToLower(s.Text(keys...)) }
 
 // number returns the first of the keys that has a whole number, or 0.
 func (s settings) number(keys ...string) int64 {

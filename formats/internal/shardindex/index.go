@@ -161,7 +161,7 @@ func (x *Index) read(in model.Input, names []string, readShard func(model.Input)
 		return nil, err
 	}
 	c := x.join()
-	c.Metadata, c.Origin = Metadata(x.Shards), x.Shards[0].Origin
+	c.Metadata, c.Origin.Format = Metadata(x.Shards), x.Shards[0].Origin.Format
 	c.Origin.Native = x
 	return c, nil
 }
@@ -183,20 +183,20 @@ func (x *Index) join() *model.Container {
 				return false
 			}
 			shard.Shadowed = append(shard.Shadowed, t.Name)
-			shard.LeftOut = append(shard.LeftOut, model.Omission{
+			shard.Origin.LeftOut = append(shard.Origin.LeftOut, model.Omission{
 				Name: t.Name, Size: t.Size(), Data: t.Data(), Copy: true, Reason: "the index takes a tensor of this name from another shard",
 			})
 			return true
 		})
-		for _, omission := range shard.LeftOut {
+		for _, omission := range shard.Origin.LeftOut {
 			omission.File = shard.Name
-			c.LeftOut = append(c.LeftOut, omission)
+			c.Origin.LeftOut = append(c.Origin.LeftOut, omission)
 		}
-		c.Tensors, c.Notices = append(c.Tensors, shard.Tensors...), append(c.Notices, shard.Notices...)
+		c.Tensors, c.Origin.Notices = append(c.Tensors, shard.Tensors...), append(c.Origin.Notices, shard.Origin.Notices...)
 	}
 	absent := slices.DeleteFunc(slices.Sorted(maps.Keys(x.shardOf)), func(name string) bool { return present[name] })
 	if len(absent) > 0 {
-		c.Notices = append(c.Notices, fmt.Sprintf("the index lists tensors that no shard holds: %s; "+
+		c.Origin.Notices = append(c.Origin.Notices, fmt.Sprintf("the index lists tensors that no shard holds: %s; "+
 			"if the model needs them, take the index and all shards from one revision", printable.Some(absent)))
 	}
 	return c

@@ -43,7 +43,9 @@ func read(in model.Input) (*model.Container, error) {
 		return nil, err
 	}
 	native := &storedArchive{blobs: index.blobs, files: map[string]storedFile{}}
-	c := &model.Container{Exports: assembleTargets, Origin: model.Origin{Format: formatName, Native: native, Verify: native.verifyFiles}}
+	c := &model.Container{Origin: model.Origin{
+		Format: formatName, Native: native, Verify: native.verifyFiles, Exports: assembleTargets,
+	}}
 	if c.Metadata, err = readMetadata(archive); err != nil {
 		return nil, err
 	}
@@ -66,7 +68,7 @@ func read(in model.Input) (*model.Container, error) {
 		}
 		c.Tensors = append(c.Tensors, t)
 	}
-	c.LeftOut = append(strayEntries(archive, index, in.Cache), slices.DeleteFunc(archive.Trailing, isOwnComment)...)
+	c.Origin.LeftOut = append(strayEntries(archive, index, in.Cache), slices.DeleteFunc(archive.Trailing, isOwnComment)...)
 	return c, nil
 }
 

@@ -114,12 +114,12 @@ func TestNamesTensorsAndAssemblesTargets(t *testing.T) {
 	c := open(t, twoModels().bytes(t))
 	require.Equal(t, []string{"a.onnx/w", "bias", "b.onnx/w", "free"}, namesOf(c))
 	require.JSONEq(t, `{"blob_name": "a.onnx[1]", "target_file": "a.data", "target_offset": 5}`, string(model.AppendJSON(nil, c.Tensors[1].Attributes)))
-	require.Equal(t, "AAA\x00\x00bb", string(modeltest.Bytes(t, c.Exports(c)[0].Data)))
+	require.Equal(t, "AAA\x00\x00bb", string(modeltest.Bytes(t, c.Origin.Exports(c)[0].Data)))
 
 	c.Tensors[0].Parts[0].Data = mmapio.Bytes([]byte("edit"))
-	require.Equal(t, "edit\x00bb", string(modeltest.Bytes(t, c.Exports(c)[0].Data)))
+	require.Equal(t, "edit\x00bb", string(modeltest.Bytes(t, c.Origin.Exports(c)[0].Data)))
 	c.Tensors[0].Parts[0].Data = mmapio.Bytes([]byte("too long"))
-	require.ErrorContains(t, mmapio.Err(c.Exports(c)[0].Data), "overlap")
+	require.ErrorContains(t, mmapio.Err(c.Origin.Exports(c)[0].Data), "overlap")
 }
 
 func TestABadBlobFailsAlone(t *testing.T) {
@@ -183,7 +183,7 @@ func FuzzBundle(f *testing.F) {
 		if err != nil {
 			return
 		}
-		c.Exports(c)
+		c.Origin.Exports(c)
 		p := make([]byte, min(c.Tensors[0].Size(), 1<<16))
 		if n, err := c.Tensors[0].Data().ReadAt(p, 0); err == nil {
 			require.Equal(t, len(p), n)

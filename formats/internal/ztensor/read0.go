@@ -50,7 +50,7 @@ func (r *reader1) readRecords(manifest item) (*model.Container, error) {
 		return nil, err
 	}
 	c, err := generation1.container(tensors, nil)
-	c.Origin.Notice = "ztensor 0.1 is rewritten as version 1.2"
+	c.Origin.Rewrite = "ztensor 0.1 is rewritten as version 1.2"
 	return c, err
 }
 

@@ -104,7 +104,7 @@ func (r *reader1) readManifest(encoded item) (*model.Container, error) {
 	})
 	c, err := generation1.container(tensors, manifest.Attributes)
 	if !strings.HasPrefix(manifest.Version+".", "1.2.") {
-		c.Origin.Notice = fmt.Sprintf("ztensor %.40q is rewritten as version 1.2", manifest.Version)
+		c.Origin.Rewrite = fmt.Sprintf("ztensor %.40q is rewritten as version 1.2", manifest.Version)
 	}
 	return c, err
 }

@@ -79,7 +79,7 @@ func read2(in model.Input) (*model.Container, error) {
 	slices.SortFunc(tensors, compareNames)
 	c, err := generation2.container(tensors, manifest.Attributes)
 	if len(r.shards) > 0 {
-		c.Origin.Notice = "a sharded .zt is rewritten as one file; its shards are left where they are"
+		c.Origin.Rewrite = "a sharded .zt is rewritten as one file; its shards are left where they are"
 		c.Origin.Verify = func() error { return verifyShards(r.shards) }
 	}
 	return c, err

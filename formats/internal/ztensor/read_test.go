@@ -40,7 +40,7 @@ func version10(t testing.TB, values []byte) []byte {
 func TestVersion01(t *testing.T) {
 	c := read(t, Format1, version01(t))
 	require.NoError(t, verify(c))
-	require.Contains(t, c.Origin.Notice, "0.1")
+	require.Contains(t, c.Origin.Rewrite, "0.1")
 	want, big := []byte{4, 3, 2, 1, 8, 7, 6, 5}, c.Tensors[0]
 	for start := range want {
 		for end := start; end <= len(want); end++ {
@@ -52,7 +52,7 @@ func TestVersion01(t *testing.T) {
 
 	again := read(t, Format1, modeltest.Write(t, Format1, c, asStored))
 	require.NoError(t, verify(again))
-	require.Empty(t, again.Origin.Notice)
+	require.Empty(t, again.Origin.Rewrite)
 	modeltest.RequireSameTensors(t, c.Tensors, again.Tensors)
 }
 

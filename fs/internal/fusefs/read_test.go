@@ -27,10 +27,10 @@ func reader(t testing.TB, name string) (read func() fuse.ReadResult, buffer []by
 	file, err := mmapio.Open(path)
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, file.Close()) })
-	base := listing.New(&model.Container{Tensors: []*model.Tensor{
+	base := listing.New(model.New(model.Container{Tensors: []*model.Tensor{
 		model.NewTensor("w", convert.BFloat16, []int64{size / 2}, mmapio.Slice(file, 8, size)),
-	}})
-	files := tree.New(tree.Config{Steps: step.Start(base.Container, step.Env{}), Base: base, Area: overlay.NewArea(base, time.Time{}, nil)})
+	}}))
+	files := tree.New(tree.Config{Steps: step.Start(base.Model, step.Env{}), Base: base, Area: overlay.NewArea(base, time.Time{}, nil)})
 	node, err := files.Lookup(name)
 	require.NoError(t, err)
 

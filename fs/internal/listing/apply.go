@@ -36,12 +36,12 @@ type Edit struct {
 // Apply judges changes to the listing's files and returns the container that they
 // describe. If there are problems it is fit only for views: a tensor that makes no
 // sense keeps its old description, and cannot be read if its data was edited.
-func (l *Listing) Apply(changes []Change) (*model.Container, *Edit) {
+func (l *Listing) Apply(changes []Change) (*model.Model, *Edit) {
 	result := &Edit{Notices: &model.Notices{}, Files: map[string]mmapio.Source{}}
 	if len(changes) == 0 {
-		return l.Container, result
+		return l.Model, result
 	}
-	c := *l.Container
+	c := *l.Model
 	edits := map[string]*tensorEdit{}
 	var strays []model.File
 	metadataEdited := false
@@ -82,7 +82,7 @@ func (l *Listing) applyMetadata(data mmapio.Source, findings *model.Findings) mo
 	m, err := parseMetadata(data)
 	if err != nil {
 		findings.Problemf("%s: %v", MetadataFile, err)
-		return l.Container.Metadata
+		return l.Model.Metadata
 	}
 	return m
 }
@@ -109,7 +109,7 @@ func (l *Listing) applyTensors(edits map[string]*tensorEdit, result *Edit) []*mo
 		place int
 	}
 	var newcomers []newcomer
-	tensors := slices.Clone(l.Container.Tensors)
+	tensors := slices.Clone(l.Model.Tensors)
 	for _, stem := range slices.SortedFunc(maps.Keys(edits), compareNatural) {
 		edit := edits[stem]
 		t, err := edit.tensor(result)
@@ -127,7 +127,7 @@ func (l *Listing) applyTensors(edits map[string]*tensorEdit, result *Edit) []*mo
 	}
 	slices.SortStableFunc(newcomers, func(a, b newcomer) int { return cmp.Or(cmp.Compare(a.place, b.place), compareNatural(a.Name, b.Name)) })
 	for _, t := range newcomers {
-		if t.place < len(l.Container.Tensors) && tensors[t.place] == nil {
+		if t.place < len(l.Model.Tensors) && tensors[t.place] == nil {
 			tensors[t.place] = t.Tensor
 		} else {
 			tensors = append(tensors, t.Tensor)

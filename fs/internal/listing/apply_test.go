@@ -25,7 +25,7 @@ func sample() *Listing {
 	for _, t := range tensors {
 		t.Parts[0].Stored = &model.Stored{}
 	}
-	return New(&model.Container{Tensors: tensors})
+	return New(model.New(model.Container{Tensors: tensors}))
 }
 
 func put(path, content string) []Change {
@@ -43,7 +43,7 @@ func newByte(stem string) []Change {
 }
 
 // summary marks with a star the tensors that a pack can copy as stored.
-func summary(c *model.Container) string {
+func summary(c *model.Model) string {
 	var words []string
 	for _, t := range c.Tensors {
 		words = append(words, fmt.Sprintf("%s:%s%v%s", t.Name, t.DType(), t.Shape, map[bool]string{true: "*"}[t.Parts[0].Stored != nil]))
@@ -126,7 +126,7 @@ func FuzzSidecarAndMetadata(f *testing.F) {
 				files = append(files, Change{Path: name, Data: data})
 			}
 		}
-		again, findings := New(&model.Container{}).Apply(files)
+		again, findings := New(&model.Model{}).Apply(files)
 		require.Empty(t, findings.Problems)
 		require.True(t, c.Metadata.Equal(again.Metadata))
 		modeltest.RequireSameTensors(t, c.Tensors, again.Tensors)

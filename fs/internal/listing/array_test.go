@@ -21,9 +21,9 @@ func array(name, descr, data string) []Change {
 
 func TestTheTypeOfAnArray(t *testing.T) {
 	const one, brainOne = "\x00\x00\x80\x3f", "\x80\x3f"
-	l := New(&model.Container{Tensors: []*model.Tensor{
+	l := New(model.New(model.Container{Tensors: []*model.Tensor{
 		modeltest.Random("brain", convert.BFloat16, 1), modeltest.Random("half", convert.Float16, 1), modeltest.Random("fp8", convert.Float8E5M2, 1),
-	}})
+	}}))
 	stated := func(name string) []Change { return put(name+".json", `{"dtype": "bfloat16"}`) }
 	for _, test := range []struct {
 		changes     []Change

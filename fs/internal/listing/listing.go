@@ -10,19 +10,19 @@ import (
 // Listing is a container as a [Dir]. It does its work when first asked, so that
 // mounting costs no more than parsing the index.
 type Listing struct {
-	Container *model.Container
+	Model *model.Model
 	// Cache serves the containers that [Listing.Apply] finds among the changes.
 	Cache *mmapio.Cache
 
 	files    *Files
-	byStem   func() map[string]int // index into Container.Tensors
+	byStem   func() map[string]int // index into Model.Tensors
 	names    func() []string
 	metadata func() mmapio.Source
 }
 
 // New returns the files of c.
-func New(c *model.Container) *Listing {
-	l := &Listing{Container: c, files: NewFiles(FilesDir, c.Files)}
+func New(c *model.Model) *Listing {
+	l := &Listing{Model: c, files: NewFiles(FilesDir, c.Files)}
 	l.metadata = sync.OnceValue(func() mmapio.Source { return mmapio.Bytes(encodeMetadata(c.Metadata)) })
 	l.byStem = sync.OnceValue(func() map[string]int {
 		byStem := make(map[string]int, len(c.Tensors))
@@ -81,7 +81,7 @@ func (l *Listing) List(dir string) []string {
 
 func (l *Listing) tensor(stem string) *model.Tensor {
 	if i, exists := l.byStem()[stem]; exists {
-		return l.Container.Tensors[i]
+		return l.Model.Tensors[i]
 	}
 	return nil
 }

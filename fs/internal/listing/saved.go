@@ -53,8 +53,8 @@ func (l *Listing) takeSaved(strays []model.File, edits map[string]*tensorEdit, r
 		for _, file := range s.Container.Files {
 			result.addFile(file)
 		}
-		if len(s.Container.LeftOut) > 0 {
-			result.Warnf("%s holds more than tensors, such as %s, so it is also kept whole", s.Files[0], printable.Name(s.Container.LeftOut[0].Name))
+		if len(s.Container.Origin.LeftOut) > 0 {
+			result.Warnf("%s holds more than tensors, such as %s, so it is also kept whole", s.Files[0], printable.Name(s.Container.Origin.LeftOut[0].Name))
 			result.Aside = append(result.Aside, slices.DeleteFunc(slices.Clone(candidates), func(f model.File) bool { return !slices.Contains(s.Files, f.Name) })...)
 		}
 	}
@@ -87,7 +87,7 @@ func (e *Edit) addFile(file model.File) {
 }
 
 // importTensors adds the saved tensors to c, or puts them in the place of their namesakes.
-func importTensors(c *model.Container, imports []formats.Saved, edits map[string]*tensorEdit, findings *model.Findings) {
+func importTensors(c *model.Model, imports []formats.Saved, edits map[string]*tensorEdit, findings *model.Findings) {
 	places := make(map[string]int, len(c.Tensors))
 	for i, t := range c.Tensors {
 		places[t.Name] = i

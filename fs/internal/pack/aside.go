@@ -15,7 +15,7 @@ import (
 const asideSuffix = ".files"
 
 // withoutFiles returns c for a format that holds no files. Those that the user wrote are set aside.
-func (p *Plan) withoutFiles(c *model.Container) *model.Container {
+func (p *Plan) withoutFiles(c *model.Model) *model.Model {
 	var written []model.File
 	var left []string
 	for _, file := range c.Files {

@@ -68,7 +68,7 @@ func FormatFor(dest string, settings staging.Settings) (format *model.Format, er
 
 // CheckDest returns the format of a new container, or says why it cannot be written.
 // dest is a result of [Locate], and source is nil if there is none.
-func CheckDest(dest string, settings staging.Settings, source *formats.Model) (*model.Format, error) {
+func CheckDest(dest string, settings staging.Settings, source *formats.Opened) (*model.Format, error) {
 	format, err := FormatFor(dest, settings)
 	if err != nil {
 		return nil, err
@@ -85,8 +85,8 @@ func CheckDest(dest string, settings staging.Settings, source *formats.Model) (*
 	if err := checkNew(dest, settings.Force); err != nil {
 		return nil, err
 	}
-	if source != nil && len(source.Opened) > 1 {
-		for _, file := range source.Opened {
+	if source != nil && len(source.LocalFiles) > 1 {
+		for _, file := range source.LocalFiles {
 			if paths.Same(file.Path(), dest) {
 				return nil, fmt.Errorf("%s is one of the source's own files; name another", dest)
 			}
@@ -124,7 +124,7 @@ func checkFolder(dir string, force bool) error {
 }
 
 // addNew plans the files of a new model in dir. The first, by which it is opened, appears last.
-func (p *Plan) addNew(dir string, outputs []model.Output, c *model.Container) {
+func (p *Plan) addNew(dir string, outputs []model.Output, c *model.Model) {
 	if p.job.Folder != "" || p.job.MaxShardSize > 0 {
 		p.removeOutdated(dir, outputs)
 	}

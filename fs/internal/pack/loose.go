@@ -17,7 +17,7 @@ import (
 
 // takeLooseFiles plans the changes to files that lie beside the container in a
 // mounted folder. It returns c without them, and whether any of its own changed.
-func (p *Plan) takeLooseFiles(c *model.Container) (_ *model.Container, ownChanged bool) {
+func (p *Plan) takeLooseFiles(c *model.Model) (_ *model.Model, ownChanged bool) {
 	source := p.job.Source
 	dir := source.Dir
 	isLoose := func(name string) bool {
@@ -65,8 +65,8 @@ func (p *Plan) addLooseFile(dir, name string, data mmapio.Source) {
 }
 
 // LooseFiles returns the files that lie beside the container in a local folder, as they are now.
-func LooseFiles(source *formats.Model) []staging.LooseFile {
-	if source == nil || !source.Folder || len(source.Opened) == 0 {
+func LooseFiles(source *formats.Opened) []staging.LooseFile {
+	if source == nil || !source.Folder || len(source.LocalFiles) == 0 {
 		return nil
 	}
 	loose := []staging.LooseFile{}

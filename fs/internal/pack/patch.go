@@ -20,16 +20,16 @@ import (
 const patchBlock = 4 << 10
 
 // CheckPatchable says why no edit of a model can be made with --in-place, if none can.
-func CheckPatchable(source *formats.Model) error {
+func CheckPatchable(source *formats.Opened) error {
 	if !source.Format.Patches {
 		return cannotPatch(source.Path, fmt.Errorf("ztfs does that for safetensors and GGUF, not for %s", source.Format.Name))
 	}
-	for _, o := range source.LeftOut {
+	for _, o := range source.Origin.LeftOut {
 		if o.File != "" {
 			return cannotPatch(source.Path, fmt.Errorf("it holds what ztfs does not show (%s)", printable.Name(o.Name)))
 		}
 	}
-	for _, file := range source.Opened {
+	for _, file := range source.LocalFiles {
 		var stat syscall.Stat_t
 		if syscall.Stat(file.Path(), &stat) == nil && stat.Nlink > 1 {
 			return cannotPatch(file.Path(), fmt.Errorf("it has %d hard links, and all would change", stat.Nlink))
@@ -45,7 +45,7 @@ func cannotPatch(path string, cause error) error {
 
 // preparePatches plans to write only the bytes that differ from the source's.
 // A file without tensors, such as an index, is small, and is replaced as usual.
-func (p *Plan) preparePatches(c *model.Container) error {
+func (p *Plan) preparePatches(c *model.Model) error {
 	source := p.job.Source
 	if err := CheckPatchable(source); err != nil {
 		return err
@@ -54,17 +54,17 @@ func (p *Plan) preparePatches(c *model.Container) error {
 		return cannotPatch(source.Path, fmt.Errorf("it would have %d tensors instead of %d", now, before))
 	}
 	p.options.Block = patchBlock
-	outputs, err := p.format.Layout(c, filepath.Base(source.Path), p.options)
+	outputs, err := p.format.Layout(&c.Container, filepath.Base(source.Path), p.options)
 	if err != nil {
 		return cannotPatch(source.Path, err)
 	}
 	for _, out := range outputs {
 		path := filepath.Join(filepath.Dir(source.Path), out.Name)
-		i := slices.IndexFunc(source.Opened, func(f *mmapio.File) bool { return f.Path() == path })
+		i := slices.IndexFunc(source.LocalFiles, func(f *mmapio.File) bool { return f.Path() == path })
 		holdsTensors := slices.ContainsFunc(source.Tensors, func(t *model.Tensor) bool { return t.Parts[0].Stored.File == out.Name })
 		if i < 0 || !holdsTensors {
 			p.addOutput(path, out, c)
-		} else if err := p.addPatch(source.Opened[i], out); err != nil {
+		} else if err := p.addPatch(source.LocalFiles[i], out); err != nil {
 			return cannotPatch(path, err)
 		}
 	}
@@ -81,7 +81,7 @@ func (p *Plan) addPatch(old *mmapio.File, out model.Output) error {
 			return fmt.Errorf("its header outgrows its room, and only ext4 and XFS can make more (%w)", err)
 		}
 	}
-	if len(p.job.Source.Opened) == 1 {
+	if len(p.job.Source.LocalFiles) == 1 {
 		if _, err := p.format.Read(model.Input{Name: out.Name, Source: out.Data}); err != nil {
 			return fmt.Errorf("it would no longer open: %w", err)
 		}

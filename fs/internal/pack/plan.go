@@ -22,7 +22,7 @@ import (
 // Job is a pack that has been asked for.
 type Job struct {
 	// Source is nil for a new container, whose Base is empty.
-	Source  *formats.Model
+	Source  *formats.Opened
 	Base    *listing.Listing
 	Changes []listing.Change
 	// Loose are the files beside Source as the changes found them. If it is nil, none is checked.
@@ -68,8 +68,8 @@ func Prepare(job Job) (*Plan, error) {
 	if err := edited.Validate(); err != nil {
 		p.findings.Problemf("%v", err)
 	}
-	edited = keepUnchanged(job.Base.Container, edited)
-	p.Report.compare(job.Base.Container, edited)
+	edited = keepUnchanged(job.Base.Model, edited)
+	p.Report.compare(job.Base.Model, edited)
 	step.ReportUnappliedScales(edited, edit.Notices)
 	if len(edited.Tensors) == 0 && len(p.Report.Removed) > 0 && !job.Force {
 		p.findings.Problemf("every tensor would be removed; if you mean that, add --force")
@@ -95,7 +95,7 @@ func Prepare(job Job) (*Plan, error) {
 // StagedBeside returns the file whose staging folder the pack needs.
 func (p *Plan) StagedBeside() string { return cmp.Or(p.job.Dest, p.Report.File) }
 
-func (p *Plan) prepareNew(c *model.Container) {
+func (p *Plan) prepareNew(c *model.Model) {
 	dest := filepath.Join(p.job.Dest, p.job.Folder)
 	p.Report.File = dest
 	var err error
@@ -118,7 +118,7 @@ func (p *Plan) prepareNew(c *model.Container) {
 		outputs, err = formats.LayOutFolder(c, p.format, p.options)
 	case p.job.Folder == "" && p.check(c):
 		dir = filepath.Dir(dest)
-		outputs, err = p.format.Layout(c, filepath.Base(dest), p.options)
+		outputs, err = p.format.Layout(&c.Container, filepath.Base(dest), p.options)
 	default:
 		return
 	}
@@ -135,7 +135,7 @@ func (p *Plan) prepareNew(c *model.Container) {
 }
 
 // retype applies --dtype, and gives the tensors the form that they have in the new format.
-func (p *Plan) retype(c *model.Container) (_ *model.Container, err error) {
+func (p *Plan) retype(c *model.Model) (_ *model.Model, err error) {
 	chain := step.Start(c, step.Env{Notices: p.edit.Notices})
 	if p.job.DType != "" {
 		if chain, err = chain.Then(step.ByFlag("dtype"), string(p.job.DType)); err != nil {
@@ -145,7 +145,7 @@ func (p *Plan) retype(c *model.Container) (_ *model.Container, err error) {
 	return chain.For(p.format)
 }
 
-func (p *Plan) prepareInPlace(c *model.Container) {
+func (p *Plan) prepareInPlace(c *model.Model) {
 	source := p.job.Source
 	p.Report.File, p.format = source.Path, source.Format
 	c, changed := p.takeLooseFiles(c)
@@ -161,31 +161,31 @@ func (p *Plan) prepareInPlace(c *model.Container) {
 	if !changed || !p.check(c) {
 		return
 	}
-	if notice := source.Origin.Notice; notice != "" {
+	if notice := source.Origin.Rewrite; notice != "" {
 		p.findings.Warnf("%s", notice)
 	}
-	if p.options.Replaces = source.Container; p.job.Patch {
+	if p.options.Replaces = &source.Container; p.job.Patch {
 		if err := p.preparePatches(c); err != nil {
 			p.findings.Problemf("%v", err)
 		}
 		return
 	}
-	outputs, err := p.format.Layout(c, filepath.Base(source.Path), p.options)
+	outputs, err := p.format.Layout(&c.Container, filepath.Base(source.Path), p.options)
 	if err != nil {
 		p.findings.Problemf("%v", err)
 	}
 	for _, out := range outputs {
 		p.addOutput(filepath.Join(filepath.Dir(source.Path), out.Name), out, c)
-		p.outputs[len(p.outputs)-1].standalone = len(source.Opened) == 1 || out.Stream != nil
+		p.outputs[len(p.outputs)-1].standalone = len(source.LocalFiles) == 1 || out.Stream != nil
 	}
 }
 
 // check settles the options and asks the format. It reports whether all is well so far.
-func (p *Plan) check(c *model.Container) bool {
+func (p *Plan) check(c *model.Model) bool {
 	if strings.EqualFold(filepath.Ext(p.Report.File), ".gz") && slices.Contains(p.format.Codecs, "gzip") {
 		p.options.Compression.Codec = cmp.Or(p.options.Compression.Codec, "gzip")
 	}
-	p.format.Check(c, p.options, p.findings)
+	p.format.Check(&c.Container, p.options, p.findings)
 	var attributed []string
 	for _, t := range c.Tensors {
 		if len(t.Attributes) > 0 && !p.format.HoldsAttributes {
@@ -204,7 +204,7 @@ func (p *Plan) addFile(path string, data mmapio.Source) {
 }
 
 // addOutput plans one of the files of c.
-func (p *Plan) addOutput(path string, laidOut model.Output, c *model.Container) {
+func (p *Plan) addOutput(path string, laidOut model.Output, c *model.Model) {
 	out := output{Output: laidOut, path: path}
 	switch {
 	case out.Data != nil:

@@ -18,11 +18,11 @@ import (
 	"ztfs/mmapio"
 )
 
-func sample() *model.Container {
-	return &model.Container{
+func sample() *model.Model {
+	return model.New(model.Container{
 		Tensors: []*model.Tensor{modeltest.Random("a", convert.Float32, 4), modeltest.Random("b", convert.Float32, 4)},
 		Files:   []model.File{{Name: "config.json", Data: mmapio.Bytes([]byte("{}"))}},
-	}
+	})
 }
 
 func put(path, content string) listing.Change {
@@ -115,8 +115,8 @@ func TestFilesOfANewModel(t *testing.T) {
 }
 
 // openFolder writes the sample's weights into the current folder, and opens that.
-func openFolder(t *testing.T, dir string) *formats.Model {
-	outputs, err := formats.ForFolder(0).Layout(sample().WithoutFiles(), "model.safetensors", model.Options{})
+func openFolder(t *testing.T, dir string) *formats.Opened {
+	outputs, err := formats.ForFolder(0).Layout(&sample().WithoutFiles().Container, "model.safetensors", model.Options{})
 	require.NoError(t, err)
 	weights, err := mmapio.ReadAll(outputs[0].Data)
 	require.NoError(t, err)
@@ -144,7 +144,7 @@ func TestOnlyWhatChangedIsRewritten(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			dir := inFolder(t, "config.json")
 			source := openFolder(t, dir)
-			got, err := planned(t, dir, Job{Source: source, Base: listing.New(source.Container), Changes: []listing.Change{c.change}})
+			got, err := planned(t, dir, Job{Source: source, Base: listing.New(source.Model), Changes: []listing.Change{c.change}})
 			require.NoError(t, err)
 			assert.Equal(t, c.want, got)
 		})
@@ -154,6 +154,6 @@ func TestOnlyWhatChangedIsRewritten(t *testing.T) {
 func TestAFileThatTheTreeHidesIsNotOverwritten(t *testing.T) {
 	dir := inFolder(t, "config.json")
 	source := openFolder(t, dir)
-	_, err := Prepare(Job{Source: source, Base: listing.New(source.Container), Changes: []listing.Change{put("__files__/model.safetensors", "")}})
+	_, err := Prepare(Job{Source: source, Base: listing.New(source.Model), Changes: []listing.Change{put("__files__/model.safetensors", "")}})
 	assert.ErrorContains(t, err, "does not show")
 }

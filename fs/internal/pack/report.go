@@ -40,7 +40,7 @@ func (p Problems) Error() string {
 	return "the changes cannot be packed:\n  " + strings.Join(p, "\n  ")
 }
 
-func (r *Report) compare(old, edited *model.Container) {
+func (r *Report) compare(old, edited *model.Model) {
 	r.Tensors = len(edited.Tensors)
 	r.Added, r.Replaced, r.Removed = difference(old.Tensors, edited.Tensors,
 		func(t *model.Tensor) string { return t.Name }, func(a, b *model.Tensor) bool { return a == b })
@@ -51,7 +51,7 @@ func (r *Report) compare(old, edited *model.Container) {
 }
 
 // keepUnchanged puts back each tensor that was overwritten with its own bytes, so that it needs no rewriting.
-func keepUnchanged(old, edited *model.Container) *model.Container {
+func keepUnchanged(old, edited *model.Model) *model.Model {
 	if old == edited {
 		return edited
 	}

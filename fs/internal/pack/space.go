@@ -12,7 +12,7 @@ import (
 )
 
 // sizeOf returns the size that the file of c is sure to reach, and a guess at what it will be.
-func (p *Plan) sizeOf(c *model.Container) (least, estimate int64) {
+func (p *Plan) sizeOf(c *model.Model) (least, estimate int64) {
 	keepsStored := c.Origin.Format == p.format.Name && p.options.Compression == model.Compression{} && p.options.MaxError == 0
 	compresses := p.format.Lossy || p.options.Compression.Codec != model.NoCodec &&
 		(p.options.Compression.Codec != "" || keepsStored && c.Origin.Compression.Codec != "")

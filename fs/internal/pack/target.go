@@ -45,14 +45,14 @@ func checkWritable(dir string) error {
 }
 
 // CheckInPlace says why a model cannot be packed over itself, if it cannot.
-func CheckInPlace(source *formats.Model) error {
+func CheckInPlace(source *formats.Opened) error {
 	if !source.Format.Writable() {
 		return fmt.Errorf("ztfs only reads the %s format", source.Format.Name)
 	}
 	if source.PartOf != "" {
 		return fmt.Errorf("%s is only a part of %s, and the rest would no longer fit it", source.Path, source.PartOf)
 	}
-	for _, file := range source.Opened {
+	for _, file := range source.LocalFiles {
 		if err := checkReplaceable(file.Path()); err != nil {
 			return err
 		}
@@ -61,8 +61,8 @@ func CheckInPlace(source *formats.Model) error {
 }
 
 // CheckUnchanged fails if a file of the model has been written to, replaced or removed since it was opened.
-func CheckUnchanged(source *formats.Model) error {
-	for _, file := range source.Opened {
+func CheckUnchanged(source *formats.Opened) error {
+	for _, file := range source.LocalFiles {
 		if now, err := os.Stat(file.Path()); err != nil || !os.SameFile(now, file.Info()) || file.Check() != nil {
 			return fmt.Errorf("%s has changed since it was mounted", file.Path())
 		}

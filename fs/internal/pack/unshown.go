@@ -16,8 +16,8 @@ func (p *Plan) checkUnshown() {
 	source := p.job.Source
 	for _, out := range p.outputs {
 		var lost []string
-		for _, o := range source.LeftOut {
-			if o.File != "" && filepath.Join(filepath.Dir(source.Path), o.File) == out.path && !repeatsTensor(o, source.Container) {
+		for _, o := range source.Origin.LeftOut {
+			if o.File != "" && filepath.Join(filepath.Dir(source.Path), o.File) == out.path && !repeatsTensor(o, source.Model) {
 				lost = append(lost, fmt.Sprintf("%s (%s)", printable.Name(o.Name), printable.Size(o.Size)))
 			}
 		}
@@ -36,7 +36,7 @@ func (p *Plan) checkUnshown() {
 }
 
 // repeatsTensor reports whether o is a second copy of a tensor of c, with the same bytes.
-func repeatsTensor(o model.Omission, c *model.Container) bool {
+func repeatsTensor(o model.Omission, c *model.Model) bool {
 	i := slices.IndexFunc(c.Tensors, func(t *model.Tensor) bool { return o.Copy && t.Name == o.Name })
 	if i < 0 {
 		return false

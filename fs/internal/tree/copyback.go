@@ -149,7 +149,7 @@ func (t *Tree) halfCopied(p viewPath) *viewFile {
 	}
 	file := *h.first
 	file.name = p.name
-	if file.data, _ = listing.New(&model.Container{Tensors: []*model.Tensor{file.redescribed}}).Find(p.name); file.data == nil {
+	if file.data, _ = listing.New(model.Of(file.redescribed)).Find(p.name); file.data == nil {
 		return nil
 	}
 	return &file

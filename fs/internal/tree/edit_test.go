@@ -26,10 +26,10 @@ type user struct {
 }
 
 func newUser(t *testing.T, access Access, tensors ...*model.Tensor) user {
-	return userOfContainer(t, access, &model.Container{Tensors: tensors, Files: []model.File{{Name: "config.json", Data: mmapio.Bytes([]byte("{}"))}}})
+	return userOfContainer(t, access, model.New(model.Container{Tensors: tensors, Files: []model.File{{Name: "config.json", Data: mmapio.Bytes([]byte("{}"))}}}))
 }
 
-func userOfContainer(t *testing.T, access Access, c *model.Container) user {
+func userOfContainer(t *testing.T, access Access, c *model.Model) user {
 	base, now, file := listing.New(c), time.Now(), filepath.Join(t.TempDir(), "model")
 	area := overlay.NewArea(base, now, func() (*staging.Folder, error) { return staging.Claim(disk.Disk{}, file, "", staging.Manifest{}) })
 	t.Cleanup(func() { require.NoError(t, area.Close()) })

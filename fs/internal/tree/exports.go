@@ -18,7 +18,7 @@ import (
 // exports is the .export/ folder: the model in each format that can be laid out
 // without writing it, and the files that come with it.
 type exports struct {
-	container *model.Container
+	container *model.Model
 	models    map[string]*export
 	// beside needs the config, which may be far away.
 	beside func() (besideModels, error)
@@ -36,7 +36,7 @@ type besideModels struct {
 }
 
 func newExports(s *stage) listing.Dir {
-	e := &exports{container: s.chain.Container, models: map[string]*export{}}
+	e := &exports{container: s.chain.Model, models: map[string]*export{}}
 	for _, format := range formats.All() {
 		if format.Exported {
 			lay := mmapio.Once(func() (mmapio.Source, error) { return s.layOut(format) })
@@ -51,8 +51,8 @@ func newExports(s *stage) listing.Dir {
 func (e *exports) findBeside() (besideModels, error) {
 	c := e.container
 	files, err := formats.FolderFiles(c)
-	if c.Exports != nil {
-		files = slices.Concat(c.Exports(c), files)
+	if c.Origin.Exports != nil {
+		files = slices.Concat(c.Origin.Exports(&c.Container), files)
 	}
 	beside := besideModels{files: listing.NewFiles(".", files), models: maps.Clone(e.models)}
 	for _, x := range e.models {
@@ -70,10 +70,10 @@ func (s *stage) layOut(format *model.Format) (mmapio.Source, error) {
 		return s.source.Objects[0], nil
 	}
 	var findings model.Findings
-	if format.Check(c, model.Options{}, &findings); len(findings.Problems) > 0 {
+	if format.Check(&c.Container, model.Options{}, &findings); len(findings.Problems) > 0 {
 		return nil, errors.New(findings.Problems[0])
 	}
-	outputs, err := format.Layout(c, "", model.Options{})
+	outputs, err := format.Layout(&c.Container, "", model.Options{})
 	if err != nil {
 		return nil, err
 	}
@@ -82,9 +82,9 @@ func (s *stage) layOut(format *model.Format) (mmapio.Source, error) {
 
 // isFileOf reports whether source is one file that holds c in the current form of format. That file
 // is then the export, however its writer spelled the header, so that the kernel can serve it by itself.
-func isFileOf(source *formats.Model, c *model.Container, format *model.Format) bool {
+func isFileOf(source *formats.Opened, c *model.Model, format *model.Format) bool {
 	encoded := func(t *model.Tensor) bool { return t.Parts[0].Stored == nil || t.Parts[0].Stored.Encoding != model.Raw }
-	return source.Format == format && len(source.Objects) == 1 && source.Origin.Notice == "" &&
+	return source.Format == format && len(source.Objects) == 1 && source.Origin.Rewrite == "" &&
 		slices.Equal(c.Tensors, source.Tensors) && c.Metadata.Equal(source.Metadata) && !slices.ContainsFunc(c.Tensors, encoded)
 }
 

@@ -21,7 +21,7 @@ func userOf(t *testing.T, name, content string) user {
 	source, err := formats.Open(t.Context(), mmapio.Local(dir), name, mmapio.NewCache(1<<20, dir))
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, source.Close()) })
-	u := userOfContainer(t, ReadWrite, source.Container)
+	u := userOfContainer(t, ReadWrite, source.Model)
 	u.Source = source
 	return u
 }

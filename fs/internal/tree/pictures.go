@@ -21,7 +21,7 @@ type pictures struct {
 func newPictures(s *stage) listing.Dir {
 	p := &pictures{files: s.files, cache: s.chain.Cache()}
 	p.names = sync.OnceValue(func() (names []string) {
-		for _, t := range p.files.Container.Tensors {
+		for _, t := range p.files.Model.Tensors {
 			if heatmap.Drawable(t, p.cache) {
 				names = append(names, listing.Stem(t.Name)+pictureSuffix)
 			} else {

@@ -43,7 +43,7 @@ func (t *Tree) newSnapshot(previous edition) (_ *snapshot, sound bool) {
 	failures := t.Area.FailedReads()
 	changes, version := t.Area.Changes()
 	s := &snapshot{edition: edition{previous.serial + 1, version, t.ModTime}, root: newStage(t.Source, t.Steps, t.Base)}
-	if c, _ := t.Base.Apply(changes); c != t.Base.Container { // The pack reports the problems.
+	if c, _ := t.Base.Apply(changes); c != t.Base.Model { // The pack reports the problems.
 		s.root = newStage(t.Source, t.Steps.Restart(c), listing.New(c))
 	}
 	if version > 0 {
@@ -82,7 +82,7 @@ func (s *snapshot) enoughFor(p viewPath) (*stage, error) {
 	}
 	stage = stage.narrow(p.name)
 	for _, next := range p.steps[shared:] {
-		if !next.TensorWise(stage.chain.Container.Metadata) {
+		if !next.TensorWise(stage.chain.Model.Metadata) {
 			return s.whole(p.steps)
 		}
 		if stage, err = stage.then(next); err != nil {
@@ -101,7 +101,7 @@ func (s *snapshot) cached(folder string, build func() (*stage, error)) (*stage, 
 		s.recent = slices.Delete(s.recent, i, i+1)
 	} else {
 		found = cachedStage{folder, mmapio.Once(build)}
-		limit := min(max(keptTensors/(len(s.root.chain.Container.Tensors)+1), minStages), maxStages)
+		limit := min(max(keptTensors/(len(s.root.chain.Model.Tensors)+1), minStages), maxStages)
 		if len(s.recent) >= limit {
 			// Folders that are read in turn would each lose the oldest just before its turn.
 			i := rand.IntN(limit - minStages/2)

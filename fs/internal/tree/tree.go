@@ -36,7 +36,7 @@ const stagingDir = ".staging"
 // Config is what a tree is made from.
 type Config struct {
 	// Source is the model as it was opened, or nil for a new one.
-	Source *formats.Model
+	Source *formats.Opened
 	// Steps is the model after the steps that flags asked for, and Base is its files.
 	Steps   step.Chain
 	Base    *listing.Listing

@@ -21,17 +21,17 @@ import (
 )
 
 func sampleTree(t testing.TB) *Tree {
-	base := listing.New(&model.Container{
+	base := listing.New(model.New(model.Container{
 		Tensors: []*model.Tensor{
 			modeltest.Random("matrix", convert.Float32, 4, 64),
 			modeltest.Random("norm", convert.Float32, 64),
 			modeltest.Random("blocks", convert.Q8_0, 2, 64),
 		},
 		Files: []model.File{{Name: "sub/config.json", Data: mmapio.Bytes([]byte("{}"))}},
-	})
+	}))
 	cache := mmapio.NewCache(0, t.TempDir())
 	t.Cleanup(func() { require.NoError(t, cache.Close()) })
-	return New(Config{Steps: step.Start(base.Container, step.Env{Cache: cache}), Base: base, Area: overlay.NewArea(base, time.Time{}, nil), Log: log.New(io.Discard, "", 0)})
+	return New(Config{Steps: step.Start(base.Model, step.Env{Cache: cache}), Base: base, Area: overlay.NewArea(base, time.Time{}, nil), Log: log.New(io.Discard, "", 0)})
 }
 
 func TestExportedGGUFKeepsVectorsWide(t *testing.T) {

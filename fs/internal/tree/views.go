@@ -83,13 +83,13 @@ func parseView(path string) (p viewPath) {
 
 // stage is the container as seen after some views, and the folders that show it.
 type stage struct {
-	source    *formats.Model
+	source    *formats.Opened
 	chain     step.Chain
 	files     *listing.Listing
 	fileViews map[string]func() listing.Dir
 }
 
-func newStage(source *formats.Model, chain step.Chain, files *listing.Listing) *stage {
+func newStage(source *formats.Opened, chain step.Chain, files *listing.Listing) *stage {
 	s := &stage{source: source, chain: chain, files: files, fileViews: map[string]func() listing.Dir{}}
 	for name, build := range fileViews {
 		s.fileViews[name] = sync.OnceValue(func() listing.Dir { return build(s) })
@@ -102,7 +102,7 @@ func (s *stage) then(next viewStep) (*stage, error) {
 	if err != nil {
 		return nil, absent(next.folder, err)
 	}
-	return newStage(s.source, chain, listing.New(chain.Container)), nil
+	return newStage(s.source, chain, listing.New(chain.Model)), nil
 }
 
 // narrow returns the stage with no tensor but the one that file is named after.
@@ -111,7 +111,7 @@ func (s *stage) narrow(file string) *stage {
 	if t := s.files.Owner(file); t != nil {
 		tensors = append(tensors, t)
 	}
-	c := s.chain.Container.WithTensors(tensors)
+	c := s.chain.Model.WithTensors(tensors)
 	return newStage(s.source, s.chain.Restart(c), listing.New(c))
 }
 

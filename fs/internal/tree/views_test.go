@@ -122,7 +122,7 @@ func TestRanksAndSlicesNeedNoStage(t *testing.T) {
 }
 
 func TestFailureThatMayPassIsNeitherAbsenceNorRemembered(t *testing.T) {
-	s, calls := &snapshot{root: newStage(nil, step.Start(&model.Container{}, step.Env{}), listing.New(&model.Container{}))}, 0
+	s, calls := &snapshot{root: newStage(nil, step.Start(&model.Model{}, step.Env{}), listing.New(&model.Model{}))}, 0
 	for cause, lasting := range map[error]bool{mmapio.ErrTemporary: false, mmapio.ErrCorrupt: true} {
 		calls = 0
 		for range 2 {

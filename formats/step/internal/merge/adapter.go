@@ -43,7 +43,7 @@ var roles = regexp.MustCompile(`\.(?:` +
 var wrappers = regexp.MustCompile(`\.(?:base_layer|modules_to_save\.\w+)(\.|$)`)
 
 func readAdapter(other Other) (*adapter, error) {
-	config, err := readPEFTConfig(other.Container)
+	config, err := readPEFTConfig(other.Model)
 	if err != nil {
 		return nil, err
 	}

@@ -17,7 +17,7 @@ import (
 )
 
 // Blend returns c plus the weighted differences of the others from it. Integers stay as c has them.
-func Blend(c *model.Container, others []Other, notices *model.Notices) (*model.Container, error) {
+func Blend(c *model.Model, others []Other, notices *model.Notices) (*model.Model, error) {
 	quantized := quant.Quantized(c)
 	for _, t := range c.Tensors {
 		if kind := t.DType().Kind(); quantized[t.Name] || !t.Sparse() && !isWideFloat(t) && (kind == convert.KindFloat || kind == convert.KindQuantized) {
@@ -31,7 +31,7 @@ func Blend(c *model.Container, others []Other, notices *model.Notices) (*model.C
 		terms[i] = []*model.Tensor{t}
 	}
 	for _, other := range others {
-		counterparts, err := counterpartsIn(other.Container, c)
+		counterparts, err := counterpartsIn(other.Model, c)
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", other.Source, err)
 		}
@@ -55,7 +55,7 @@ func Blend(c *model.Container, others []Other, notices *model.Notices) (*model.C
 }
 
 // counterpartsIn returns the tensor of other for each of c's.
-func counterpartsIn(other, c *model.Container) ([]*model.Tensor, error) {
+func counterpartsIn(other, c *model.Model) ([]*model.Tensor, error) {
 	byName, extra := bestNaming(c, func(names naming) (found map[string]*model.Tensor, missed []string) {
 		found = map[string]*model.Tensor{}
 		for _, t := range other.Tensors {

@@ -78,7 +78,7 @@ func TestBlendLeavesIntegersAndSaysSo(t *testing.T) {
 
 func TestBlendRefusals(t *testing.T) {
 	w := small("w", 2, 32)
-	for want, pair := range map[string][2]*model.Container{
+	for want, pair := range map[string][2]*model.Model{
 		`it has no tensor "v"`:           {holding(w, small("v", 1)), holding(w)},
 		`nothing to blend with v;`:       {holding(w), holding(w, small("v", 1))},
 		`"w" has the shape`:              {holding(w), holding(small("w", 32, 2))},

@@ -33,15 +33,17 @@ func as(dtype convert.DType, t *model.Tensor) *model.Tensor {
 	return model.NewTensor(t.Name, dtype, t.Shape, part.Data)
 }
 
-func holding(tensors ...*model.Tensor) *model.Container { return &model.Container{Tensors: tensors} }
+func holding(tensors ...*model.Tensor) *model.Model {
+	return model.New(model.Container{Tensors: tensors})
+}
 
-func withFile(c *model.Container, name, text string) *model.Container {
+func withFile(c *model.Model, name, text string) *model.Model {
 	c.Files = append(c.Files, model.File{Name: name, Data: mmapio.Bytes([]byte(text))})
 	return c
 }
 
-func weighted(weight float64, c *model.Container) Other {
-	return Other{Container: c, Source: "other", Weight: weight}
+func weighted(weight float64, c *model.Model) Other {
+	return Other{Model: c, Source: "other", Weight: weight}
 }
 
 // valuesOf also checks that parts of t read as the whole does.

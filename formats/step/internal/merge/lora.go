@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"ztfs/convert"
-	"ztfs/formats/internal/configfile"
 	"ztfs/formats/internal/formatkit"
 	"ztfs/formats/internal/quant"
 	"ztfs/formats/model"
@@ -17,7 +16,7 @@ import (
 
 // base is a model that adapters are being merged into.
 type base struct {
-	*model.Container
+	*model.Model
 	config    model.Metadata
 	tensors   map[string]*model.Tensor
 	quantized map[string]bool
@@ -34,12 +33,12 @@ type change struct {
 }
 
 // LoRA returns c with the adapters merged in, one after the other.
-func LoRA(c *model.Container, adapters []Other, notices *model.Notices) (*model.Container, error) {
-	config, err := configfile.Read(c, configfile.Name)
+func LoRA(c *model.Model, adapters []Other, notices *model.Notices) (*model.Model, error) {
+	config, err := c.Config()
 	if err != nil {
 		return nil, err
 	}
-	b := &base{Container: c, config: config, tensors: map[string]*model.Tensor{}, quantized: quant.Quantized(c), changes: map[string][]change{}, notices: notices}
+	b := &base{Model: c, config: config, tensors: map[string]*model.Tensor{}, quantized: quant.Quantized(c), changes: map[string][]change{}, notices: notices}
 	for _, t := range c.Tensors {
 		b.tensors[t.Name] = t
 	}
@@ -69,7 +68,7 @@ var rotatedRows = regexp.MustCompile(`^blk\.\d+\.attn_[qk]\.weight$`)
 // attach finds the tensor of each of an adapter's modules.
 func (b *base) attach(a *adapter) error {
 	embedding := b.tiedEmbedding()
-	found, missed := bestNaming(b.Container, func(names naming) (found []string, missed []string) {
+	found, missed := bestNaming(b.Model, func(names naming) (found []string, missed []string) {
 		for name := range b.quantized {
 			if names[name] == "" {
 				names[name] = name
@@ -106,7 +105,7 @@ func (b *base) attach(a *adapter) error {
 		if other := factored[name]; other != nil {
 			return fmt.Errorf("%q and %q both fit the model's %q; copy the adapter without one of them, with `ztfs convert --exclude`", other.key, m.key, name)
 		}
-		if factored[name] = m; b.Metadata.Get("general.architecture") != nil && rotatedRows.MatchString(b.Renamed[name]) {
+		if factored[name] = m; b.Architecture() != "" && rotatedRows.MatchString(b.Renamed[name]) {
 			b.notices.AddAbout("llama.cpp keeps the rows of queries and keys in another order in some families, so an adapter "+
 				"from transformers may spoil these: %s; convert the model --for transformers first, instead of renaming it", name)
 		}

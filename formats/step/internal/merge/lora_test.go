@@ -9,13 +9,12 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"ztfs/convert"
-	"ztfs/formats/internal/configfile"
 	"ztfs/formats/model"
 	"ztfs/internal/modeltest"
 	"ztfs/mmapio"
 )
 
-func peft(settings string, tensors ...*model.Tensor) *model.Container {
+func peft(settings string, tensors ...*model.Tensor) *model.Model {
 	c := holding()
 	for _, t := range tensors {
 		c.Tensors = append(c.Tensors, model.NewTensor(peftPrefix+t.Name, t.DType(), t.Shape, t.Data()))
@@ -44,7 +43,7 @@ func plus(t *testing.T, weight []float32, scale float32, down, up *model.Tensor,
 	return sum
 }
 
-func merged(t *testing.T, c *model.Container, adapters ...Other) *model.Container {
+func merged(t *testing.T, c *model.Model, adapters ...Other) *model.Model {
 	t.Helper()
 	result, err := LoRA(c, adapters, nil)
 	require.NoError(t, err)
@@ -78,7 +77,7 @@ func TestTransposedLayers(t *testing.T) {
 	weight, factors := small("h.0.c_fc.weight", 6, 6), pair("transformer.h.0.c_fc", 6, 2, 6)
 	want := plus(t, valuesOf(t, weight), 4, factors[0], factors[1], true)
 	require.Equal(t, want, valuesOf(t, merged(t, holding(weight), weighted(1, peft(`, "fan_in_fan_out": true`, factors...))).Tensors[0]))
-	gpt2 := withFile(holding(weight), configfile.Name, `{"model_type": "gpt2"}`)
+	gpt2 := withFile(holding(weight), model.ConfigFile, `{"model_type": "gpt2"}`)
 	require.Equal(t, want, valuesOf(t, merged(t, gpt2, weighted(1, peft("", factors...))).Tensors[0]))
 }
 
@@ -94,28 +93,28 @@ func TestEmbeddingsAndSavedTensors(t *testing.T) {
 
 func TestAdaptedHeadIsUntied(t *testing.T) {
 	table, factors := small("model.embed_tokens.weight", 9, 4), pair("lm_head", 9, 2, 4)
-	got := merged(t, withFile(holding(table), configfile.Name, `{"tie_word_embeddings": true}`), weighted(1, peft("", factors...)))
+	got := merged(t, withFile(holding(table), model.ConfigFile, `{"tie_word_embeddings": true}`), weighted(1, peft("", factors...)))
 	require.Same(t, table, got.Tensors[0])
 	require.Equal(t, plus(t, valuesOf(t, table), 4, factors[0], factors[1], false), valuesOf(t, got.Tensors[1]))
-	config, err := configfile.Read(got, configfile.Name)
+	config, err := got.Config()
 	require.NoError(t, err)
 	require.Equal(t, false, config.Get(tieKey))
 }
 
 func TestStoredHeadIsUntiedToo(t *testing.T) {
-	base := withFile(holding(small("model.embed_tokens.weight", 9, 4), small(headName, 9, 4)), configfile.Name, `{"tie_word_embeddings": true}`)
+	base := withFile(holding(small("model.embed_tokens.weight", 9, 4), small(headName, 9, 4)), model.ConfigFile, `{"tie_word_embeddings": true}`)
 	saved := small(headName, 9, 4)
 	got := merged(t, base, weighted(1, peft("", saved)))
 	require.Equal(t, valuesOf(t, saved), valuesOf(t, got.Tensors[1]))
-	config, err := configfile.Read(got, configfile.Name)
+	config, err := got.Config()
 	require.NoError(t, err)
 	require.Equal(t, false, config.Get(tieKey), "a loader would put the embedding in the place of the new head")
 }
 
 func TestHeadIsUntiedInTheLanguageModelsConfigToo(t *testing.T) {
 	for _, text := range []string{`{"text_config": {}}`, `{"tie_word_embeddings": false, "text_config": {"a": 1, "tie_word_embeddings": true}}`} {
-		base := withFile(holding(small("model.embed_tokens.weight", 9, 4)), configfile.Name, text)
-		config, err := configfile.Read(merged(t, base, weighted(1, peft("", pair("lm_head", 9, 2, 4)...))), configfile.Name)
+		base := withFile(holding(small("model.embed_tokens.weight", 9, 4)), model.ConfigFile, text)
+		config, err := merged(t, base, weighted(1, peft("", pair("lm_head", 9, 2, 4)...))).Config()
 		require.NoError(t, err)
 		require.Equal(t, false, config.Get(tieKey))
 		require.Equal(t, false, config.Get("text_config").(model.Metadata).Get(tieKey))
@@ -131,7 +130,7 @@ func TestRenamingAGGUFToFitAnAdapterIsWarnedOf(t *testing.T) {
 }
 
 func TestHeadOfAT5IsNotUntied(t *testing.T) {
-	base := withFile(holding(small("shared.weight", 9, 4)), configfile.Name, `{"model_type": "t5"}`)
+	base := withFile(holding(small("shared.weight", 9, 4)), model.ConfigFile, `{"model_type": "t5"}`)
 	_, err := LoRA(base, []Other{weighted(1, peft("", pair("lm_head", 9, 2, 4)...))}, nil)
 	require.ErrorContains(t, err, "a t5 without tie_word_embeddings")
 }
@@ -195,7 +194,7 @@ func TestAnUnnamedEncoderIsNotTakenForTheTextEncoder(t *testing.T) {
 func TestAdapterRefusals(t *testing.T) {
 	factors := pair("a", 4, 2, 6)
 	with := func(t *model.Tensor) []*model.Tensor { return append(slices.Clip(factors), t) }
-	for want, adapter := range map[string]*model.Container{
+	for want, adapter := range map[string]*model.Model{
 		`peft_type is IA3`:                               withFile(holding(factors...), peftConfigName, `{"peft_type": "IA3"}`),
 		`lora_alpha`:                                     withFile(holding(factors...), peftConfigName, `{}`),
 		`it has no adapter_config.json`:                  peft("", factors...).WithoutFiles(),

@@ -14,7 +14,7 @@ import (
 
 // Other is an adapter or a model to merge in.
 type Other struct {
-	*model.Container
+	*model.Model
 	// Source is its name in messages.
 	Source string
 	Weight float64
@@ -24,7 +24,7 @@ type Other struct {
 type naming map[string]string
 
 // bestNaming returns what match makes of c's present names or, if that misses fewer tensors, of those before a rename.
-func bestNaming[T any](c *model.Container, match func(naming) (result T, missed []string)) (T, []string) {
+func bestNaming[T any](c *model.Model, match func(naming) (result T, missed []string)) (T, []string) {
 	present, former := naming{}, naming{}
 	add := func(name string) {
 		present[name] = name

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"ztfs/formats/internal/configfile"
 	"ztfs/formats/model"
 )
 
@@ -45,7 +44,7 @@ var (
 )
 
 // readPEFTConfig returns nil if the adapter has none.
-func readPEFTConfig(c *model.Container) (*peftConfig, error) {
+func readPEFTConfig(c *model.Model) (*peftConfig, error) {
 	components := map[string]model.Metadata{}
 	if text, ok := c.Metadata.Get(diffusersKey).(string); ok {
 		parsed, err := model.ParseJSON([]byte(text))
@@ -59,7 +58,7 @@ func readPEFTConfig(c *model.Container) (*peftConfig, error) {
 		}
 	} else if !slices.ContainsFunc(c.Tensors, func(t *model.Tensor) bool { return strings.Contains(t.Name, ".lora_down.") }) {
 		// The config beside a kohya file is some other adapter's.
-		settings, err := configfile.Read(c, peftConfigName)
+		settings, err := c.Settings(peftConfigName)
 		if err != nil || settings == nil {
 			return nil, err
 		}

@@ -4,7 +4,6 @@ import (
 	"slices"
 	"strings"
 
-	"ztfs/formats/internal/configfile"
 	"ztfs/formats/model"
 )
 
@@ -65,14 +64,13 @@ func (b *base) untie(a *adapter, found []string, embedding string) (err error) {
 		head.Name, head.Parts = headName, slices.Clone(t.Parts)
 		head.Parts[0].Stored = nil
 		b.tensors[headName], b.quantized[headName] = &head, b.quantized[embedding]
-		b.Container = b.WithTensors(append(slices.Clip(b.Tensors), &head))
+		b.Model = b.WithTensors(append(slices.Clip(b.Tensors), &head))
 	}
 	b.notices.Addf("the adapter parts the model's head from its embedding, so the result has its own %s, and %s must be false", headName, tieKey)
 	b.config = b.config.With(model.Entry{Key: tieKey, Value: false})
-	if b.Container, err = configfile.With(b.Container, configfile.Name, []string{tieKey}, false); err != nil {
-		return err
-	}
 	// A model of several parts may take the setting from that of its language model.
-	b.Container, err = configfile.With(b.Container, configfile.Name, []string{"text_config", tieKey}, false)
+	b.Model, err = b.WithSettings(model.ConfigFile,
+		model.Setting{Path: []string{tieKey}, Value: false},
+		model.Setting{Path: []string{"text_config", tieKey}, Value: false})
 	return err
 }

@@ -48,12 +48,12 @@ func TestWhatLlamaCppCannotExpressIsNamed(t *testing.T) {
 
 func TestOddTensorsAreNamed(t *testing.T) {
 	source := checkpoint(t, "llama", nil)
-	for want, c := range map[string]*model.Container{
+	for want, c := range map[string]*model.Model{
 		"no such tensors: score.weight":  adding(source, counting("score.weight", 0, 2)),
 		"lacks: lm_head.weight":          without(source, "lm_head"),
 		`"model.norm.weight" is int8`:    adding(source, modeltest.Random("model.norm.weight", convert.Int8, 32)),
 		"are the same weight":            source.WithTensors(append([]*model.Tensor{counting("norm.weight", 0, 32)}, source.Tensors...)),
-		"has neither a config.json nor ": {Tensors: source.Tensors},
+		"has neither a config.json nor ": model.Of(source.Tensors...),
 	} {
 		_, err := ForLlamaCpp(c, nil)
 		assert.ErrorContains(t, err, want)

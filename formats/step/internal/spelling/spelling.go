@@ -38,7 +38,7 @@ type translation struct {
 	missing []string
 }
 
-func start(c *model.Container, notices *model.Notices) *translation {
+func start(c *model.Model, notices *model.Notices) *translation {
 	report := &fields.Report{Notices: notices}
 	return &translation{Report: report, folder: fields.NewFolder(c.Files, report), source: map[string]*model.Tensor{}}
 }
@@ -50,14 +50,14 @@ func (t *translation) key(name string) string { return t.family.architecture + "
 type translated struct{}
 
 // Translated reports whether c is the result of a translation.
-func Translated(c *model.Container) bool { return c.Origin.Native == translated{} }
+func Translated(c *model.Model) bool { return c.Origin.Native == translated{} }
 
 // SpelledForLlamaCpp reports whether c names an architecture of llama.cpp, whatever its container.
-func SpelledForLlamaCpp(c *model.Container) bool { return c.Metadata.Get(architectureKey) != nil }
+func SpelledForLlamaCpp(c *model.Model) bool { return c.Metadata.Get(architectureKey) != nil }
 
 // QuantizedForTransformers reports whether c's config.json tells transformers which quantizer to load it with.
 // MLX writes a quantization_config too, which transformers cannot follow.
-func QuantizedForTransformers(c *model.Container) bool {
+func QuantizedForTransformers(c *model.Model) bool {
 	config := start(c, nil).folder.Object(configFile)
 	for _, holder := range []*fields.Fields{config, config.Object("text_config")} {
 		if slices.ContainsFunc([]string{"quant_method", "load_in_4bit", "load_in_8bit"}, holder.Object("quantization_config").Has) {
@@ -71,7 +71,7 @@ var errNoConfig = errors.New("the model has neither a config.json nor the key ge
 	"give the folder that holds its config.json and tokenizer")
 
 // ForLlamaCpp returns c, whose tensors are plain and need no scales, as llama.cpp spells it.
-func ForLlamaCpp(c *model.Container, notices *model.Notices) (*model.Container, error) {
+func ForLlamaCpp(c *model.Model, notices *model.Notices) (*model.Model, error) {
 	if SpelledForLlamaCpp(c) {
 		return c, nil
 	}
@@ -106,7 +106,7 @@ func ForLlamaCpp(c *model.Container, notices *model.Notices) (*model.Container, 
 }
 
 // ForTransformers returns c, whose tensors are plain, as transformers spells it.
-func ForTransformers(c *model.Container, notices *model.Notices) (*model.Container, error) {
+func ForTransformers(c *model.Model, notices *model.Notices) (*model.Model, error) {
 	t := start(c, notices)
 	if !SpelledForLlamaCpp(c) {
 		if !t.folder.Has(configFile) {
@@ -157,13 +157,13 @@ func (t *translation) remainingKeys() model.Metadata {
 	return remaining.With(model.Entry{Key: "format", Value: "pt"})
 }
 
-func (t *translation) finish(c *model.Container, format string, metadata model.Metadata) (*model.Container, error) {
+func (t *translation) finish(c *model.Model, format string, metadata model.Metadata) (*model.Model, error) {
 	if t.Err != nil {
 		return nil, t.Err
 	}
 	result := c.WithTensors(t.result)
-	result.Metadata, result.Files, result.Exports = metadata, t.folder.Rest(), nil
-	result.Origin = model.Origin{Format: format, Verify: c.Origin.Verify, Native: translated{}}
+	result.Metadata, result.Files = metadata, t.folder.Rest()
+	result.Origin = model.Origin{Format: format, LeftOut: c.Origin.LeftOut, Verify: c.Origin.Verify, Native: translated{}}
 	return result, nil
 }
 

@@ -53,7 +53,7 @@ func file(name, text string) model.File {
 	return model.File{Name: name, Data: mmapio.Bytes([]byte(text))}
 }
 
-func withConfig(t testing.TB, c *model.Container, config object) *model.Container {
+func withConfig(t testing.TB, c *model.Model, config object) *model.Model {
 	text, err := json.Marshal(config)
 	require.NoError(t, err)
 	changed := *c
@@ -72,8 +72,8 @@ func counting(name string, first int, shape ...int64) *model.Tensor {
 }
 
 // checkpoint returns a model with the tensors that its config calls for.
-func checkpoint(t testing.TB, modelType string, changes object) *model.Container {
-	c := withConfig(t, &model.Container{}, tinyConfig(modelType, changes))
+func checkpoint(t testing.TB, modelType string, changes object) *model.Model {
+	c := withConfig(t, &model.Model{}, tinyConfig(modelType, changes))
 	tr := start(c, nil)
 	tr.readConfig()
 	tr.keys = fields.New("", nil, tr.Report)
@@ -95,17 +95,17 @@ func checkpoint(t testing.TB, modelType string, changes object) *model.Container
 	return c
 }
 
-func find(t testing.TB, c *model.Container, name string) *model.Tensor {
+func find(t testing.TB, c *model.Model, name string) *model.Tensor {
 	i := slices.IndexFunc(c.Tensors, func(tensor *model.Tensor) bool { return tensor.Name == name })
 	require.GreaterOrEqual(t, i, 0, name)
 	return c.Tensors[i]
 }
 
-func without(c *model.Container, part string) *model.Container {
+func without(c *model.Model, part string) *model.Model {
 	return c.WithTensors(slices.DeleteFunc(slices.Clone(c.Tensors), func(t *model.Tensor) bool { return strings.Contains(t.Name, part) }))
 }
 
-func adding(c *model.Container, tensors ...*model.Tensor) *model.Container {
+func adding(c *model.Model, tensors ...*model.Tensor) *model.Model {
 	for _, tensor := range tensors {
 		c = without(c, tensor.Name)
 	}
@@ -120,16 +120,16 @@ func values(t testing.TB, tensor *model.Tensor) []float64 {
 }
 
 // toGGUF goes through a file, so that the way back has nothing but what GGUF holds.
-func toGGUF(t testing.TB, c *model.Container) *model.Container {
+func toGGUF(t testing.TB, c *model.Model) *model.Model {
 	result, err := ForLlamaCpp(c, nil)
 	require.NoError(t, err)
 	require.NoError(t, result.Validate())
-	result, err = modeltest.Read(t, gguf.Format, modeltest.Write(t, gguf.Format, result, model.Options{}))
+	read, err := modeltest.Read(t, gguf.Format, modeltest.Write(t, gguf.Format, &result.Container, model.Options{}))
 	require.NoError(t, err)
-	return result
+	return model.New(*read)
 }
 
-func back(t testing.TB, c *model.Container) (*model.Container, object) {
+func back(t testing.TB, c *model.Model) (*model.Model, object) {
 	result, err := ForTransformers(c, nil)
 	require.NoError(t, err)
 	require.NoError(t, result.Validate())
@@ -185,7 +185,7 @@ func TestGemmaNormsGainOneInFloat32(t *testing.T) {
 
 func TestGemma3LeavesItsVisionTower(t *testing.T) {
 	text := checkpoint(t, "gemma3_text", nil)
-	whole := withConfig(t, &model.Container{}, object{"model_type": "gemma3", "text_config": tinyConfig("gemma3_text", nil)})
+	whole := withConfig(t, &model.Model{}, object{"model_type": "gemma3", "text_config": tinyConfig("gemma3_text", nil)})
 	whole.Tensors = []*model.Tensor{counting("vision_tower.patch.weight", 0, 2)}
 	for _, tensor := range text.Tensors {
 		whole.Tensors = append(whole.Tensors, renamed(tensor, "language_model."+tensor.Name))
@@ -238,7 +238,7 @@ func TestQuantizedRowsMoveAsTheyAre(t *testing.T) {
 }
 
 func TestTheAskedSpellingPassesThrough(t *testing.T) {
-	source := withConfig(t, &model.Container{Tensors: []*model.Tensor{counting("x", 0, 2)}}, object{"model_type": "mamba"})
+	source := withConfig(t, model.New(model.Container{Tensors: []*model.Tensor{counting("x", 0, 2)}}), object{"model_type": "mamba"})
 	same, err := ForTransformers(source, nil)
 	require.NoError(t, err)
 	assert.Equal(t, source, same)
@@ -270,7 +270,7 @@ func TestPoolingComesBack(t *testing.T) {
 }
 
 func FuzzConfig(f *testing.F) {
-	var sources []*model.Container
+	var sources []*model.Model
 	for i, family := range families {
 		sources = append(sources, checkpoint(f, family.modelType, nil))
 		f.Add(uint8(i), string(modeltest.Bytes(f, sources[i].Files[0].Data)))

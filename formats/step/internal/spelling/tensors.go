@@ -80,7 +80,7 @@ func (t *translation) take(name string, shape []int64) *model.Tensor {
 }
 
 // accountForRest reports the tensors that had no slot, and the slots that had no tensor.
-func (t *translation) accountForRest(c *model.Container) {
+func (t *translation) accountForRest(c *model.Model) {
 	var unknown []string
 	for _, name := range slices.Sorted(maps.Keys(t.source)) {
 		unknown = append(unknown, t.source[name].Name)
@@ -96,7 +96,7 @@ func (t *translation) accountForRest(c *model.Container) {
 	}
 }
 
-func (t *translation) tensorsToGGUF(c *model.Container) {
+func (t *translation) tensorsToGGUF(c *model.Model) {
 	t.gather(c)
 	for _, s := range t.slots() {
 		if s.flags&tiable != 0 && t.source[s.torch[0]] == nil && t.config.Flag(tiedKey, false) {
@@ -126,7 +126,7 @@ func (t *translation) tensorsToGGUF(c *model.Container) {
 }
 
 // gather files the tensors of a checkpoint under the names that modules use.
-func (t *translation) gather(c *model.Container) {
+func (t *translation) gather(c *model.Model) {
 	var unused []string
 	for _, tensor := range c.Tensors {
 		name := tensor.Name
@@ -148,7 +148,7 @@ func (t *translation) gather(c *model.Container) {
 	t.AddAbout("llama.cpp has no use for these tensors, so they are left out: %s", unused...)
 }
 
-func (t *translation) tensorsFromGGUF(c *model.Container) {
+func (t *translation) tensorsFromGGUF(c *model.Model) {
 	t.unfuseAttention()
 	for _, m := range t.family.modules {
 		if m.bias != "" && m.bias != always {

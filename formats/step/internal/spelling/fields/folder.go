@@ -89,11 +89,10 @@ func (f *Folder) Object(name string) *Fields {
 	if !f.Has(name) {
 		return New(name, nil, f.report)
 	}
-	value, err := model.ParseJSON(f.Bytes(name))
-	f.damaged(name, err)
-	object, ok := value.(model.Metadata)
-	if !ok {
-		f.report.Failf("%s does not hold a JSON object; get the file again", name)
+	f.Take(name)
+	object, err := model.ReadSettings(name, f.files[f.index(name)].Data)
+	if err != nil {
+		f.report.Failf("%w", err)
 	}
 	return New(name, object, f.report)
 }
