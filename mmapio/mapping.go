@@ -30,7 +30,7 @@ type mapping struct {
 func (f *File) Lend(off, length int64) []byte {
 	m := &f.mapping
 	m.once.Do(func() {
-		if locksAreCheap(f.fd) {
+		if f.file != nil && locksAreCheap(f.fd) {
 			m.data, _ = unix.Mmap(f.fd, 0, int(f.Size()), unix.PROT_READ, unix.MAP_SHARED)
 		}
 	})
@@ -68,7 +68,7 @@ func (f *File) Return() {
 // AwaitLoans waits until no process has bytes of the file at path on loan. A writer that moves the
 // file's time and then calls this is seen by no borrower, since all later ones fail their check.
 func AwaitLoans(ctx context.Context, path string) error {
-	f, err := Open(path)
+	f, err := openHeld(path)
 	if err != nil {
 		return err
 	}

@@ -105,7 +105,7 @@ func (b *band) unuse() {
 // of small reads, so the file is checked for changes once, after them all.
 func (s *strided) gatherBox(dst []byte, origin int64, box []axis, g *gatherer) error {
 	extent, ok := Locate(s.src, 0)
-	if !ok || extent.Length < s.src.Size() || len(dst) < 8*gatherBytes {
+	if !ok || extent.File.file == nil || extent.Length < s.src.Size() || len(dst) < 8*gatherBytes {
 		return s.gather(dst, origin, box, g)
 	}
 	unchecked := *s

@@ -9,7 +9,12 @@ import (
 // copyRange copies as much of extent to off in dst as the kernel will. A failure
 // needs no report: the caller falls back on read and write, which meet it again.
 func copyRange(dst *os.File, off int64, extent Extent) int64 {
-	n, _ := unix.CopyFileRange(extent.File.fd, &extent.Offset, int(dst.Fd()), &off, int(extent.Length), 0)
+	src, done, err := extent.File.held()
+	if err != nil {
+		return 0
+	}
+	defer done()
+	n, _ := unix.CopyFileRange(src.fd, &extent.Offset, int(dst.Fd()), &off, int(extent.Length), 0)
 	return int64(max(n, 0))
 }
 

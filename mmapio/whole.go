@@ -27,7 +27,7 @@ func (u *unopened) ReadAt(p []byte, off int64) (int, error) {
 }
 
 func (u *unopened) open() (*File, error) {
-	file, err := Open(u.path)
+	file, err := openHeld(u.path)
 	if err != nil {
 		return nil, err
 	}
@@ -63,6 +63,11 @@ func WholeFile(src Source) (open func() (*os.File, error)) {
 
 // reopen goes by the descriptor, since the path may have come to mean another file.
 func (f *File) reopen() (*os.File, error) {
+	f, done, err := f.held()
+	if err != nil {
+		return nil, err
+	}
+	defer done()
 	if err := f.Check(); err != nil {
 		return nil, err
 	}
