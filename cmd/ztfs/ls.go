@@ -1,19 +1,16 @@
 package main
 
 import (
-	"bufio"
 	"cmp"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
 	"ztfs/cmd/internal/inspect"
+	"ztfs/cmd/internal/table"
 	"ztfs/convert"
 	"ztfs/formats/model"
 	"ztfs/fs"
@@ -39,25 +36,15 @@ func lsCommand() *cobra.Command {
 	return command
 }
 
-func listTable(c *model.Model) error {
-	out := bufio.NewWriter(os.Stdout)
-	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "NAME\tDTYPE\tSHAPE\tSIZE\tENCODING")
-	for _, t := range c.Tensors {
-		writeRow(table, printable.Name(t.Name), printable.Name(inspect.TypeName(t)), convert.FormatShape(t.Shape),
+func listTable(m *model.Model) error {
+	rows := &table.Table{Columns: []table.Column{
+		{Title: "NAME", Least: 44}, {Title: "DTYPE"}, {Title: "SHAPE"}, {Title: "SIZE"}, {Title: "ENCODING", Spare: 1},
+	}}
+	for _, t := range m.Tensors {
+		rows.Add(table.Plain, printable.Name(t.Name), printable.Name(inspect.TypeName(t)), convert.FormatShape(t.Shape),
 			printable.Size(t.Size()), printable.Name(encodingOf(t)))
 	}
-	return errors.Join(table.Flush(), out.Flush())
-}
-
-// writeRow leaves a row with a very long cell out of the columns, since all others would be padded to match.
-func writeRow(table *tabwriter.Writer, cells ...string) {
-	const widestCell = 200
-	separator := "\t"
-	if slices.ContainsFunc(cells, func(cell string) bool { return len(cell) > widestCell }) {
-		separator = "  "
-	}
-	fmt.Fprintln(table, strings.Join(cells, separator))
+	return screen().Print(rows)
 }
 
 func encodingOf(t *model.Tensor) string {
