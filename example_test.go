@@ -3,6 +3,7 @@ package ztfs_test
 import (
 	"encoding/binary"
 	"fmt"
+	"io/fs"
 	"log"
 	"os"
 	"os/exec"
@@ -58,6 +59,23 @@ func ExampleTensor_As() {
 	check(binary.Read(data, binary.LittleEndian, values))
 	fmt.Println(values)
 	// Output: [1 2 3 -0.5]
+}
+
+func ExampleContainer_FS() {
+	path, remove := sampleModel()
+	defer remove()
+	model, err := ztfs.Open(path)
+	check(err)
+	defer model.Close()
+
+	arrays, err := fs.Glob(model.FS(), ".npy/*")
+	check(err)
+	row, err := fs.ReadFile(model.FS(), ".as/float32/.slice/0/weight.bin")
+	check(err)
+	fmt.Printf("%s\n% x\n", arrays, row)
+	// Output:
+	// [.npy/weight.npy]
+	// 00 00 80 3f 00 00 00 40
 }
 
 func ExampleContainer_Mount() {

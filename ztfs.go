@@ -77,6 +77,10 @@ func (c *Container) File(path string) (*io.SectionReader, error) {
 	return mmapio.NewReader(data), nil
 }
 
+// FS returns the tree that a mount would show. As in a mount, views such as ".as/float32" can be
+// opened but are not listed. The files implement [io.Seeker] and [io.ReaderAt].
+func (c *Container) FS() iofs.FS { return c.volume.FS() }
+
 // Tensor is one tensor of a [Container].
 type Tensor struct {
 	tensor    *model.Tensor

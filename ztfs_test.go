@@ -4,6 +4,7 @@ import (
 	"io"
 	"io/fs"
 	"testing"
+	"testing/fstest"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -30,4 +31,28 @@ func TestFilesAndRefusals(t *testing.T) {
 	assert.ErrorIs(t, err, fs.ErrNotExist)
 	_, err = model.Tensors()[0].As("q8_0")
 	assert.ErrorContains(t, err, "does not convert to q8_0")
+}
+
+func TestFSFollowsTheStandardLibrarysRules(t *testing.T) {
+	path, remove := sampleModel()
+	defer remove()
+	model, err := ztfs.Open(path)
+	require.NoError(t, err)
+	defer model.Close()
+
+	require.NoError(t, fstest.TestFS(model.FS(), "weight.bin", "weight.json", "__metadata__.json"))
+	// Views are not listed, so each is tested from inside.
+	for view, file := range map[string]string{
+		".as/float32": "weight.bin", ".dequant": "weight.bin", ".only/w*": "weight.bin", ".dense": "weight.bin",
+		".slice/0": "weight.bin", ".rank/0-of-2": "weight.json", ".npy": "weight.npy", ".png": "weight.png",
+		".export": "model.safetensors", ".as/float16/.export": "model.gguf",
+	} {
+		inside, err := fs.Sub(model.FS(), view)
+		require.NoError(t, err)
+		// fs.Sub would take the * of a view for a part of each pattern.
+		assert.NoError(t, fstest.TestFS(struct{ fs.FS }{inside}, file), view)
+	}
+	_, err = model.FS().Open(".as/float7/weight.bin")
+	assert.ErrorIs(t, err, fs.ErrNotExist)
+	assert.ErrorContains(t, err, "does not convert to")
 }

@@ -1,10 +1,12 @@
 package fs
 
 import (
+	iofs "io/fs"
 	"path"
 
 	"ztfs/formats/model"
 	"ztfs/fs/internal/listing"
+	"ztfs/fs/internal/tree"
 	"ztfs/fs/internal/unpacked"
 	"ztfs/mmapio"
 )
@@ -14,6 +16,9 @@ func (v *Volume) Container() *model.Model { return v.tree.Base.Model }
 
 // ReadFile returns any file that a mount would show, views included, or says what to ask for instead.
 func (v *Volume) ReadFile(name string) (mmapio.Source, error) { return v.tree.File(name) }
+
+// FS returns the files that a mount would show.
+func (v *Volume) FS() iofs.FS { return tree.FS{Tree: v.tree} }
 
 // Sidecar returns the fields of a tensor's NAME.json.
 func Sidecar(t *model.Tensor) model.Metadata { return listing.Describe(t) }
