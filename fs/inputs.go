@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"ztfs/formats"
+	"ztfs/formats/model"
 	"ztfs/fs/internal/disk"
 	"ztfs/fs/internal/listing"
 	"ztfs/fs/internal/pack"
@@ -77,18 +78,18 @@ func (v *Volume) checkOutdated(job pack.Job) error {
 	mixed := v.tree.Area.Inheriting()
 	for _, change := range job.Changes {
 		name, isFile := strings.CutPrefix(change.Origin, listing.FilesDir+"/")
-		if isFile && !job.Force && job.ChangedBeside(name) && slices.Contains(mixed, change.Path) {
-			return fmt.Errorf("%s has changed since it was mounted, and the staged %s takes some of its bytes from it; "+
-				"restore it, or take the bytes that it has now with --force", filepath.Join(v.Model.Dir, name), change.Path)
+		if isFile && !job.Allowed.Has(model.ChangedSource) && job.ChangedBeside(name) && slices.Contains(mixed, change.Path) {
+			return job.Allowed.Check(model.ChangedSource, "%s has changed since it was mounted, and the staged %s "+
+				"would take some of its new bytes; restore it", filepath.Join(v.Model.Dir, name), change.Path)
 		}
 	}
 	switch {
 	case v.outdated == "":
 	case job.Dest == "":
 		return fmt.Errorf("%s has changed since it was mounted; pack to another file with --output", v.outdated)
-	case len(mixed) > 0 && !job.Force:
-		return fmt.Errorf("%s has changed since it was mounted, and these staged files take some of their bytes from it: %s; "+
-			"restore it, or take the bytes that it has now with --force", v.outdated, printable.Some(mixed))
+	case len(mixed) > 0:
+		return job.Allowed.Check(model.ChangedSource, "%s has changed since it was mounted, and these staged files "+
+			"would take some of its new bytes: %s; restore it", v.outdated, printable.Some(mixed))
 	}
 	return nil
 }

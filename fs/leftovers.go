@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"ztfs/formats"
+	"ztfs/formats/model"
 	"ztfs/fs/internal/disk"
 	"ztfs/fs/internal/staging"
 	"ztfs/fs/internal/tree"
@@ -195,7 +196,7 @@ func (v *Volume) adopt(file string) (err error) {
 	if v.Dest != file && v.Dest != "" {
 		recorded.Settings = redirect(recorded.Settings, file, o.Output)
 	}
-	o.Settings = override(recorded.Settings, o.Settings)
+	o.Settings, o.Allowed = override(recorded.Settings, o.Settings), o.Allowed.With(recorded.Allowed...)
 	return nil
 }
 
@@ -228,12 +229,13 @@ func (v *Volume) beginPack(request Request) error {
 }
 
 // checkComplete guards against packing a file that lacks what its writer believes is there.
-func (v *Volume) checkComplete(request Request) error {
-	if files := v.tree.Area.Incomplete(); len(files) > 0 && !request.Force {
-		return fmt.Errorf("writes through a mapping failed, as on a full disk, and the writer may not know, so these files are incomplete: %s; "+
-			"make room and write them again, or pack them as they are with --force", printable.Some(files))
+func (v *Volume) checkComplete(allowed model.Allowed) error {
+	files := v.tree.Area.Incomplete()
+	if len(files) == 0 {
+		return nil
 	}
-	return nil
+	return allowed.Check(model.Incomplete, "writes failed, as through a mapping on a full disk, and the writer may not know, "+
+		"so these files are incomplete: %s; make room and write them again", printable.Some(files))
 }
 
 // claim returns the volume's folder, making it if need be.
@@ -245,6 +247,7 @@ func (v *Volume) claim() (*staging.Folder, error) {
 	}
 	o := v.options
 	manifest := staging.Manifest{Source: disk.Path(o.Source), InPlace: v.Dest == "", Loose: v.loose, Steps: v.absoluteSteps(), Settings: o.Settings}
+	manifest.Allowed = o.Allowed
 	for _, in := range v.inputs() {
 		manifest.Files = append(manifest.Files, in.Fingerprint)
 	}

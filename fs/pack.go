@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"ztfs/formats/model"
 	"ztfs/fs/internal/listing"
 	"ztfs/fs/internal/pack"
 	"ztfs/fs/internal/replace"
@@ -17,7 +18,10 @@ import (
 type Request struct {
 	// Output is an absolute path to pack to instead. If it ends in a slash, it is a model's folder.
 	Output string `json:"output,omitempty"`
-	Force  bool   `json:"force,omitempty"`
+	// Force replaces what is at the destination.
+	Force bool `json:"force,omitempty"`
+	// Allowed adds to the losses that the volume's options accept.
+	Allowed model.Allowed `json:"allow,omitempty"`
 	// Patch, unless nil, takes the place of the volume's [Settings.Patch].
 	Patch *bool `json:"patch,omitempty"`
 
@@ -54,7 +58,7 @@ func (v *Volume) prepare(request Request) (*pack.Plan, error) {
 	changes, _ := v.tree.Area.Changes()
 	job := pack.Job{
 		Source: v.Model, Base: v.tree.Base, Changes: append(changes, request.changes...), Loose: v.loose,
-		Dest: v.Dest, Settings: v.options.Settings,
+		Dest: v.Dest, Settings: v.options.Settings, Allowed: v.options.Allowed.With(request.Allowed...),
 	}
 	if request.Output != "" {
 		settings := redirect(job.Settings, v.File(), request.Output)
@@ -71,8 +75,8 @@ func (v *Volume) prepare(request Request) (*pack.Plan, error) {
 			return nil, fmt.Errorf("--in-place changes the source, and this pack writes %s; leave it out", job.Dest)
 		}
 	}
-	job.Force, job.Confirmed = job.Force || request.Force, request.Force
-	if err := cmp.Or(v.checkFolder(), v.checkComplete(request), v.checkReadable(), v.checkOutdated(job)); err != nil {
+	job.Force = job.Force || request.Force
+	if err := cmp.Or(v.checkFolder(), v.checkComplete(job.Allowed), v.checkReadable(), v.checkOutdated(job)); err != nil {
 		return nil, err
 	}
 	plan, err := pack.Prepare(job)

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"ztfs/formats"
+	"ztfs/formats/model"
 	"ztfs/formats/step"
 	"ztfs/mmapio"
 )
@@ -58,7 +59,10 @@ func (v *Volume) locate(source string) (l location, err error) {
 		o := v.options
 		_, memory := o.splitMemory()
 		notify := func(notice string) { o.Log.Print("warning: ", notice) }
-		v.network, err = mmapio.NewNetwork(mmapio.NetworkOptions{Memory: memory, Disk: mmapio.DiskCache(o.CacheDir), DiskSize: o.DiskCacheSize, Notify: notify})
+		v.network, err = mmapio.NewNetwork(mmapio.NetworkOptions{
+			Memory: memory, Disk: mmapio.DiskCache(o.CacheDir), DiskSize: o.DiskCacheSize,
+			AllowUnversioned: o.Allowed.Has(model.Unversioned), Notify: notify,
+		})
 		if err != nil {
 			return l, err
 		}

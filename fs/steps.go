@@ -23,7 +23,7 @@ func (v *Volume) applySteps() (step.Chain, error) {
 		c = v.Model.Model
 	}
 	v.notices = &model.Notices{Tell: func(notice string) { v.options.Log.Print("warning: ", notice) }}
-	return step.Start(c, step.Env{Cache: v.cache, Notices: v.notices, Open: v.openOther}).Apply(v.options.Steps)
+	return step.Start(c, step.Env{Cache: v.cache, Notices: v.notices, Allowed: v.options.Allowed, Open: v.openOther}).Apply(v.options.Steps)
 }
 
 // other is a model that a step has opened, and the name that the user gave it.

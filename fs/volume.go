@@ -40,6 +40,8 @@ type Options struct {
 	// Output, if set, is packed to instead of Source. If it ends in a slash, it is a model's folder.
 	Output   string
 	Settings staging.Settings
+	// Allowed are the losses that the user accepts, in reading and in the pack.
+	Allowed model.Allowed
 	// Leftovers says what to do about changes to Source that were left behind.
 	Leftovers Leftovers
 	// MountPoint is recorded with the changes. It is absolute, or empty without a mount.
@@ -185,7 +187,7 @@ func (v *Volume) buildTree() error {
 	base.Cache = v.cache
 	v.tree = tree.New(tree.Config{
 		Source: v.Model, Steps: chain, Base: base, Area: overlay.NewArea(base, modTime, v.claim), Access: v.options.Access, ModTime: modTime,
-		Log: v.options.Log, SpaceDir: filepath.Dir(paths.Real(v.File())),
+		Log: v.options.Log, Allowed: v.options.Allowed, SpaceDir: filepath.Dir(paths.Real(v.File())),
 	})
 	return nil
 }

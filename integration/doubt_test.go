@@ -50,7 +50,7 @@ func TestRefusedWriteThroughAMappingStopsEveryPack(t *testing.T) {
 			s.AwaitExit(daemon)
 			assert.Regexp(t, "the last pack failed.*\n.*incomplete", s.Run("ztfs status disk/m.safetensors").Stdout)
 			if room != "0" {
-				s.Fails(1, "ztfs commit disk/m.safetensors", "incomplete", "--force")
+				s.Fails(1, "ztfs commit disk/m.safetensors", "--allow incomplete")
 			}
 			s.Run("cmp disk/m.safetensors original.safetensors")
 

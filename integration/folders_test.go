@@ -58,7 +58,7 @@ func TestAnotherProgramsEditOfALooseFileIsNotOverwritten(t *testing.T) {
 	daemon := s.Mount("--rw model", "mnt")
 	s.Run("echo ours >mnt/__files__/config.json; echo ours >mnt/__files__/new.txt; echo ours >>mnt/__files__/notes.txt")
 	s.Run("echo theirs | tee model/config.json model/README.md")
-	s.Fails(1, "ztfs umount mnt", "another program", "config.json", "--force")
+	s.Fails(1, "ztfs umount mnt --force", "another program", "config.json", "--allow changed-source")
 
 	s.Kill(daemon)
 	s.Fails(1, "ztfs umount mnt", "left behind")
@@ -116,7 +116,7 @@ func TestDiffComparesWhatIsLeftOut(t *testing.T) {
 	}
 }
 
-func TestAPackDropsUnshownBytesOnlyIfForced(t *testing.T) {
+func TestAPackDropsUnshownBytesOnlyIfAllowed(t *testing.T) {
 	s := withSample(t, "m.gguf")
 	s.WriteModel("m.tsar", harness.Sample())
 	archive, err := zip.NewReader(bytes.NewReader(s.Read("m.tsar")), int64(len(s.Read("m.tsar"))))
@@ -136,11 +136,11 @@ func TestAPackDropsUnshownBytesOnlyIfForced(t *testing.T) {
 
 	for file, part := range map[string]string{"m.gguf": "trailing bytes", "m.tsar": "LICENSE", "signed.tsar": "trailing bytes", "m.mtx": "comments (16 B)"} {
 		before := s.Read(file)
-		s.Fails(1, "ztfs meta set "+file+" key value", "would lose", part, "--force")
+		s.Fails(1, "ztfs meta set --force "+file+" key value", "would lose", part, "--allow left-out")
 		s.Mount("--rw "+file, "mnt")
 		s.Fails(1, `echo '{"metadata": {"key": 1}}' >mnt/__metadata__.json; ztfs umount mnt`, "would lose", part)
 		require.Equal(t, before, s.Read(file))
-		assert.Contains(t, s.Run("ztfs umount --force mnt").Stderr, part)
+		assert.Contains(t, s.Run("ztfs umount --allow left-out mnt").Stderr, part)
 		assert.Empty(t, s.Run("ztfs ls "+file).Stderr)
 	}
 }

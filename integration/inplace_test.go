@@ -73,7 +73,7 @@ func TestInPlaceSaysWhyNotAndChangesNothing(t *testing.T) {
 	s.Fails(1, "ztfs meta set --in-place linked k v", "2 hard links")
 	s.Fails(1, "ztfs mount --rw --in-place linked mnt", "2 hard links")
 	s.Fails(1, "ztfs meta set --in-place m.gguf general.alignment 64", "moves every tensor")
-	s.Fails(1, "cp m.gguf signed.gguf; echo signature >>signed.gguf; ztfs meta set --in-place --force signed.gguf k v", "does not show")
+	s.Fails(1, "cp m.gguf signed.gguf; echo signature >>signed.gguf; ztfs meta set --in-place --allow left-out signed.gguf k v", "does not show")
 	s.Fails(1, "ztfs convert original p.gguf --max-shard-size 100kB; cat p-*.gguf >joined.gguf; ztfs meta set --in-place joined.gguf k v", "joined end to end")
 	s.Fails(2, "ztfs mount --in-place m.safetensors --output out.gguf mnt", "--in-place")
 

@@ -34,11 +34,11 @@ func TestUmountListsEveryProblemAndStaysMounted(t *testing.T) {
 	assert.False(t, s.Exists("m.safetensors.staging"))
 }
 
-func TestRemovingEveryTensorNeedsForce(t *testing.T) {
+func TestRemovingEveryTensorMustBeAllowed(t *testing.T) {
 	s := withSample(t, "m.safetensors")
 	s.Mount("--rw m.safetensors", "mnt")
-	s.Fails(1, "rm -r mnt/*; ztfs umount mnt", "--force")
-	s.Run("ztfs umount --force mnt")
+	s.Fails(1, "rm -r mnt/*; ztfs umount --force mnt", "--allow empty")
+	s.Run("ztfs umount --allow empty mnt")
 	assert.Empty(t, tensorNames(s, "m.safetensors"))
 }
 
@@ -168,7 +168,7 @@ func plainUmount(dir string) string {
 func TestEmptyContainerDoesNotReplaceAModelUnasked(t *testing.T) {
 	s := withSample(t, "m.safetensors")
 	s.Mount("--create --force m.safetensors", "mnt")
-	s.Fails(1, "ztfs umount mnt", "without tensors", "--force")
+	s.Fails(1, "ztfs umount mnt", "without tensors", "--allow empty")
 	s.Run(plainUmount("mnt"))
 	assert.Len(t, tensorNames(s, "m.safetensors"), 3)
 }

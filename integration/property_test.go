@@ -205,7 +205,7 @@ func (s *simulation) packAndRemount() {
 			delete(s.files, name)
 		}
 	}
-	s.Run("ztfs umount --force mnt")
+	s.Run("ztfs umount --allow empty mnt")
 	s.packed = s.files
 	s.remount()
 }

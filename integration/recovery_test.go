@@ -64,8 +64,8 @@ func TestLeftoversOfAChangedSource(t *testing.T) {
 	s.Kill(daemon)
 	s.Run("touch -d tomorrow m.safetensors")
 	s.Fails(1, "ztfs commit m.safetensors", "has changed", "--output")
-	s.Fails(1, "ztfs commit m.safetensors --output out.safetensors", "embed.bin", "--force")
-	s.Run("cp -a m.safetensors.staging saved; ztfs commit m.safetensors --output out.safetensors --force")
+	s.Fails(1, "ztfs commit m.safetensors --output out.safetensors --force", "embed.bin", "--allow changed-source")
+	s.Run("cp -a m.safetensors.staging saved; ztfs commit m.safetensors --output out.safetensors --allow changed-source")
 	assert.Equal(t, want, s.Unpacked("out.safetensors"))
 
 	s.Run("mv saved m.safetensors.staging; rm m.safetensors; ztfs discard m.safetensors")

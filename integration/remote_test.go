@@ -238,7 +238,7 @@ func TestEditsAreNotPackedOverAChangedRemoteFile(t *testing.T) {
 			changed := s.Read("repo/model.safetensors")
 			changed[len(changed)-1]++
 			server.Put("model.safetensors", changed)
-			s.Fails(1, "ztfs commit out.safetensors", "has changed", "--force")
+			s.Fails(1, "ztfs commit out.safetensors", "has changed", "--allow changed-source")
 		})
 	}
 }

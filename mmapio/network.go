@@ -43,6 +43,8 @@ type NetworkOptions struct {
 	Disk   DiskCache
 	// DiskSize is 20 GiB if 0. If it is negative, nothing is kept.
 	DiskSize int64
+	// AllowUnversioned accepts a server that gives a file neither an ETag nor a time.
+	AllowUnversioned bool
 	// Notify, if set, is told of what does not stop a read, such as a full disk.
 	Notify func(notice string)
 }

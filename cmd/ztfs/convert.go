@@ -17,11 +17,11 @@ model's folder: the weights, with the config, the tokenizer and other files besi
 			if err := checkWriteFlags(o.Output, o.Settings); err != nil {
 				return err
 			}
-			return withVolume(o, args[0], func(v *fs.Volume) error { return packAndReport(v, fs.Request{Force: o.Settings.Force}) })
+			return withVolume(o, args[0], func(v *fs.Volume) error { return packAndReport(v, fs.Request{}) })
 		})
 	command.Example = "  ztfs convert model.gguf model.safetensors --dtype bfloat16\n  ztfs convert model.onnx model.tsar --max-error 1e-4\n" +
 		`  ztfs convert model/ sharded/ --max-shard-size 5GB --rename 's/^module\.//'`
-	addWriteFlags(command, &o.Settings)
+	addWriteFlags(command, o)
 	addStepFlags(command, o)
 	addCacheFlags(command, o)
 	return command

@@ -42,13 +42,13 @@ __metadata__.json and __files__/ if they are there.`,
 				return err
 			}
 			return withVolume(o, args[1], func(v *fs.Volume) error {
-				request := fs.Request{Force: o.Settings.Force}
+				var request fs.Request
 				if err := request.AddFolder(args[0], v.Dest); err != nil {
 					return err
 				}
 				return packAndReport(v, request)
 			})
 		})
-	addWriteFlags(command, &o.Settings)
+	addWriteFlags(command, o)
 	return command
 }

@@ -57,6 +57,9 @@ func addPathFlag(command *cobra.Command, path *string, name, placeholder, usage 
 }
 
 func addCacheFlags(command *cobra.Command, o *fs.Options) {
+	if command.Flags().Lookup("allow") == nil { // Reading can meet a loss too, such as a missing tensor.
+		addAllowFlag(command, &o.Allowed)
+	}
 	command.Flags().Var(parsed{"SIZE", func(text string) (err error) {
 		o.CacheSize, err = parseSize(text)
 		return err
@@ -79,8 +82,8 @@ func addCacheFlags(command *cobra.Command, o *fs.Options) {
 }
 
 // addWriteFlags adds the flags of whatever writes a new container.
-func addWriteFlags(command *cobra.Command, s *fs.Settings) {
-	flags := command.Flags()
+func addWriteFlags(command *cobra.Command, o *fs.Options) {
+	flags, s := command.Flags(), &o.Settings
 	flags.Var(parsed{"FORMAT", func(text string) error {
 		s.Format = text
 		return nil
@@ -111,10 +114,22 @@ func addWriteFlags(command *cobra.Command, s *fs.Settings) {
 		return nil
 	}}, "partitions", "write a sparse matrix as a torch-sla folder for N ranks")
 	addForceFlag(command, &s.Force)
+	addAllowFlag(command, &o.Allowed)
 }
 
 func addForceFlag(command *cobra.Command, force *bool) {
-	command.Flags().BoolVar(force, "force", false, "replace an existing file, or pack although every tensor is removed")
+	command.Flags().BoolVar(force, "force", false, "replace what is at DEST, or finish replacing it")
+}
+
+func addAllowFlag(command *cobra.Command, allowed *model.Allowed) {
+	names := model.Allowed(model.AllLosses()).String()
+	command.Flags().Var(parsed{"NAME[,NAME]", func(text string) error {
+		losses, err := model.ParseAllowed(text)
+		*allowed = allowed.With(losses...)
+		return err
+	}}, "allow", "accept a loss: "+strings.ReplaceAll(names, ",", ", "))
+	complete := cobra.FixedCompletions(strings.Split(names, ","), cobra.ShellCompDirectiveNoFileComp)
+	_ = command.RegisterFlagCompletionFunc("allow", complete) // The flag exists.
 }
 
 // addInPlaceFlag calls set only if the flag is given, since --in-place=false overrides what a mount was told.
@@ -125,6 +140,7 @@ func addInPlaceFlag(command *cobra.Command, set func(on bool)) {
 // addRequestFlags adds the flags of a command that packs over the source.
 func addRequestFlags(command *cobra.Command, request *fs.Request) {
 	addForceFlag(command, &request.Force)
+	addAllowFlag(command, &request.Allowed)
 	addInPlaceFlag(command, func(on bool) { request.Patch = &on })
 }
 

@@ -60,7 +60,7 @@ func metaGetCommand() *cobra.Command {
 // editMetadata packs over source, with the metadata that edit returns. It may add to the request.
 func editMetadata(source string, request *fs.Request, edit func(*fs.Volume) (model.Metadata, error)) error {
 	o := newOptions()
-	o.Access, o.Leftovers, o.Settings.Force = fs.ReadWrite, fs.Refuse, request.Force
+	o.Access, o.Leftovers, o.Allowed = fs.ReadWrite, fs.Refuse, request.Allowed
 	return withVolume(o, source, func(v *fs.Volume) error {
 		if v.Refusal != nil {
 			return fmt.Errorf("%w (`ztfs convert` makes a copy)", v.Refusal)

@@ -35,7 +35,7 @@ as --dequant or --include, DIR shows its result and is read-only without --outpu
 	addPathFlag(command, &m.Output, "output", "DEST", "pack to DEST, edited or not, and leave SOURCE alone; implies --rw")
 	flags.BoolVar(&m.resume, "resume", false, "take up changes that were left behind")
 	addInPlaceFlag(command, func(on bool) { m.Settings.Patch = on })
-	addWriteFlags(command, &m.Settings)
+	addWriteFlags(command, &m.Options)
 	addStepFlags(command, &m.Options)
 	addCacheFlags(command, &m.Options)
 	flags.BoolVar(&m.Preload, "preload", false, "decode a file when it is first opened, into memory that the kernel serves by itself")

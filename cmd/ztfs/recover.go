@@ -23,12 +23,11 @@ For a mount with --create or --output, FILE is the new container.`,
 			if pending == nil {
 				return err
 			}
-			request.Force = o.Settings.Force
 			return withVolume(o, file, func(v *fs.Volume) error { return packAndReport(v, request) })
 		})
 	addPathFlag(command, &o.Output, "output", "DEST", "pack to DEST instead, as when the disk is full")
 	addInPlaceFlag(command, func(on bool) { request.Patch = &on })
-	addWriteFlags(command, &o.Settings)
+	addWriteFlags(command, o)
 	addCacheFlags(command, o)
 	command.PreRunE = func(*cobra.Command, []string) error {
 		if o.Output == "" && o.Settings != (fs.Settings{Force: o.Settings.Force}) {

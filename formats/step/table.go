@@ -60,6 +60,8 @@ type function func(c *model.Model, env Env) (*model.Model, error)
 type Env struct {
 	Cache   *mmapio.Cache
 	Notices *model.Notices
+	// Allowed are the losses that the user accepts.
+	Allowed model.Allowed
 	// Open opens another model, such as an adapter, for as long as this one is open.
 	Open func(source string) (*model.Model, error)
 

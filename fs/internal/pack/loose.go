@@ -54,9 +54,9 @@ func (p *Plan) addLooseFile(dir, name string, data mmapio.Source) {
 			return
 		}
 	}
-	if p.job.ChangedBeside(name) && !p.job.Force && !holds(target, data) {
-		p.findings.Problemf("another program has written %s since it was mounted, and the change to %s would undo that; "+
-			"move that file away, or replace it with --force", target, inTree)
+	if p.job.ChangedBeside(name) && !holds(target, data) {
+		p.refuse(model.ChangedSource, "another program has written %s since it was mounted, and the change to %s "+
+			"would undo that; move that file away", target, inTree)
 	}
 	if err := checkReplaceable(firstMissing(target)); err != nil {
 		p.findings.Problemf("%v; take back the change to %s", err, inTree)

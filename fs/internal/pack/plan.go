@@ -30,8 +30,8 @@ type Job struct {
 	// Dest is a result of [Locate], or empty to pack over Source.
 	Dest string
 	staging.Settings
-	// Confirmed says that --force was given for this very pack, and not at the mount.
-	Confirmed bool
+	// Allowed are the losses that the user accepts.
+	Allowed model.Allowed
 }
 
 // Plan is a job that has been judged and can be written.
@@ -71,8 +71,8 @@ func Prepare(job Job) (*Plan, error) {
 	edited = keepUnchanged(job.Base.Model, edited)
 	p.Report.compare(job.Base.Model, edited)
 	step.ReportUnappliedScales(edited, edit.Notices)
-	if len(edited.Tensors) == 0 && len(p.Report.Removed) > 0 && !job.Force {
-		p.findings.Problemf("every tensor would be removed; if you mean that, add --force")
+	if len(edited.Tensors) == 0 && len(p.Report.Removed) > 0 {
+		p.refuse(model.Empty, "every tensor would be removed")
 	}
 	if job.Dest == "" {
 		p.prepareInPlace(edited)
@@ -90,6 +90,13 @@ func Prepare(job Job) (*Plan, error) {
 		return nil, Problems(p.findings.Problems)
 	}
 	return p, nil
+}
+
+// refuse records a loss as a problem, unless the user accepts it.
+func (p *Plan) refuse(loss model.Loss, format string, args ...any) {
+	if err := p.job.Allowed.Check(loss, format, args...); err != nil {
+		p.findings.Problemf("%v", err)
+	}
 }
 
 // StagedBeside returns the file whose staging folder the pack needs.
@@ -126,17 +133,23 @@ func (p *Plan) prepareNew(c *model.Model) {
 		p.findings.Problemf("%v", err)
 		return
 	}
-	entry := filepath.Join(dir, outputs[0].Name)
-	if _, err := os.Stat(entry); err == nil && p.job.Source == nil && len(c.Tensors) == 0 && !p.job.Confirmed {
-		p.findings.Problemf("%s would be replaced by a container without tensors; if you mean that, add --force here too", entry)
-	}
 	p.addNew(dir, outputs, c)
+	if len(c.Tensors) == 0 && len(p.Report.Removed) == 0 && p.replacesAnything() {
+		p.refuse(model.Empty, "%s would be replaced by a container without tensors", dest)
+	}
 	p.outputs[len(p.outputs)-1].standalone = p.job.Partitions == 0 && formats.WholeName(outputs[0].Name) == outputs[0].Name
+}
+
+func (p *Plan) replacesAnything() bool {
+	return slices.ContainsFunc(p.outputs, func(out output) bool {
+		_, err := os.Lstat(out.path)
+		return err == nil
+	})
 }
 
 // retype applies --dtype, and gives the tensors the form that they have in the new format.
 func (p *Plan) retype(c *model.Model) (_ *model.Model, err error) {
-	chain := step.Start(c, step.Env{Notices: p.edit.Notices})
+	chain := step.Start(c, step.Env{Notices: p.edit.Notices, Allowed: p.job.Allowed})
 	if p.job.DType != "" {
 		if chain, err = chain.Then(step.ByFlag("dtype"), string(p.job.DType)); err != nil {
 			return nil, err

@@ -95,8 +95,9 @@ func TestFilesOfANewModel(t *testing.T) {
 		"a shard in the way needs --force": {
 			existing: []string{second}, dest: "m.safetensors", settings: staging.Settings{MaxShardSize: 16}, problem: second + " exists",
 		},
-		"emptying needs --force": {
-			dest: "m.zt", changes: []listing.Change{{Path: "a.bin"}, {Path: "b.bin"}}, problem: "every tensor would be removed",
+		"emptying is a loss, even with --force": {
+			dest: "m.zt", changes: []listing.Change{{Path: "a.bin"}, {Path: "b.bin"}}, settings: staging.Settings{Force: true},
+			problem: "--allow empty",
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

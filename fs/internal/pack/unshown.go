@@ -27,10 +27,10 @@ func (p *Plan) checkUnshown() {
 		}
 		switch names := strings.Join(lost, ", "); {
 		case lost == nil:
-		case p.job.Force:
+		case p.job.Allowed.Has(model.LeftOut):
 			p.findings.Warnf("%s loses what ztfs does not show of it: %s", out.path, names)
 		default:
-			p.findings.Problemf("%s would lose what ztfs does not show of it: %s; write another file, or drop that with --force", out.path, names)
+			p.refuse(model.LeftOut, "%s would lose what ztfs does not show of it: %s; write another file", out.path, names)
 		}
 	}
 }

@@ -26,6 +26,8 @@ type Manifest struct {
 	Loose []LooseFile `json:"loose,omitzero"`
 	// Steps were applied to the source, and the changes to their result.
 	Steps step.Flags `json:"steps,omitempty"`
+	// Allowed are the losses that the user accepted by name. Force, which earlier releases took for that, accepts none.
+	Allowed model.Allowed `json:"allow,omitempty"`
 	Settings
 }
 

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"ztfs/formats"
+	"ztfs/formats/model"
 	"ztfs/formats/step"
 	"ztfs/fs/internal/listing"
 	"ztfs/fs/internal/overlay"
@@ -44,6 +45,8 @@ type Config struct {
 	Access  Access
 	ModTime time.Time
 	Log     *log.Logger
+	// Allowed are the losses that the user accepts.
+	Allowed model.Allowed
 	// SpaceDir is a folder on the disk that changes go to.
 	SpaceDir string
 }
