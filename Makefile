@@ -3,6 +3,7 @@ PYTHON ?= python3
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
 GOLANGCI_LINT := build/golangci-lint-2.12.2/bin/golangci-lint
 MINIO := build/minio-2025.01.20.14.49.07/bin/minio
+LLAMA := build/llama.cpp-9222/bin/llama-results
 FUZZTIME ?= 1m
 
 # Building, vetting and linting agree on these, so that they share compiled packages.
@@ -14,7 +15,7 @@ export ZTFS := $(CURDIR)/ztfs
 # The linter caches findings with their full paths, so a cache that checkouts share reports another one's files.
 export GOLANGCI_LINT_CACHE := $(CURDIR)/build/lint-cache
 
-.PHONY: ztfs demo test test-arm64 pin fuzz tools lint cross interop real-models bench install uninstall dist clean
+.PHONY: ztfs demo test test-arm64 pin fuzz tools lint cross interop runtimes real-models bench install uninstall dist clean
 
 ztfs:
 	$(GO_BUILD) -o $@ ./cmd/ztfs
@@ -43,7 +44,7 @@ cross:
 	GOOS=linux GOARCH=arm64 $(GO_BUILD) ./...
 	GOOS=darwin GOARCH=arm64 $(GO_BUILD) ./...
 
-tools: $(GOLANGCI_LINT) $(MINIO) build/venv-lint/ready build/venv-interop/ready build/venv-ztensor1/ready
+tools: $(GOLANGCI_LINT) $(MINIO) $(LLAMA) $(foreach name,lint interop ztensor1 runtimes,build/venv-$(name)/ready)
 
 lint: $(GOLANGCI_LINT) build/venv-lint/ready
 	$(STATIC) go vet ./...
@@ -54,8 +55,11 @@ lint: $(GOLANGCI_LINT) build/venv-lint/ready
 interop: ztfs $(MINIO) build/venv-interop/ready build/venv-ztensor1/ready
 	PATH="$(CURDIR)/$(dir $(MINIO)):$$PATH" ZTFS_ZTENSOR1_PYTHON=$(CURDIR)/build/venv-ztensor1/bin/python build/venv-interop/bin/pytest -q integration/interop
 
-real-models: ztfs build/venv-realmodels/ready
-	build/venv-realmodels/bin/pytest -q integration/realmodels
+runtimes: ztfs $(LLAMA) build/venv-runtimes/ready
+	PATH="$(CURDIR)/$(dir $(LLAMA)):$$PATH" build/venv-runtimes/bin/pytest -q integration/runtimes
+
+real-models: ztfs $(LLAMA) build/venv-realmodels/ready
+	PATH="$(CURDIR)/$(dir $(LLAMA)):$$PATH" build/venv-realmodels/bin/pytest -q integration/realmodels
 
 bench: ztfs build/venv-bench/ready
 	cd integration && ../build/venv-bench/bin/python -m bench $(BENCHFLAGS)
@@ -69,10 +73,15 @@ build/golangci-lint-%/bin/golangci-lint:
 build/minio-%/bin/minio:
 	! command -v micromamba >/dev/null || micromamba create -q -y -p $(CURDIR)/build/minio-$* -c conda-forge minio-server=$*
 
+# Likewise for llama.cpp.
+build/llama.cpp-%/bin/llama-results:
+	! command -v micromamba >/dev/null || micromamba create -q -y -p $(CURDIR)/build/llama.cpp-$* -c conda-forge 'llama.cpp=$*=cpu*'
+
 build/venv-lint/ready: integration/requirements-lint.txt
 build/venv-interop/ready: integration/interop/requirements.txt
 build/venv-ztensor1/ready: integration/interop/requirements-ztensor1.txt
-build/venv-realmodels/ready: integration/realmodels/requirements.txt integration/interop/requirements.txt
+build/venv-runtimes/ready: integration/runtimes/requirements.txt integration/interop/requirements.txt
+build/venv-realmodels/ready: $(foreach name,realmodels runtimes interop,integration/$(name)/requirements.txt)
 build/venv-bench/ready: integration/bench/requirements.txt integration/interop/requirements.txt
 build/venv-%/ready:
 	$(PYTHON) -m venv $(@D)
