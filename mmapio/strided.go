@@ -35,19 +35,7 @@ func Strided(src Source, offset int64, itemSize int, shape, strides []int64) Sou
 		return Slice(src, offset, size)
 	}
 	s := &strided{src: src, offset: offset, size: size, run: run, axes: axes}
-	if s.transposed() {
-		return Func(size, s.fillFromBands)
-	}
 	return Func(size, s.fill)
-}
-
-// FromColumnMajor returns the row-major bytes of an array that src holds in Fortran's order.
-func FromColumnMajor(src Source, itemSize int64, shape ...int64) Source {
-	strides, stride := make([]int64, len(shape)), itemSize
-	for i, length := range shape {
-		strides[i], stride = stride, stride*length
-	}
-	return Strided(src, 0, int(itemSize), shape, strides)
 }
 
 // stridedSize returns the size of an array that is not empty, or 0 if that

@@ -2,103 +2,75 @@ package mmapio
 
 import (
 	"cmp"
+	"errors"
 	"io"
 	"runtime"
 	"slices"
-	"sync"
 
 	"golang.org/x/sync/errgroup"
 )
 
 // A row of a transposed matrix takes a few bytes from all over its source, so a
 // read costs much the same whether it is of one row or of hundreds. Such an array
-// is therefore gathered a band of rows at a time, and the latest bands are kept.
+// is therefore gathered a band of rows at a time, and the cache keeps the bands.
 const (
 	bandBytes    = 16 << 20
-	keptBands    = 4 // for the whole process
-	maxGatherers = 8 // of one band
+	maxBands     = 1 << 20 // Only a broadcast has more, and their list would be huge.
+	maxGatherers = 8       // of one band
 )
 
-// transposed reports whether the array is large and its rows interleave in the source.
-func (s *strided) transposed() bool {
-	outer := s.axes[0].distance()
-	return s.size > gatherBytes && s.run < nearGap && outer > 0 &&
-		slices.ContainsFunc(s.axes[1:], func(a axis) bool { return a.distance() > outer })
-}
+// spareCache keeps the bands of callers that have no cache, such as the writer of a format.
+var spareCache = NewCache(2*bandBytes, "")
 
-func (s *strided) fillFromBands(p []byte, off int64) error {
-	length := int64(bandBytes)
-	if row := s.axes[0].pitch; row < length {
-		length -= length % row
+// Strided is [Strided] for an array that may be transposed, and will be read a little at a time.
+func (c *Cache) Strided(src Source, offset int64, itemSize int, shape, strides []int64) Source {
+	array := Strided(src, offset, itemSize, shape, strides)
+	if Err(array) != nil || array.Size() <= gatherBytes {
+		return array
 	}
-	for len(p) > 0 {
-		start := off - off%length
-		b := s.band(start, min(length, s.size-start))
-		data, err := b.load()
-		if err != nil {
-			b.release(true)
-			return err
-		}
-		n := copy(p, data[off-start:])
-		b.release(false)
-		p, off = p[n:], off+int64(n)
+	run, axes := simplify(int64(itemSize), shape, strides)
+	if run >= nearGap || !interleaved(axes) {
+		return array
 	}
-	return nil
-}
-
-type band struct {
-	of    *strided
-	start int64
-	load  func() ([]byte, error) // concurrent readers share one gathering
-	data  *buffer
-	users int // readers, and the list of kept bands
-}
-
-var bands struct {
-	sync.Mutex
-	kept []*band // the least recently used first
-}
-
-func (s *strided) band(start, length int64) *band {
-	bands.Lock()
-	defer bands.Unlock()
-	var b *band
-	if i := slices.IndexFunc(bands.kept, func(b *band) bool { return b.of == s && b.start == start }); i >= 0 {
-		b = bands.kept[i]
-		bands.kept = slices.Delete(bands.kept, i, i+1)
-	} else {
-		b = &band{of: s, start: start, data: newBuffer(int(length)), users: 1}
-		b.load = sync.OnceValues(func() ([]byte, error) { return b.data.bytes, s.fill(b.data.bytes, start) })
-		if len(bands.kept) == keptBands {
-			bands.kept[0].drop()
-		}
+	row := axes[0].pitch
+	if row > bandBytes {
+		row = run
 	}
-	b.users++
-	bands.kept = append(bands.kept, b)
-	return b
+	return c.Bands(array.Size(), row, bandBytes/row, func(dst []byte, off int64) error {
+		return ReadFull(array, dst, off)
+	})
 }
 
-// release ends a read of b. A band that failed is not kept.
-func (b *band) release(failed bool) {
-	bands.Lock()
-	defer bands.Unlock()
-	if failed {
-		b.drop()
+// FromColumnMajor is [Cache.FromColumnMajor] for a caller that has no cache.
+var FromColumnMajor = spareCache.FromColumnMajor
+
+// FromColumnMajor returns the row-major bytes of an array that src holds in Fortran's order.
+func (c *Cache) FromColumnMajor(src Source, itemSize int64, shape ...int64) Source {
+	strides, stride := make([]int64, len(shape)), itemSize
+	for i, length := range shape {
+		strides[i], stride = stride, stride*length
 	}
-	b.unuse()
+	return c.Strided(src, 0, int(itemSize), shape, strides)
 }
 
-func (b *band) drop() {
-	if i := slices.Index(bands.kept, b); i >= 0 {
-		bands.kept = slices.Delete(bands.kept, i, i+1)
-		b.unuse()
-	}
+// interleaved reports whether an array's rows interleave in its source.
+func interleaved(axes []axis) bool {
+	return len(axes) > 1 && axes[0].distance() > 0 &&
+		slices.ContainsFunc(axes[1:], func(a axis) bool { return a.distance() > axes[0].distance() })
 }
 
-func (b *band) unuse() {
-	if b.users--; b.users == 0 {
-		b.data.free()
+// Bands returns a source of rows that fill makes up to height at a time, or fewer in a small cache.
+func (c *Cache) Bands(size, rowBytes, height int64, fill func(dst []byte, off int64) error) Source {
+	c = cmp.Or(c, spareCache)
+	band := max(min(height, c.size/2/rowBytes), 1) * rowBytes
+	if size/band > maxBands {
+		return Broken(size, Mark(errors.ErrUnsupported, errors.New("it is too large to transpose")))
 	}
+	var ends []int64
+	for start := int64(0); start < size; start += band {
+		ends = append(ends, min(start+band, size))
+	}
+	return c.Frames(ends, func(i int, dst []byte) error { return fill(dst, int64(i)*band) })
 }
 
 // gatherBox shares a large box of a plain file among the cores. It takes thousands

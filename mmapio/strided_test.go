@@ -110,12 +110,12 @@ func TestStridedSkipsFarRunsAndJoinsNearOnes(t *testing.T) {
 }
 
 func TestTransposedMatrixIsGatheredOncePerBand(t *testing.T) {
-	const rows, columns, itemSize = 700, 800, 16 // two bands
+	const rows, columns, itemSize = 1400, 800, 16 // two bands
 	storage := storageOf(rows * columns * itemSize)
 	shape, strides := []int64{columns, rows}, []int64{itemSize, columns * itemSize}
 	want, _ := gatherNaively(nil, storage, 0, itemSize, shape, strides)
 	counted := &meter{Source: mmapio.Bytes(storage), failure: errors.New("bad sector")}
-	src := mmapio.Strided(counted, 0, itemSize, shape, strides)
+	src := mmapio.NewCache(64<<20, "").Strided(counted, 0, itemSize, shape, strides)
 
 	require.ErrorIs(t, mmapio.ReadFull(src, make([]byte, 1), 0), counted.failure)
 	counted.failure = nil // A failure must not be kept as a band is.
@@ -151,7 +151,7 @@ func BenchmarkStrided(b *testing.B) {
 	file := fileOfSize(b, 4*n*n)
 	for name, src := range map[string]mmapio.Source{
 		"plain":      file,
-		"transposed": mmapio.Strided(file, 0, 4, []int64{n, n}, []int64{4, 4 * n}),
+		"transposed": mmapio.NewCache(64<<20, "").Strided(file, 0, 4, []int64{n, n}, []int64{4, 4 * n}),
 		"columns":    mmapio.Strided(file, 0, 4, []int64{n, n / 4}, []int64{4 * n, 4}),
 		"stepped":    mmapio.Strided(file, 0, 4, []int64{n, n / 2}, []int64{4 * n, 8}),
 	} {

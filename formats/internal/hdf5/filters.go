@@ -175,7 +175,7 @@ func (p pipeline) stream(data mmapio.Source, size int64, cache *mmapio.Cache) (_
 			})
 		case filterShuffle:
 			count, odd := src.Size()/f.width, src.Size()%f.width
-			data = mmapio.Join(mmapio.FromColumnMajor(src, 1, count, f.width), mmapio.Slice(src, count*f.width, odd))
+			data = mmapio.Join(cache.FromColumnMajor(src, 1, count, f.width), mmapio.Slice(src, count*f.width, odd))
 		}
 	}
 	if data.Size() != size {

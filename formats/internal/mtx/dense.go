@@ -15,14 +15,14 @@ func (f *file) dense(cache *mmapio.Cache) mmapio.Source {
 		return io.NopCloser(&valueReader{file: f, blocks: f.blocks}), nil
 	})
 	if f.symmetry == general {
-		return mmapio.FromColumnMajor(stored, width, f.rows, f.cols)
+		return cache.FromColumnMajor(stored, width, f.rows, f.cols)
 	}
 	var columns []mmapio.Source
 	for col := range f.cols {
 		above := f.firstRow(col)
 		columns = append(columns, mmapio.Zeros(above*width), mmapio.Slice(stored, f.columnStart(col)*width, (f.rows-above)*width))
 	}
-	lower := mmapio.FromColumnMajor(mmapio.Join(columns...), width, f.rows, f.cols)
+	lower := cache.FromColumnMajor(mmapio.Join(columns...), width, f.rows, f.cols)
 	return mmapio.Units(lower.Size(), width, func(dst []byte, first int64) error {
 		if err := mmapio.ReadFull(lower, dst, first*width); err != nil {
 			return err

@@ -27,7 +27,7 @@ func ReadArray(name string, src mmapio.Source) (*model.Tensor, error) {
 	if followed, err := startsWith(a.rest, magic); err != nil || followed {
 		return nil, cmp.Or(err, errors.New("it holds several arrays; save each to a file of its own"))
 	}
-	return a.tensor(name), nil
+	return a.tensor(name, nil), nil
 }
 
 // array is a .npy file whose header has been checked.
@@ -118,10 +118,10 @@ func (a *array) transposed() bool {
 	return a.fortran && len(longAxes) > 1 && a.data.Size() > 0
 }
 
-func (a *array) tensor(name string) *model.Tensor {
+func (a *array) tensor(name string, cache *mmapio.Cache) *model.Tensor {
 	data := a.data
 	if a.transposed() {
-		data = mmapio.FromColumnMajor(data, a.itemSize, a.shape...)
+		data = cache.FromColumnMajor(data, a.itemSize, a.shape...)
 	}
 	if a.bigEndian {
 		data = formatkit.FromBigEndian(a.dtype, data)

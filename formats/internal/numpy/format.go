@@ -78,7 +78,7 @@ func readArrays(c *model.Container, in model.Input) error {
 			return fmt.Errorf("array %q: %w", name, err)
 		}
 		stored := model.Stored{File: in.Name, Offset: offset, Encoding: model.Raw}
-		c.Tensors, rest = append(c.Tensors, a.storedTensor(name, stored)), a.rest
+		c.Tensors, rest = append(c.Tensors, a.storedTensor(name, stored, in.Cache)), a.rest
 		if more, err := startsWith(rest, magic); err != nil || !more {
 			c.Origin.LeftOut = formatkit.Trailing(in.Name, rest, 0, "they follow the last array")
 			return err
@@ -133,7 +133,7 @@ func addEntry(c *model.Container, entry *zipfile.Entry, in model.Input) error {
 		return err
 	}
 	stored := model.Stored{File: in.Name, Offset: entry.Offset, Size: entry.Stored.Size(), Encoding: entry.Encoding(), Verify: entry.Verify}
-	c.Tensors = append(c.Tensors, a.storedTensor(strings.TrimSuffix(entry.Name, extension), stored))
+	c.Tensors = append(c.Tensors, a.storedTensor(strings.TrimSuffix(entry.Name, extension), stored, in.Cache))
 	c.Origin.LeftOut = append(c.Origin.LeftOut, formatkit.Trailing(in.Name, a.rest, 0, fmt.Sprintf("they follow the array of %q", entry.Name))...)
 	return nil
 }
@@ -152,7 +152,7 @@ func readMember(entry *zipfile.Entry, data mmapio.Source) (*array, error) {
 }
 
 // storedTensor is given where the whole .npy file lies.
-func (a *array) storedTensor(name string, stored model.Stored) *model.Tensor {
+func (a *array) storedTensor(name string, stored model.Stored, cache *mmapio.Cache) *model.Tensor {
 	var steps []string
 	if a.transposed() {
 		steps = append(steps, "fortran")
@@ -168,7 +168,7 @@ func (a *array) storedTensor(name string, stored model.Stored) *model.Tensor {
 	if len(steps) > 0 {
 		stored.Encoding = strings.Join(steps, "+")
 	}
-	t := a.tensor(name)
+	t := a.tensor(name, cache)
 	t.Parts[0].Stored = &stored
 	return t
 }

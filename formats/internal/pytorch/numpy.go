@@ -81,7 +81,7 @@ func (w *walker) numpyArray(a array) *model.Tensor {
 		return nil
 	}
 	r.bigEndian = bigEndian
-	t, _ := r.tensor(v, 0) // The view fits, since the sizes agree.
+	t, _ := r.tensor(v, 0, w.cache) // The view fits, since the sizes agree.
 	return t
 }
 

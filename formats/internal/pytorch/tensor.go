@@ -133,11 +133,11 @@ func (w *walker) tensorIn(id storageID, v view) (*model.Tensor, error) {
 		return nil, fmt.Errorf("its storage %.100q is missing", id.key)
 	}
 	r.shown = true
-	return r.tensor(v, id.first*id.element.size+v.offset*v.element.size)
+	return r.tensor(v, id.first*id.element.size+v.offset*v.element.size, w.cache)
 }
 
 // tensor returns the view whose first element is start bytes into r.
-func (r *record) tensor(v view, start int64) (*model.Tensor, error) {
+func (r *record) tensor(v view, start int64, cache *mmapio.Cache) (*model.Tensor, error) {
 	stored := r.stored
 	t := model.NewTensor("", v.element.dtype, v.shape, nil)
 	part := &t.Parts[0]
@@ -154,7 +154,7 @@ func (r *record) tensor(v view, start int64) (*model.Tensor, error) {
 		return t, nil
 	}
 	var err error
-	if part.Data, err = v.rowMajor(r.data, start); err != nil {
+	if part.Data, err = v.rowMajor(r.data, start, cache); err != nil {
 		return nil, err
 	}
 	if r.bigEndian && v.element.size > 1 {
@@ -186,7 +186,7 @@ func unpaired(t *model.Tensor) *model.Tensor {
 	return t
 }
 
-func (v view) rowMajor(storage mmapio.Source, start int64) (mmapio.Source, error) {
+func (v view) rowMajor(storage mmapio.Source, start int64, cache *mmapio.Cache) (mmapio.Source, error) {
 	if count, err := convert.Elements(v.shape); err != nil || count > maxElements {
 		return nil, fmt.Errorf("its shape %s is too large", convert.FormatShape(v.shape))
 	}
@@ -194,7 +194,7 @@ func (v view) rowMajor(storage mmapio.Source, start int64) (mmapio.Source, error
 	for i, stride := range v.strides {
 		strides[i] = min(stride, maxElements) * v.element.size
 	}
-	data := mmapio.Strided(storage, start, int(v.element.size), v.shape, strides)
+	data := cache.Strided(storage, start, int(v.element.size), v.shape, strides)
 	return data, mmapio.Err(data)
 }
 

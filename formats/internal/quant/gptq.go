@@ -71,7 +71,7 @@ func gptq(l *layer) (*model.Tensor, error) {
 
 	codes, zeroCodes := l.transpose(t.Data(), t.Shape[0], outputs), zeros.Data()
 	if word != 32 {
-		codes = mmapio.FromColumnMajor(t.Data(), word/8, outputs, t.Shape[0])
+		codes = l.cache.FromColumnMajor(t.Data(), word/8, outputs, t.Shape[0])
 	}
 	if bits > 4 && bits < 8 || bits == 3 && gptqFormat(l.settings) == "gptq_p" {
 		if word != 32 || inputs%32 != 0 || outputs%32 != 0 {

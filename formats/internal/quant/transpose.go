@@ -9,8 +9,7 @@ import (
 	"ztfs/mmapio"
 )
 
-// A row of a transposed matrix takes a word from every row of its source. So it is
-// gathered in bands of columns, wide enough to be worth a read of every row, and these are cached.
+// The size of the bands in which a transposed matrix is gathered and cached.
 const (
 	minBand, maxBand = 128 << 10, 8 << 20 // bytes
 	maxBandWidth     = 1024               // words
@@ -57,17 +56,11 @@ func (ck *checkpoint) inBands(t transposition) mmapio.Source {
 	if t.line > maxBand {
 		return mmapio.Broken(lines*t.line, mmapio.Mark(errors.ErrUnsupported, fmt.Errorf("its %d rows of words are over the limit of %d", t.rows, maxBand/4)))
 	}
-	// A band is a part of one matrix, or else several small ones.
-	band := max(min(maxBand/t.line, maxBandWidth), minBand/t.line)
-	span := t.columns * max(minBand/(t.line*t.columns), 1)
-	starts := []int64{0}
-	for at := int64(0); at < lines; starts = append(starts, at*t.line) {
-		at = min(at+min(band, span-at%span), lines)
-	}
-	return ck.cache.Frames(starts[1:], func(i int, dst []byte) (err error) {
+	height := max(min(maxBand/t.line, maxBandWidth), minBand/t.line)
+	return ck.cache.Bands(lines*t.line, t.line, height, func(dst []byte, off int64) (err error) {
 		s := strips.Get().(*strip)
 		defer strips.Put(s)
-		for first := starts[i] / t.line; len(dst) > 0 && err == nil; {
+		for first := off / t.line; len(dst) > 0 && err == nil; {
 			width := min(int64(len(dst))/t.line, t.columns-first%t.columns, maxBandWidth)
 			err = t.gather(dst, s, first, width)
 			dst, first = dst[width*t.line:], first+width
