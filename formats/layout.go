@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"ztfs/convert"
+	"ztfs/formats/internal/quant"
 	"ztfs/formats/internal/safetensors"
 	"ztfs/formats/internal/torchsla/partitioned"
 	"ztfs/formats/model"
@@ -82,7 +83,7 @@ func withTrueConfig(m *model.Model) (*model.Model, error) {
 	}
 	named := cmp.Or(config.Text(dtypeKeys...), config.Object("text_config").Text(dtypeKeys...))
 	actual := string(mainFloatType(m))
-	if named != "" && actual != "" && named != actual && config.Get("quantization_config") == nil {
+	if named != "" && actual != "" && named != actual && quant.Detect(m).Method == "" {
 		for _, path := range dtypePaths(config, named) {
 			edits = append(edits, model.Setting{Path: path, Value: actual})
 		}

@@ -13,6 +13,7 @@ import (
 	"ztfs/cmd/internal/inspect"
 	"ztfs/cmd/internal/table"
 	"ztfs/convert"
+	"ztfs/formats/step"
 	"ztfs/fs"
 	"ztfs/internal/printable"
 )
@@ -42,7 +43,7 @@ sparse tensors count as the values that they stand for.`,
 
 func stats(v *fs.Volume, asJSON, check bool) error {
 	c := v.Container()
-	warnIfQuantized(messages, inspect.Quantization(c))
+	warnIfQuantized(messages, step.DetectQuantization(c).Method)
 	bar := progress{label: "reading"}
 	all, err := inspect.Measure(c.Tensors, v.Cache(), bar.update)
 	bar.clear()

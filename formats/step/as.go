@@ -9,6 +9,7 @@ import (
 	"ztfs/convert"
 	"ztfs/formats/internal/compute"
 	"ztfs/formats/internal/gguf"
+	"ztfs/formats/internal/quant"
 	"ztfs/formats/model"
 )
 
@@ -26,18 +27,23 @@ var asStep = &Step{
 // which [ParseTarget] returned. A quantized type applies to tensors of rank 2 or more whose rows
 // fill whole blocks. Other tensors pass through, and what makes up a quantized weight is never narrowed.
 func As(c *model.Model, to convert.DType, env Env) *model.Model {
-	q := findQuantization(c)
+	helpers, scales := quant.Detect(c).Helpers, map[*model.Tensor]string{}
+	for helper, codes := range helpers {
+		if !strings.Contains(helper.Name, "put_scale") && !strings.HasSuffix(helper.Name, "_input") {
+			scales[codes] = max(scales[codes], helper.Name)
+		}
+	}
 	var kept []string
 	as := func(t *model.Tensor, to convert.DType) *model.Tensor {
-		if q.helpers[t] {
+		if helpers[t] != nil {
 			kept = append(kept, t.Name)
 		}
-		if q.packed[t] || q.helpers[t] && !widens(t.DType(), to) {
+		if strings.Contains(scales[t], ".weight.") || helpers[t] != nil && !widens(t.DType(), to) {
 			return t
 		}
 		converted := tensorAs(t, to, env.Notices)
 		if converted != t && t.Plain() && isMinifloat(t.DType()) {
-			converted.UnappliedScale = cmp.Or(q.scales[t], t.UnappliedScale)
+			converted.UnappliedScale = cmp.Or(scales[t], t.UnappliedScale)
 		}
 		return converted
 	}

@@ -5,13 +5,14 @@ import (
 	"slices"
 
 	"ztfs/formats/model"
+	"ztfs/formats/step"
 )
 
 // Overview is what the index of a model says of it.
 type Overview struct {
 	// Family is the architecture's name, if the model gives one.
 	Family string `json:"family"`
-	// Quantization is the scheme that config.json names. Totals then count packed words and scales.
+	// Quantization is the scheme by which several tensors make up one weight. Totals then count packed words and scales.
 	Quantization string `json:"quantization,omitempty"`
 	Totals
 	BitsPerWeight float64 `json:"bits_per_weight"`
@@ -55,22 +56,6 @@ func Survey(c *model.Model) (Overview, error) {
 	adapter, errAdapter := c.Settings("adapter_config.json")
 	o.Family = cmp.Or(c.Architecture(), config.Text("model_type", "_class_name", "architecture"),
 		adapter.Text("peft_type"), c.Metadata.Text("modelspec.architecture"))
-	o.Quantization = quantizationOf(config)
+	o.Quantization = step.DetectQuantization(c).Method
 	return o, cmp.Or(errConfig, errAdapter)
-}
-
-// Quantization returns the scheme by which several of c's tensors make up one weight, if its config names one.
-func Quantization(c *model.Model) string {
-	config, _ := c.Config()
-	return quantizationOf(config)
-}
-
-func quantizationOf(config model.Metadata) string {
-	scheme, quantized := config.Get("quantization_config").(model.Metadata)
-	if _, ofMLX := config.Get("quantization").(model.Metadata); ofMLX {
-		return "mlx"
-	} else if !quantized {
-		return ""
-	}
-	return cmp.Or(scheme.Text("quant_method"), "an unnamed scheme")
 }

@@ -47,20 +47,6 @@ func holdsCodes(t *model.Tensor) bool {
 		(leaf == "weight" || leaf == "codes" || strings.HasSuffix(leaf, "blocks"))
 }
 
-// Quantized returns the names of the weights that are kept as codes and scales, as
-// far as names and types tell. A weight's name is the one that [Apply] would give it.
-func Quantized(c *model.Model) map[string]bool {
-	weights := map[string]bool{}
-	for _, t := range c.Tensors {
-		if weight, ok := helpedWeight(t.Name); ok {
-			weights[weight] = true
-		} else if holdsCodes(t) {
-			weights[strings.TrimSuffix(t.Name, "_blocks")] = true
-		}
-	}
-	return weights
-}
-
 // checkRest refuses what no scheme has taken and yet is part of a quantized weight.
 // scaled says that the model's FP8 matrices are meant to have scales.
 func (ck *checkpoint) checkRest(rest []*model.Tensor, dropped []string, scaled bool) error {

@@ -18,7 +18,7 @@ import (
 
 // Blend returns c plus the weighted differences of the others from it. Integers stay as c has them.
 func Blend(c *model.Model, others []Other, notices *model.Notices) (*model.Model, error) {
-	quantized := quant.Quantized(c)
+	quantized := quant.Detect(c).Weights
 	for _, t := range c.Tensors {
 		if kind := t.DType().Kind(); quantized[t.Name] || !t.Sparse() && !isWideFloat(t) && (kind == convert.KindFloat || kind == convert.KindQuantized) {
 			return nil, formatkit.InTensor(t.Name, errQuantized)

@@ -38,7 +38,7 @@ func LoRA(c *model.Model, adapters []Other, notices *model.Notices) (*model.Mode
 	if err != nil {
 		return nil, err
 	}
-	b := &base{Model: c, config: config, tensors: map[string]*model.Tensor{}, quantized: quant.Quantized(c), changes: map[string][]change{}, notices: notices}
+	b := &base{Model: c, config: config, tensors: map[string]*model.Tensor{}, quantized: quant.Detect(c).Weights, changes: map[string][]change{}, notices: notices}
 	for _, t := range c.Tensors {
 		b.tensors[t.Name] = t
 	}

@@ -55,18 +55,6 @@ func Translated(c *model.Model) bool { return c.Origin.Native == translated{} }
 // SpelledForLlamaCpp reports whether c names an architecture of llama.cpp, whatever its container.
 func SpelledForLlamaCpp(c *model.Model) bool { return c.Metadata.Get(architectureKey) != nil }
 
-// QuantizedForTransformers reports whether c's config.json tells transformers which quantizer to load it with.
-// MLX writes a quantization_config too, which transformers cannot follow.
-func QuantizedForTransformers(c *model.Model) bool {
-	config := start(c, nil).folder.Object(configFile)
-	for _, holder := range []*fields.Fields{config, config.Object("text_config")} {
-		if slices.ContainsFunc([]string{"quant_method", "load_in_4bit", "load_in_8bit"}, holder.Object("quantization_config").Has) {
-			return !config.Has("quantization")
-		}
-	}
-	return false
-}
-
 var errNoConfig = errors.New("the model has neither a config.json nor the key general.architecture, so its family is unknown; " +
 	"give the folder that holds its config.json and tokenizer")
 
