@@ -40,6 +40,20 @@ func (m *Model) WithTensors(tensors []*Tensor) *Model {
 	return m.WithContainer(m.Container.WithTensors(tensors))
 }
 
+// WithMetadata returns a copy of m that has the given metadata.
+func (m *Model) WithMetadata(metadata Metadata) *Model {
+	derived := *m
+	derived.Metadata = metadata
+	return &derived
+}
+
+// WithoutFile returns a copy of m that lacks the file with the given name.
+func (m *Model) WithoutFile(name string) *Model {
+	derived := *m
+	derived.Files = slices.DeleteFunc(slices.Clone(m.Files), func(f File) bool { return f.Name == name })
+	return &derived
+}
+
 // WithoutFiles returns a copy of m that has only its tensors and metadata.
 func (m *Model) WithoutFiles() *Model {
 	derived := *m
