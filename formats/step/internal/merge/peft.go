@@ -20,14 +20,7 @@ const (
 type peftConfig struct {
 	settings               model.Metadata
 	dora, transposed, tied bool
-	alphas                 []alphaRule
-}
-
-// An alphaRule gives the alpha of the modules that match. The first to match wins.
-type alphaRule struct {
-	modules    *regexp.Regexp
-	alpha      float64
-	stabilized bool
+	alphas                 alphaRules
 }
 
 var (
@@ -104,11 +97,9 @@ func (c *peftConfig) add(prefix string, settings model.Metadata) error {
 		default:
 			return fmt.Errorf("its lora_alpha, or a value of its alpha_pattern, is missing or not a number; mend its %s", peftConfigName)
 		}
-		var err error
-		if rule.modules, err = regexp.Compile(`^` + regexp.QuoteMeta(prefix) + `(?:.*\.)?(?:` + entry.Key + `)$`); err != nil {
+		if err := c.alphas.add(prefix, entry.Key, rule); err != nil {
 			return unsupported("its alpha_pattern has %q: %w", entry.Key, err)
 		}
-		c.alphas = append(c.alphas, rule)
 	}
 	return nil
 }
@@ -118,15 +109,14 @@ func (c *peftConfig) scale(path string, rank int64) float64 {
 	if c == nil {
 		return 1
 	}
-	for _, rule := range c.alphas {
-		if !rule.modules.MatchString(path) {
-			continue
-		} else if rule.stabilized {
-			return rule.alpha / math.Sqrt(float64(rank))
-		}
-		return rule.alpha / float64(rank)
+	rule, found := c.alphas.find(path)
+	switch {
+	case !found:
+		return 1
+	case rule.stabilized:
+		return rule.alpha / math.Sqrt(float64(rank))
 	}
-	return 1
+	return rule.alpha / float64(rank)
 }
 
 // savesWhole reports whether the adapter trained its own copy of the module that has the tensor called name.
