@@ -18,6 +18,7 @@ import (
 type base struct {
 	*model.Model
 	config    model.Metadata
+	head      model.Head
 	tensors   map[string]*model.Tensor
 	quantized map[string]bool
 	changes   map[string][]change
@@ -38,7 +39,7 @@ func LoRA(c *model.Model, adapters []Other, notices *model.Notices) (*model.Mode
 	if err != nil {
 		return nil, err
 	}
-	b := &base{Model: c, config: config, tensors: map[string]*model.Tensor{}, quantized: quant.Detect(c).Weights, changes: map[string][]change{}, notices: notices}
+	b := &base{Model: c, config: config, head: c.Head(config), tensors: map[string]*model.Tensor{}, quantized: quant.Detect(c).Weights, changes: map[string][]change{}, notices: notices}
 	for _, t := range c.Tensors {
 		b.tensors[t.Name] = t
 	}
@@ -67,15 +68,14 @@ var rotatedRows = regexp.MustCompile(`^blk\.\d+\.attn_[qk]\.weight$`)
 
 // attach finds the tensor of each of an adapter's modules.
 func (b *base) attach(a *adapter) error {
-	embedding := b.tiedEmbedding()
 	found, missed := bestNaming(b.Model, func(names naming) (found []string, missed []string) {
 		for name := range b.quantized {
 			if names[name] == "" {
 				names[name] = name
 			}
 		}
-		if embedding != "" {
-			names[headName] = headName
+		if b.head.Tied && b.head.Embedding != "" {
+			names[b.head.Name] = b.head.Name
 		}
 		targets := newTargets(names)
 		for _, m := range a.modules {
@@ -89,7 +89,7 @@ func (b *base) attach(a *adapter) error {
 		return fmt.Errorf("the model has no tensor for %s; check that it is the adapter's base, match its names with --rename, "+
 			"or copy the adapter without these with `ztfs convert --exclude`", printable.Some(missed))
 	}
-	if err := b.untie(a, found, embedding); err != nil {
+	if err := b.untie(a, found); err != nil {
 		return err
 	}
 	factored := map[string]*module{}
@@ -152,7 +152,7 @@ func (b *base) merge(t *model.Tensor, changes []change) (*model.Tensor, error) {
 	}
 	inputs := []*model.Tensor{start}
 	for _, c := range changes {
-		if values, err = c.apply(values, t, b.transposes(c.adapter)); err != nil {
+		if values, err = c.apply(values, t, b.transposes(c.adapter) && t.Name != b.head.Name); err != nil {
 			return nil, fmt.Errorf("%s: %w", c.Source, err)
 		}
 		inputs = append(inputs, c.down, c.up)
@@ -164,10 +164,5 @@ func (b *base) merge(t *model.Tensor, changes []change) (*model.Tensor, error) {
 var conv1DFamilies = []string{"gpt2", "openai-gpt", "imagegpt"}
 
 func (b *base) transposes(a *adapter) bool {
-	return a.peftConfig != nil && a.transposed || slices.Contains(conv1DFamilies, b.family())
-}
-
-func (b *base) family() string {
-	family, _ := b.config.Get("model_type").(string)
-	return family
+	return a.peftConfig != nil && a.transposed || slices.Contains(conv1DFamilies, b.config.Text("model_type"))
 }

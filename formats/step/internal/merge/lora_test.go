@@ -98,17 +98,17 @@ func TestAdaptedHeadIsUntied(t *testing.T) {
 	require.Equal(t, plus(t, valuesOf(t, table), 4, factors[0], factors[1], false), valuesOf(t, got.Tensors[1]))
 	config, err := got.Config()
 	require.NoError(t, err)
-	require.Equal(t, false, config.Get(tieKey))
+	require.Equal(t, false, config.Get(model.TieKey))
 }
 
 func TestStoredHeadIsUntiedToo(t *testing.T) {
-	base := withFile(holding(small("model.embed_tokens.weight", 9, 4), small(headName, 9, 4)), model.ConfigFile, `{"tie_word_embeddings": true}`)
-	saved := small(headName, 9, 4)
+	base := withFile(holding(small("model.embed_tokens.weight", 9, 4), small("lm_head.weight", 9, 4)), model.ConfigFile, `{"tie_word_embeddings": true}`)
+	saved := small("lm_head.weight", 9, 4)
 	got := merged(t, base, weighted(1, peft("", saved)))
 	require.Equal(t, valuesOf(t, saved), valuesOf(t, got.Tensors[1]))
 	config, err := got.Config()
 	require.NoError(t, err)
-	require.Equal(t, false, config.Get(tieKey), "a loader would put the embedding in the place of the new head")
+	require.Equal(t, false, config.Get(model.TieKey), "a loader would put the embedding in the place of the new head")
 }
 
 func TestHeadIsUntiedInTheLanguageModelsConfigToo(t *testing.T) {
@@ -116,8 +116,8 @@ func TestHeadIsUntiedInTheLanguageModelsConfigToo(t *testing.T) {
 		base := withFile(holding(small("model.embed_tokens.weight", 9, 4)), model.ConfigFile, text)
 		config, err := merged(t, base, weighted(1, peft("", pair("lm_head", 9, 2, 4)...))).Config()
 		require.NoError(t, err)
-		require.Equal(t, false, config.Get(tieKey))
-		require.Equal(t, false, config.Get("text_config").(model.Metadata).Get(tieKey))
+		require.Equal(t, false, config.Get(model.TieKey))
+		require.Equal(t, false, config.Get("text_config").(model.Metadata).Get(model.TieKey))
 	}
 }
 

@@ -55,7 +55,7 @@ func (c change) apply(values mmapio.Source, t *model.Tensor, transposes bool) (m
 	}
 	// A convolution is a matrix of its outputs by all else. Some 1x1 kernels are saved as plain matrices.
 	fits := len(t.Shape) >= 2 && t.Shape[0] == p.rows && t.Shape[1] == c.down.Shape[1] && elements(t.Shape[1:]) == p.columns
-	p.transposed = (c.embedding || transposes && t.Name != headName) && slices.Equal(t.Shape, []int64{p.columns, p.rows})
+	p.transposed = (c.embedding || transposes) && slices.Equal(t.Shape, []int64{p.columns, p.rows})
 	if c.up.Shape[1] != p.rank || elements(c.up.Shape[1:]) != p.rank || !p.transposed && (!fits || c.embedding) {
 		return nil, fmt.Errorf("%q of shape %s times %q of shape %s does not fit the model's %q of shape %s; check that the model is the adapter's base",
 			c.up.Name, convert.FormatShape(c.up.Shape), c.down.Name, convert.FormatShape(c.down.Shape), t.Name, convert.FormatShape(t.Shape))
