@@ -183,6 +183,9 @@ func (v *Volume) buildTree() error {
 	if v.Model != nil && len(v.Model.LocalFiles) > 0 {
 		modTime = v.newestTime()
 	}
+	if len(v.options.Steps) > 0 {
+		modTime = tree.TimeOf(fmt.Sprint(v.options.Steps), modTime)
+	}
 	base := listing.New(chain.Model)
 	base.Cache = v.cache
 	v.tree = tree.New(tree.Config{

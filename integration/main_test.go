@@ -7,7 +7,10 @@ import (
 	"ztfs/integration/internal/harness"
 )
 
-func TestMain(m *testing.M) { harness.Main(m) }
+func TestMain(m *testing.M) {
+	exitIfWriter()
+	harness.Main(m)
+}
 
 // withSample returns a shell that can mount, whose folder has the sample model under the given name.
 func withSample(t *testing.T, name string) *harness.Shell {

@@ -182,7 +182,7 @@ func TestPreloadServesWhatFitsFromMemory(t *testing.T) {
 	assert.True(t, bypasses(s, daemon, "mnt/b.bin", b))
 
 	// An edit outdates the copy, whose memory then serves the next.
-	s.Run("head -c 262144 /dev/zero > mnt/.staging/b.bin; stat mnt/.as/float32/a.bin")
+	s.Run("head -c 262144 /dev/zero > mnt/.staging/b.bin; ls -l mnt/.as/float32/")
 	assert.Equal(t, make([]byte, len(b)), s.Read("mnt/b.bin"))
 	assert.True(t, bypasses(s, daemon, "mnt/.as/float32/b.bin", make([]byte, 2*len(b))))
 	assert.True(t, bypasses(s, daemon, "mnt/.slice/:/a.bin", a))

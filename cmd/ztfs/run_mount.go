@@ -128,8 +128,10 @@ func (m *ownMount) reportChanges(refusal error) error {
 	file := m.client.File
 	pending, err := fs.Recover(context.Background(), file, messages)
 	switch {
-	case err != nil || pending == nil:
+	case err != nil, pending == nil && file == m.client.Source:
 		return err
+	case pending == nil: // The new container is not written, even if nothing was edited.
+		return withoutAdvice(refusal)
 	case pending.Active && pending.MountPoint != m.made.Dir:
 		return nil // They are those of another mount of the same file.
 	case !pending.Active && pending.Empty() && pending.Damage == "":

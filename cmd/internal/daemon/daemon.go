@@ -41,19 +41,21 @@ func Run(config Config) (*fs.Report, error) {
 	}
 	config.Record = Recorder(config.MountPoint)
 	d := &daemon{Config: config}
-	v, err := fs.Open(context.Background(), config.Options)
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	v, err := fs.Open(ctx, config.Options)
 	if err != nil {
 		return nil, err
 	}
-	d.ending = ending{volume: v, config: &d.Config}
+	d.ending = ending{volume: v, config: &d.Config, cancel: cancel}
 	var report *fs.Report
 	if err = d.serve(v); err == nil {
 		report, err = d.finish()
 	}
-	err = errors.Join(err, v.Close())
-	for _, c := range d.callers {
-		c.end(report, err)
+	if !d.abandoned { // Otherwise the process ends under the work, which is as safe as a crash.
+		err = errors.Join(err, v.Close())
 	}
+	d.dismiss(report, err)
 	return report, err
 }
 
@@ -104,7 +106,8 @@ func (d *daemon) serve(v *fs.Volume) error {
 		d.stopAndKeep()
 	}
 	tuneRuntime()
-	d.await(signals, callers)
+	d.signals = signals
+	d.await(callers)
 	return nil
 }
 

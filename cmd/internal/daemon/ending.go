@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -11,8 +12,14 @@ import (
 	"ztfs/internal/printable"
 )
 
-// heldElsewhere is how long serving may go on after an unmount before the caller is told why.
-const heldElsewhere = 2 * time.Second
+const (
+	// heldElsewhere is how long serving may go on after an unmount before the caller is told why.
+	heldElsewhere = 2 * time.Second
+	// cleanupPatience is how long a pack that is stopped gets to remove its temporary files.
+	cleanupPatience = 3 * time.Second
+)
+
+var errStopped = errors.New("stopped by a signal")
 
 // volume and server are what the rules of this file need of [fs.Volume] and [fs.Server].
 type (
@@ -30,6 +37,7 @@ type (
 		Unmount() error
 		Detach() error
 		Aborted() error
+		MountPoint() string
 	}
 )
 
@@ -39,40 +47,93 @@ type ending struct {
 	volume volume
 	server server
 
-	callers []*caller // the commands that wait for the end; the first one's request holds
+	signals <-chan os.Signal
+	// cancel makes the volume's work fail.
+	cancel func()
+
+	callers []*caller // the commands that wait for the end
+	decided *Unmount  // what becomes of the changes, once a command has said
 	keep    bool      // the changes are to stay staged
+	// abandoned says that work on the volume was stopped, and has not returned.
+	abandoned bool
 }
 
 // await answers signals and commands until serving has ended.
-func (e *ending) await(signals <-chan os.Signal, callers <-chan *caller) {
+func (e *ending) await(callers <-chan *caller) {
 	var slow <-chan time.Time
 	for {
 		select {
 		case <-e.server.Done():
 			return
-		case received := <-signals:
+		case received := <-e.signals:
 			if received != syscall.SIGINT {
 				e.stopAndKeep()
 			} else if err := e.server.Unmount(); err != nil {
 				e.config.Log.Print(err)
 			}
 		case c := <-callers:
-			if c.Preview {
-				c.end(e.preview())
-			} else if err := e.unmountFor(c.Unmount); err != nil {
-				c.end(nil, err)
-			} else {
-				e.callers, slow = append(e.callers, c), time.After(heldElsewhere)
+			e.answer(c)
+			if len(e.callers) > 0 {
+				slow = time.After(heldElsewhere)
 			}
 		case <-slow:
-			e.tell(event{Notice: "unmounted, but a bind mount or another mount namespace still holds it; " +
+			e.tell(event{Notice: "unmounted, but another mount namespace still holds it; " +
 				"any changes are packed when that ends"})
-			if !e.volume.Dirty() && e.callers[0].Output == "" {
-				for _, c := range e.callers {
-					c.end(nil, nil)
-				}
-				e.callers = nil
+			if !e.volume.Dirty() && e.decided.Output == "" {
+				e.dismiss(nil, nil)
 			}
+		}
+	}
+}
+
+func (e *ending) answer(c *caller) {
+	if c.Preview {
+		c.end(e.untilStopped(e.preview, e.stopAndKeep))
+		return
+	}
+	if err := e.unmountFor(c.Unmount); err != nil {
+		c.end(nil, err)
+		return
+	}
+	e.callers = append(e.callers, c)
+	if other := e.server.MountPoint(); other != "" {
+		// The caller may be the one who is to unmount that next.
+		e.tell(event{Notice: fmt.Sprintf("unmounted, but the bind mount %s still holds it; "+
+			"any changes wait for `ztfs umount %s`", other, printable.Argument(other))})
+		e.dismiss(nil, nil)
+	}
+}
+
+// dismiss gives the waiting commands their result.
+func (e *ending) dismiss(report *fs.Report, failure error) {
+	for _, c := range e.callers {
+		c.end(report, failure)
+	}
+	e.callers = nil
+}
+
+// untilStopped runs work that may take long. SIGTERM or SIGHUP calls stop, and cuts the wait short.
+func (e *ending) untilStopped(work func() (*fs.Report, error), stop func()) (*fs.Report, error) {
+	var report *fs.Report
+	var overdue <-chan time.Time
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		report, err = work()
+		done <- err
+	}()
+	for {
+		select {
+		case err := <-done:
+			return report, err
+		case received := <-e.signals:
+			if received != syscall.SIGINT && overdue == nil {
+				stop()
+				overdue = time.After(cleanupPatience)
+			}
+		case <-overdue:
+			e.abandoned = true
+			return nil, errStopped
 		}
 	}
 }
@@ -92,16 +153,31 @@ func (e *ending) preview() (*fs.Report, error) {
 }
 
 func (e *ending) unmountFor(u Unmount) error {
+	// A plain request binds no later one, once its caller has left.
+	settled := e.decided != nil && (len(e.callers) > 0 || e.decided.Discard || e.decided.Output != "")
 	switch {
-	case len(e.callers) > 0 && (u.Discard || u.Output != ""):
-		return errors.New("an earlier `ztfs umount` has decided what becomes of the changes; unmount this without --discard or --output")
-	case len(e.callers) > 0, u.Discard, u.Unchecked, !e.volume.Dirty() && u.Output == "":
-	default:
-		if err := e.check(u.Request); err != nil {
+	case settled && (u.Discard || u.Output != ""):
+		return errors.New("an earlier `ztfs umount` has decided what becomes of the changes; " +
+			"unmount this without --discard or --output")
+	case settled:
+		return e.server.Unmount()
+	case !u.Discard && !u.Unchecked && (e.volume.Dirty() || u.Output != ""):
+		_, err := e.untilStopped(func() (*fs.Report, error) { return nil, e.check(u.Request) }, e.stopAndKeep)
+		if e.keep {
+			return e.stopped()
+		} else if err != nil {
 			return fmt.Errorf("%w\n%s stays mounted: mend this and try again, or drop the changes with `ztfs umount --discard`", err, e.config.MountPoint)
 		}
 	}
-	return e.server.Unmount()
+	if err := e.server.Unmount(); err != nil {
+		return err
+	}
+	e.decided = &u
+	return nil
+}
+
+func (e *ending) stopped() error {
+	return fmt.Errorf("%w; `ztfs commit %s` packs any changes", errStopped, printable.Argument(e.volume.File()))
 }
 
 // check syncs while the mount is still there: on a failing disk, it may be the only place where the changes can be read.
@@ -124,8 +200,8 @@ func (e *ending) stopAndKeep() {
 func (e *ending) finish() (*fs.Report, error) {
 	v, asked := e.volume, len(e.callers) > 0
 	var u Unmount
-	if asked {
-		u = e.callers[0].Unmount
+	if e.decided != nil {
+		u = *e.decided
 	}
 	if u.Discard {
 		return nil, v.Discard()
@@ -146,8 +222,18 @@ func (e *ending) finish() (*fs.Report, error) {
 		e.config.Log.Print("stopped without packing; ", remedy)
 		return nil, nil
 	}
-	return v.Pack(u.Request, func(done, total int64) {
-		e.tell(event{Done: done, Total: total})
-		e.config.Progress(done, total)
-	})
+	callers := e.callers
+	report, err := e.untilStopped(func() (*fs.Report, error) {
+		return v.Pack(u.Request, func(done, total int64) {
+			for _, c := range callers {
+				c.send(event{Done: done, Total: total})
+			}
+			e.config.Progress(done, total)
+		})
+	}, e.cancel)
+	if errors.Is(err, errStopped) || errors.Is(err, context.Canceled) {
+		err = e.stopped()
+		e.config.Record(v.File(), nil, err)
+	}
+	return report, err
 }

@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"context"
 	"errors"
 	"io"
 	"log"
@@ -21,8 +22,13 @@ import (
 type fake struct {
 	clean bool
 	fail  string
-	// held keeps serving going after an unmount, as a bind mount does.
+	// held keeps serving going after an unmount, as another mount namespace does.
 	held bool
+	// bind is a bind mount, which the second unmount takes away.
+	bind string
+	// slow makes a pack last until it is cancelled.
+	slow      bool
+	cancelled <-chan struct{}
 
 	calls []string
 	done  chan struct{}
@@ -38,7 +44,7 @@ func (f *fake) call(name string) error {
 
 func (f *fake) end(name string) error {
 	err := f.call(name)
-	if err == nil && !f.held {
+	if err == nil && !f.held && f.MountPoint() == "" {
 		close(f.done)
 	}
 	return err
@@ -54,7 +60,18 @@ func (f *fake) Done() <-chan struct{}      { return f.done }
 func (f *fake) Unmount() error             { return f.end("unmount") }
 func (f *fake) Detach() error              { return f.end("detach") }
 
+func (f *fake) MountPoint() string {
+	if strings.Count(strings.Join(f.calls, " "), "unmount") > 1 {
+		return ""
+	}
+	return f.bind
+}
+
 func (f *fake) Pack(request fs.Request, _ fs.Progress) (*fs.Report, error) {
+	if f.slow {
+		<-f.cancelled
+		return nil, context.Canceled
+	}
 	return &fs.Report{}, f.call("pack" + request.Output)
 }
 
@@ -74,12 +91,11 @@ func (f *fake) play(inputs []any) (told string) {
 		Record: func(_ string, _ *fs.Report, failure error) { said.WriteString("recorded: " + failure.Error()) },
 	}}}
 	signals, callers := make(chan os.Signal), make(chan *caller)
+	cancelled := make(chan struct{})
+	e.signals, e.cancel, f.cancelled = signals, func() { close(cancelled) }, cancelled
 	go func() {
-		e.await(signals, callers)
-		report, err := e.finish()
-		for _, c := range e.callers {
-			c.end(report, err)
-		}
+		e.await(callers)
+		e.dismiss(e.finish())
 	}()
 	var answers []chan []byte
 	for _, input := range inputs {
@@ -132,6 +148,9 @@ func TestWhatBecomesOfTheChanges(t *testing.T) {
 		"the helper does not check":     {fake{}, []any{request{Unmount: Unmount{Unchecked: true}}}, "unmount pack", `"report"`},
 		"a refused discard is not kept": {fake{fail: "unmount"}, []any{discard}, "unmount (ends) pack", "unmount failed"},
 		"a preview changes nothing":     {fake{}, []any{request{Preview: true}}, "preview (ends) pack", "a warning"},
+		"a bind mount frees the caller": {fake{bind: "/b"}, []any{umount, discard}, "sync check unmount unmount discard", "ztfs umount /b"},
+		"its output is remembered":      {fake{bind: "/b"}, []any{elsewhere, umount}, "sync check unmount unmount pack-elsewhere", `"report"`},
+		"a shutdown stops a pack":       {fake{slow: true}, []any{umount, syscall.SIGTERM}, "sync check unmount", "recorded: stopped by a signal"},
 		"Ctrl-C packs":                  {fake{}, []any{syscall.SIGINT}, "unmount pack", ""},
 		"a shutdown keeps":              {fake{}, []any{syscall.SIGTERM}, "sync detach", "log: stopped without packing"},
 		"a cut connection keeps":        {fake{fail: "connection"}, nil, "(ends)", "recorded: cut off"},

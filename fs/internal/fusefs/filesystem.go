@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io/fs"
 	"path"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -34,10 +35,12 @@ type filesystem struct {
 	inodes *inodes
 	server *fuse.Server
 
+	remote      bool       // a read may wait for a network
 	passthrough bool       // the kernel takes backing files from this process
 	preloader   *preloader // nil without --preload
 
-	openFolders            sync.Map // the names in each open folder, by handle
+	openFolders            sync.Map     // the names in each open folder, by handle
+	reads                  atomic.Int64 // that are being answered
 	handles                atomic.Uint64
 	viewPruner, rootPruner pruner
 }
@@ -82,29 +85,45 @@ func (f *filesystem) child(parent uint64, name string) string {
 	return path.Join(f.inodes.get(parent).Key.Path(), name)
 }
 
-func (f *filesystem) Lookup(_ <-chan struct{}, in *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
+func (f *filesystem) Lookup(interrupt <-chan struct{}, in *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
 	if len(name) > maxFileName {
 		return fuse.Status(syscall.ENAMETOOLONG)
 	}
-	name = f.child(in.NodeId, name)
+	name = strings.Clone(f.child(in.NodeId, name))
+	if !tree.InView(name) {
+		return f.lookup(name, out)
+	}
+	var entry fuse.EntryOut
+	status := f.await(interrupt, in.Pid,
+		func() fuse.Status { return f.lookup(name, &entry) },
+		func() { f.Forget(entry.NodeId, 1) })
+	if status.Ok() {
+		*out = entry
+	}
+	return status
+}
+
+func (f *filesystem) lookup(name string, out *fuse.EntryOut) fuse.Status {
+	version := f.tree.Area.Version()
 	node, err := f.tree.Lookup(name)
 	if err == nil {
-		f.enter(node, name, out)
+		f.enter(node, name, version, out)
 	}
 	return f.status("lookup", name, err)
 }
 
-// enter tells the kernel of a node.
-func (f *filesystem) enter(node tree.Node, name string, out *fuse.EntryOut) *inode {
+// enter tells the kernel of a node, which was looked up at the given version of the area.
+func (f *filesystem) enter(node tree.Node, name string, version uint64, out *fuse.EntryOut) *inode {
 	n, first := f.inodes.remember(node, name)
-	if first && node.InView() {
+	if first && tree.InView(name) {
 		f.prune(f.viewPruner.add(n.id, keptInViews))
 	} else if first {
 		f.prune(f.rootPruner.add(n.id, keptInRoot))
 	}
 	out.NodeId = n.id
 	out.SetAttrTimeout(f.describe(&node, &out.Attr))
-	if !node.Volatile {
+	// A change that came meanwhile could not find the inode, so it has not told the kernel.
+	if !node.Volatile && f.tree.Area.Version() == version {
 		out.SetEntryTimeout(forever)
 	}
 	return n
@@ -133,7 +152,14 @@ func (f *filesystem) describe(node *tree.Node, out *fuse.Attr) time.Duration {
 }
 
 func (f *filesystem) GetAttr(_ <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOut) fuse.Status {
-	out.SetTimeout(f.describe(&f.inodes.get(in.NodeId).Node, &out.Attr))
+	n := f.inodes.get(in.NodeId)
+	// The kernel does not repeat an fstat, and does not say whether this is one.
+	if n.opens.Load() == 0 && n.displaced.sendsBack(in.Pid) {
+		return statusStale
+	}
+	if timeout := f.describe(&n.Node, &out.Attr); !n.displaced.pending() {
+		out.SetTimeout(timeout)
+	}
 	return fuse.OK
 }
 

@@ -24,12 +24,14 @@ func (f *filesystem) OpenDir(_ <-chan struct{}, _ *fuse.OpenIn, out *fuse.OpenOu
 
 func (f *filesystem) ReleaseDir(in *fuse.ReleaseIn) { f.openFolders.Delete(in.Fh) }
 
-func (f *filesystem) ReadDir(_ <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEntryList) fuse.Status {
-	return f.readDir(in, func(entry fuse.DirEntry) (*fuse.EntryOut, bool) { return nil, out.AddDirEntry(entry) })
+func (f *filesystem) ReadDir(interrupt <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEntryList) fuse.Status {
+	return f.readDir(interrupt, in, func(entry fuse.DirEntry) (*fuse.EntryOut, bool) {
+		return nil, out.AddDirEntry(entry)
+	})
 }
 
-func (f *filesystem) ReadDirPlus(_ <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEntryList) fuse.Status {
-	return f.readDir(in, func(entry fuse.DirEntry) (*fuse.EntryOut, bool) {
+func (f *filesystem) ReadDirPlus(interrupt <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEntryList) fuse.Status {
+	return f.readDir(interrupt, in, func(entry fuse.DirEntry) (*fuse.EntryOut, bool) {
 		lookup := out.AddDirLookupEntry(entry)
 		return lookup, lookup != nil
 	})
@@ -37,17 +39,26 @@ func (f *filesystem) ReadDirPlus(_ <-chan struct{}, in *fuse.ReadIn, out *fuse.D
 
 var dots = [...]string{".", ".."}
 
-func (f *filesystem) readDir(in *fuse.ReadIn, add func(fuse.DirEntry) (lookup *fuse.EntryOut, fits bool)) fuse.Status {
+// addEntry puts an entry in a reply. It returns the place for the entry's lookup, if the reply has one.
+type addEntry func(fuse.DirEntry) (lookup *fuse.EntryOut, fits bool)
+
+func (f *filesystem) readDir(interrupt <-chan struct{}, in *fuse.ReadIn, add addEntry) fuse.Status {
 	dir := f.inodes.get(in.NodeId).Key.Path()
 	handle, _ := f.openFolders.Load(in.Fh)
 	open := handle.(*openFolder)
 	open.mu.Lock()
 	defer open.mu.Unlock()
 	if in.Offset == 0 || open.names == nil {
-		var err error
-		if open.names, err = f.tree.List(dir); err != nil {
+		var names []string
+		list := func() fuse.Status {
+			var err error
+			names, err = f.tree.List(dir)
 			return f.status("list", dir, err)
 		}
+		if status := f.await(interrupt, in.Pid, list, func() {}); !status.Ok() {
+			return status
+		}
+		open.names = names
 	}
 	// The inodes of a huge folder would be pruned before they were used.
 	huge := len(open.names) > keptInRoot
@@ -62,6 +73,7 @@ func (f *filesystem) readDir(in *fuse.ReadIn, add func(fuse.DirEntry) (lookup *f
 		if name == ".." {
 			name = "."
 		}
+		version := f.tree.Area.Version()
 		node, err := f.describeEntry(name, huge, &entry)
 		if err != nil {
 			continue // It was removed meanwhile.
@@ -72,7 +84,7 @@ func (f *filesystem) readDir(in *fuse.ReadIn, add func(fuse.DirEntry) (lookup *f
 		}
 		// The kernel does not count the dots, and would look a volatile name up again anyway.
 		if lookup != nil && !isDot && !huge && !node.Volatile {
-			f.enter(node, name, lookup)
+			f.enter(node, name, version, lookup)
 		}
 	}
 	return fuse.OK

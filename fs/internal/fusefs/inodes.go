@@ -15,13 +15,13 @@ type inode struct {
 	id      uint64
 	lookups uint64 // guarded by the table's lock
 	// name is the path that it was last looked up by, for the log.
-	name   string
-	primed atomic.Bool
-	cached atomic.Bool // the kernel may have pages of it
+	name      string
+	primed    atomic.Bool
+	displaced displacement
 
-	// opening guards the rest, but for reads of backing. It is held while the file is preloaded.
+	// opening guards the rest, but for reads of opens and backing. It is held while the file is preloaded.
 	opening    sync.Mutex
-	opens      int
+	opens      atomic.Int64
 	unreadable bool // preloading it has failed for good
 	backing    atomic.Pointer[backing]
 }
@@ -59,9 +59,7 @@ func (t *inodes) retain(id uint64) *inode {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	n := t.byID[id]
-	if n != nil {
-		n.lookups++
-	}
+	n.lookups++
 	return n
 }
 

@@ -2,13 +2,10 @@ package fusefs
 
 import (
 	"fmt"
-	"log"
 	"os"
 	"regexp"
 	"runtime/debug"
 	"strconv"
-	"strings"
-	"sync"
 	"syscall"
 	"time"
 
@@ -22,29 +19,18 @@ const (
 	recheck = 50 * time.Millisecond
 )
 
-// interruptible answers without the data once a request's process wants out or the mount has gone.
-// The kernel lets no process die while its request is with us, and a network may be away for long.
-// Not every signal counts, since a failed read under a mapping is SIGBUS.
+// await runs work that may take long, such as a download or the decoding of a whole file. The kernel lets
+// no process die while its request is with us, so await returns EINTR once the process wants out or the mount
+// has gone. If work then succeeds after all, undo runs. Not every signal counts, since a failed read under a
+// mapping is SIGBUS.
 //
-// A request runs on copies of its arguments, which go-fuse reuses after the answer.
-type interruptible struct {
-	fuse.RawFileSystem
-	server *fuse.Server
-	log    *log.Logger
-}
-
-func (f *interruptible) Init(server *fuse.Server) {
-	f.server = server
-	f.RawFileSystem.Init(server)
-}
-
-// await returns the status of work, or EINTR if it gives up waiting. Then undo runs if work succeeds after all.
-func (f *interruptible) await(interrupt <-chan struct{}, pid uint32, work func() fuse.Status, undo func()) fuse.Status {
+// go-fuse reuses a request after its answer, so work must use copies of the arguments.
+func (f *filesystem) await(interrupt <-chan struct{}, pid uint32, work func() fuse.Status, undo func()) fuse.Status {
 	done := make(chan fuse.Status, 1)
 	go func() {
 		defer func() { // go-fuse does this only for its own goroutines.
 			if cause := recover(); cause != nil {
-				f.log.Printf("panic: %v\n%s", cause, debug.Stack())
+				f.tree.Log.Printf("panic: %v\n%s", cause, debug.Stack())
 				done <- fuse.EIO
 			}
 		}()
@@ -56,7 +42,7 @@ func (f *interruptible) await(interrupt <-chan struct{}, pid uint32, work func()
 	case <-interrupt:
 	case <-time.After(stalledAfter):
 	}
-	for !wantsOut(pid) && f.server.InodeNotify(fuse.FUSE_ROOT_ID, -1, 0).Ok() {
+	for !wantsOut(pid) && f.connected() {
 		select {
 		case status := <-done:
 			return status
@@ -69,6 +55,29 @@ func (f *interruptible) await(interrupt <-chan struct{}, pid uint32, work func()
 		}
 	}()
 	return fuse.EINTR
+}
+
+// connected reports whether the kernel still has the mount.
+func (f *filesystem) connected() bool { return f.server.InodeNotify(fuse.FUSE_ROOT_ID, -1, 0).Ok() }
+
+// serve returns when the mount has gone. go-fuse would also wait for the reads that are still
+// being computed, though nobody is left to take their bytes.
+func (f *filesystem) serve() {
+	answered := make(chan struct{})
+	go func() {
+		defer close(answered)
+		f.server.Serve()
+	}()
+	for {
+		select {
+		case <-answered:
+			return
+		case <-time.After(stalledAfter):
+			if f.reads.Load() > 0 && !f.connected() {
+				return
+			}
+		}
+	}
 }
 
 var pendingSignals = regexp.MustCompile(`(?:Sig|Shd)Pnd:\s*([0-9a-f]+)`)
@@ -87,50 +96,4 @@ func wantsOut(pid uint32) bool {
 	}
 	call, _ := os.ReadFile(fmt.Sprintf("/proc/%d/syscall", pid)) // Its number, or -1 in a page fault.
 	return len(call) > 0 && '0' <= call[0] && call[0] <= '9'
-}
-
-func (f *interruptible) Lookup(interrupt <-chan struct{}, header *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
-	var entry fuse.EntryOut
-	in, name := *header, strings.Clone(name)
-	status := f.await(interrupt, in.Pid,
-		func() fuse.Status { return f.RawFileSystem.Lookup(nil, &in, name, &entry) },
-		func() { f.Forget(entry.NodeId, 1) })
-	if status.Ok() {
-		*out = entry
-	}
-	return status
-}
-
-func (f *interruptible) Open(interrupt <-chan struct{}, request *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
-	var opened fuse.OpenOut
-	in := *request
-	status := f.await(interrupt, in.Pid,
-		func() fuse.Status { return f.RawFileSystem.Open(nil, &in, &opened) },
-		func() { f.Release(nil, &fuse.ReleaseIn{InHeader: in.InHeader, Fh: opened.Fh, Flags: in.Flags}) })
-	if status.Ok() {
-		*out = opened
-	}
-	return status
-}
-
-var readBuffers = sync.Pool{New: func() any { return new([maxRequest]byte) }}
-
-// Read copies the data to go-fuse's own buffer, unless it is mapped: only the kernel may touch that.
-func (f *interruptible) Read(interrupt <-chan struct{}, request *fuse.ReadIn, dest []byte) (fuse.ReadResult, fuse.Status) {
-	var result fuse.ReadResult
-	in, buffer := *request, readBuffers.Get().(*[maxRequest]byte)
-	status := f.await(interrupt, in.Pid, func() (status fuse.Status) {
-		result, status = f.RawFileSystem.Read(nil, &in, buffer[:in.Size])
-		return status
-	}, func() { result.Done() })
-	if !status.Ok() {
-		return nil, status // The read may still be filling the buffer.
-	}
-	defer readBuffers.Put(buffer)
-	if _, mapped := result.(uncopiedReply); mapped {
-		return result, status
-	}
-	defer result.Done()
-	data, status := result.Bytes(dest)
-	return fuse.ReadResultData(dest[:copy(dest, data)]), status
 }

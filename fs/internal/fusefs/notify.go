@@ -1,38 +1,9 @@
 package fusefs
 
 import (
-	"path"
 	"slices"
 	"sync"
-	"time"
-
-	"ztfs/fs/internal/tree"
 )
-
-// notifyPatience is how long a request waits for its notification. That needs a
-// folder's lock, which someone who is waiting for this very request may hold.
-// Then the notification goes through just after the reply.
-const notifyPatience = 100 * time.Millisecond
-
-// refreshMirror makes the kernel look again at the entry in the root that a change in .staging/ has altered.
-func (f *filesystem) refreshMirror(name string) {
-	mirror, ok := f.tree.Mirror(name)
-	parent := f.inodes.find(tree.FolderKey(path.Dir(mirror)))
-	if !ok || parent == nil {
-		return
-	}
-	started, done := make(chan struct{}), make(chan struct{})
-	go func() {
-		defer close(done)
-		close(started)
-		f.server.EntryNotify(parent.id, path.Base(mirror))
-	}()
-	<-started // On a busy machine, the wait for a processor must not use up the patience.
-	select {
-	case <-done:
-	case <-time.After(notifyPatience):
-	}
-}
 
 // The inodes that the kernel is left to keep. Their cached pages go with them.
 const (

@@ -6,24 +6,29 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 )
 
-// directHandle marks an open file whose writes go round the kernel's cache.
-const directHandle = 1
-
 func forWriting(flags uint32) bool { return flags&syscall.O_ACCMODE != syscall.O_RDONLY }
 
-func (f *filesystem) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
+func (f *filesystem) Open(interrupt <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
 	if forWriting(in.Flags) && !f.mayWrite(&in.InHeader) {
 		return fuse.EACCES
 	}
-	n := f.inodes.retain(in.NodeId)
-	if n == nil {
-		return fuse.EINTR
+	if f.inodes.get(in.NodeId).displaced.sendsBack(in.Pid) {
+		return statusStale
 	}
-	err := f.open(n, in.Flags, out)
-	if err != nil {
-		f.Forget(n.id, 1)
+	var opened fuse.OpenOut
+	n, flags := f.inodes.retain(in.NodeId), in.Flags
+	open := func() fuse.Status {
+		err := f.open(n, flags, &opened)
+		if err != nil {
+			f.Forget(n.id, 1)
+		}
+		return f.status("open", n.name, err)
 	}
-	return f.status("open", n.name, err)
+	status := f.await(interrupt, in.Pid, open, func() { f.release(n) })
+	if status.Ok() {
+		*out = opened
+	}
+	return status
 }
 
 func (f *filesystem) open(n *inode, flags uint32, out *fuse.OpenOut) error {
@@ -39,11 +44,8 @@ func (f *filesystem) open(n *inode, flags uint32, out *fuse.OpenOut) error {
 		return err
 	case b != nil:
 		out.OpenFlags, out.BackingID = fuse.FOPEN_PASSTHROUGH|fuse.FOPEN_NOFLUSH, b.id
-	case flags&syscall.O_ACCMODE == syscall.O_WRONLY && !n.cached.Load() && mixesDirectWrites(f.server):
-		// This handle cannot be mapped, and a copy of its writes in the kernel's cache would only cost time.
-		out.OpenFlags, out.Fh = fuse.FOPEN_DIRECT_IO, directHandle
 	default:
-		n.cached.Store(true)
+		// Every write goes through the kernel's cache. One that went round it would be undone by a mapping of its page.
 		out.OpenFlags = fuse.FOPEN_KEEP_CACHE
 		if !forWriting(flags) {
 			// For a writer, close must wait for the pages that it dirtied through a mapping.
@@ -51,15 +53,18 @@ func (f *filesystem) open(n *inode, flags uint32, out *fuse.OpenOut) error {
 			f.prime(n)
 		}
 	}
-	n.opens++
+	n.opens.Add(1)
 	return nil
 }
 
 func (f *filesystem) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
-	n := f.inodes.get(in.NodeId)
+	f.release(f.inodes.get(in.NodeId))
+}
+
+func (f *filesystem) release(n *inode) {
 	n.Close()
 	n.opening.Lock()
-	if n.opens--; n.opens == 0 {
+	if n.opens.Add(-1) == 0 {
 		f.unlockWhenUnmapped(n)
 	}
 	n.opening.Unlock()

@@ -49,7 +49,7 @@ func (f *filesystem) OnUnmount() {
 // who have an inode open are served alike. The caller holds n.opening.
 func (f *filesystem) backingOf(n *inode) (*backing, error) {
 	b := n.backing.Load()
-	if b == nil && n.opens == 0 && f.passthrough && n.Fixed() != nil {
+	if b == nil && n.opens.Load() == 0 && f.passthrough && n.Fixed() != nil {
 		var err error
 		if b, err = f.backWithSource(n.Fixed()); errors.Is(err, mmapio.ErrChanged) {
 			return nil, err

@@ -28,10 +28,43 @@ func (f *filesystem) prime(n *inode) {
 	}
 }
 
-// Read fills the request or fails: the kernel takes a short reply for the end of
-// the file. It ignores cancellation, since EINTR under a mapping is SIGBUS.
-func (f *filesystem) Read(_ <-chan struct{}, in *fuse.ReadIn, buffer []byte) (fuse.ReadResult, fuse.Status) {
-	n, off := f.inodes.get(in.NodeId), int64(in.Offset)
+// Read fills the request or fails: the kernel takes a short reply for the end of the file.
+func (f *filesystem) Read(interrupt <-chan struct{}, in *fuse.ReadIn, buffer []byte) (fuse.ReadResult, fuse.Status) {
+	f.reads.Add(1)
+	defer f.reads.Add(-1)
+	n := f.inodes.get(in.NodeId)
+	// A process that waits for read-ahead can die by itself, so most reads are spared the cost of await.
+	if f.remote || in.Flags&openDirect != 0 {
+		return f.awaitRead(interrupt, in.Pid, n, int64(in.Offset), buffer)
+	}
+	return f.read(n, int64(in.Offset), buffer)
+}
+
+var readBuffers = sync.Pool{New: func() any { return new([maxRequest]byte) }}
+
+// awaitRead copies the data to go-fuse's own buffer, unless it is mapped: only the kernel may touch that.
+func (f *filesystem) awaitRead(
+	interrupt <-chan struct{}, pid uint32, n *inode, off int64, dest []byte,
+) (fuse.ReadResult, fuse.Status) {
+	var result fuse.ReadResult
+	buffer := readBuffers.Get().(*[maxRequest]byte)
+	status := f.await(interrupt, pid, func() (status fuse.Status) {
+		result, status = f.read(n, off, buffer[:len(dest)])
+		return status
+	}, func() { result.Done() })
+	if !status.Ok() {
+		return nil, status // The read may still be filling the buffer.
+	}
+	defer readBuffers.Put(buffer)
+	if _, mapped := result.(uncopiedReply); mapped {
+		return result, status
+	}
+	defer result.Done()
+	data, status := result.Bytes(dest)
+	return fuse.ReadResultData(dest[:copy(dest, data)]), status
+}
+
+func (f *filesystem) read(n *inode, off int64, buffer []byte) (fuse.ReadResult, fuse.Status) {
 	buffer, _ = mmapio.Clip(buffer, off, n.Data.Size())
 	r := replies.Get().(*reply)
 	if err := r.fill(n.Data, buffer, off); err != nil {

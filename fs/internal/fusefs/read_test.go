@@ -20,7 +20,7 @@ import (
 
 // reader returns a function that answers one full-size request for name, without
 // a mount. The tensor w is 4 MiB of bfloat16 in a file.
-func reader(t testing.TB, name string) (read func() fuse.ReadResult, buffer []byte) {
+func reader(t testing.TB, name string, flags uint32) (read func() fuse.ReadResult, buffer []byte) {
 	const size = 4 << 20
 	path := filepath.Join(t.TempDir(), "data")
 	require.NoError(t, os.WriteFile(path, make([]byte, 8+size), 0o600))
@@ -35,7 +35,7 @@ func reader(t testing.TB, name string) (read func() fuse.ReadResult, buffer []by
 	require.NoError(t, err)
 
 	f := &filesystem{tree: files, inodes: newInodes(node)}
-	in, buffer := &fuse.ReadIn{InHeader: fuse.InHeader{NodeId: fuse.FUSE_ROOT_ID}}, make([]byte, maxRequest)
+	in, buffer := &fuse.ReadIn{InHeader: fuse.InHeader{NodeId: fuse.FUSE_ROOT_ID}, Flags: flags}, make([]byte, maxRequest)
 	return func() fuse.ReadResult {
 		result, _ := f.Read(nil, in, buffer)
 		return result
@@ -43,7 +43,7 @@ func reader(t testing.TB, name string) (read func() fuse.ReadResult, buffer []by
 }
 
 func TestRawReadIsNotCopied(t *testing.T) {
-	read, buffer := reader(t, "w.bin")
+	read, buffer := reader(t, "w.bin", 0)
 	data, _ := read().Bytes(buffer)
 	require.Len(t, data, len(buffer))
 	require.NotSame(t, &buffer[0], &data[0])
@@ -51,7 +51,7 @@ func TestRawReadIsNotCopied(t *testing.T) {
 
 // go-fuse calls Done before the kernel has the bytes, unless the result has Slices.
 func TestMappedReplyIsCheckedAfterItIsSent(t *testing.T) {
-	read, _ := reader(t, "w.bin")
+	read, _ := reader(t, "w.bin", 0)
 	require.Implements(t, (*interface {
 		Slices() ([][]byte, fuse.Status)
 	})(nil), read())
@@ -59,7 +59,7 @@ func TestMappedReplyIsCheckedAfterItIsSent(t *testing.T) {
 
 func TestReadsDoNotAllocate(t *testing.T) {
 	for _, name := range []string{"w.bin", ".as/float32/w.bin"} {
-		read, _ := reader(t, name)
+		read, _ := reader(t, name, 0)
 		// The average is rounded down, which forgives the race detector for emptying pools now and then.
 		require.Zero(t, testing.AllocsPerRun(200, func() { read().Done() }), name)
 	}

@@ -92,13 +92,10 @@ func Mount(t *tree.Tree, dir string, options Options) (*Server, error) {
 		RawFileSystem: fuse.NewDefaultRawFileSystem(),
 		tree:          t,
 		owner:         *fuse.CurrentOwner(),
+		remote:        options.MayStall,
 		inodes:        newInodes(root),
 	}}
-	var served fuse.RawFileSystem = files
-	if options.MayStall {
-		served = &interruptible{RawFileSystem: files, log: t.Log}
-	}
-	server, err := fuse.NewServer(served, dir, mountOptions)
+	server, err := fuse.NewServer(files, dir, mountOptions)
 	if err != nil {
 		return nil, explainMountError(dir, options, err)
 	}
@@ -106,7 +103,7 @@ func Mount(t *tree.Tree, dir string, options Options) (*Server, error) {
 	s := &Server{served: make(chan struct{}), writers: files}
 	go func() {
 		defer close(s.served)
-		server.Serve()
+		files.serve()
 	}()
 	if err := server.WaitMount(); err != nil {
 		return nil, errors.Join(fmt.Errorf("mounting on %s: %w", dir, err), unmount(dir, true))
@@ -122,7 +119,7 @@ func Mount(t *tree.Tree, dir string, options Options) (*Server, error) {
 // Device returns the [Entry.Device] of the mount.
 func (s *Server) Device() string { return s.device }
 
-// Done is closed when serving has ended and every request has been answered.
+// Done is closed when serving has ended and every change has been made. An abandoned read may go on.
 func (s *Server) Done() <-chan struct{} { return s.served }
 
 // entry finds our mount, which follows its folder through a rename. It is nil once that has been unmounted.
@@ -132,6 +129,14 @@ func (s *Server) entry() *Entry {
 		return &entries[i]
 	}
 	return nil
+}
+
+// MountPoint returns a folder on which the tree is mounted, be it by a bind mount, or "" if there is none.
+func (s *Server) MountPoint() string {
+	if mount := s.entry(); mount != nil {
+		return mount.Dir
+	}
+	return ""
 }
 
 // Unmount fails if the mount is in use. It does not wait for Done.

@@ -5,11 +5,13 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 )
 
-const mountType = "macfuse"
+const (
+	mountType  = "macfuse"
+	openDirect = 0
+)
 
 // Available says why this process cannot mount, and what to do about it.
 func Available() error {
@@ -29,7 +31,5 @@ func unmount(dir string, forcibly bool) error {
 	}
 	return unix.Unmount(dir, 0)
 }
-
-func mixesDirectWrites(*fuse.Server) bool { return false }
 
 func tune(string) {}

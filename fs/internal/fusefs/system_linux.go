@@ -12,13 +12,13 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 )
 
 const (
-	mountType = "fuse." + typeName
-	device    = "/dev/fuse"
+	mountType  = "fuse." + typeName
+	device     = "/dev/fuse"
+	openDirect = unix.O_DIRECT
 	// readAheadKiB lets the kernel have several requests in flight, and so use several cores.
 	readAheadKiB = "1024"
 )
@@ -78,11 +78,6 @@ func unmount(dir string, lazily bool) error {
 		return fmt.Errorf("%s (%w)", bytes.TrimSpace(said), err)
 	}
 	return nil
-}
-
-// mixesDirectWrites reports whether the kernel saves and drops the cached pages that a direct write covers. That came with this flag.
-func mixesDirectWrites(server *fuse.Server) bool {
-	return server.KernelSettings().Flags64()&fuse.CAP_DIRECT_IO_ALLOW_MMAP != 0
 }
 
 // tune does what helps but may fail.

@@ -22,10 +22,8 @@ func (f *filesystem) change(in *fuse.InHeader, operation, name string, edit func
 	if !f.mayWrite(in) {
 		return fuse.EACCES
 	}
+	defer f.watchMirror(name)()
 	err := edit(name)
-	if err == nil {
-		f.refreshMirror(name)
-	}
 	return f.status(operation, name, err)
 }
 
@@ -57,7 +55,7 @@ func (f *filesystem) create(in *fuse.InHeader, name string, mode uint32, out *fu
 		file, err := node.Editable()
 		if err == nil {
 			file.SetMode(fs.FileMode(mode))
-			n = f.enter(node, name, out)
+			n = f.enter(node, name, f.tree.Area.Version(), out)
 		}
 		return err
 	})
@@ -88,12 +86,11 @@ func (f *filesystem) Rename(_ <-chan struct{}, in *fuse.RenameIn, from, to strin
 		return fuse.EINVAL
 	}
 	from, to = f.child(in.NodeId, from), f.child(in.Newdir, to)
+	defer f.watchMirror(to)()
 	status := f.change(&in.InHeader, "rename", from, func(from string) error { return f.tree.Rename(from, to) })
 	if mirror, _ := f.tree.Mirror(to); status.Ok() && mirror == from {
 		// Nothing has moved, but the kernel thinks so. It holds both folders' locks until it has the reply.
 		go f.server.EntryNotify(in.Newdir, path.Base(to))
-	} else if status.Ok() {
-		f.refreshMirror(to)
 	}
 	return status
 }
@@ -113,6 +110,9 @@ func (f *filesystem) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.At
 	n := f.inodes.get(in.NodeId)
 	if !f.mayWrite(&in.InHeader) {
 		return fuse.EACCES
+	}
+	if in.Valid&fuse.FATTR_FH == 0 && n.opens.Load() == 0 && n.displaced.sendsBack(in.Pid) {
+		return statusStale
 	}
 	file, err := n.Editable()
 	if file != nil {
@@ -135,10 +135,6 @@ func (f *filesystem) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (ui
 	file, err := n.Editable()
 	if err == nil {
 		_, err = file.WriteAt(data, int64(in.Offset))
-	}
-	if in.Fh == directHandle && in.WriteFlags&fuse.WRITE_CACHE == 0 && n.cached.Load() {
-		// The kernel dropped these pages before it asked, but a reader may have fetched them again.
-		f.server.InodeNotify(n.id, int64(in.Offset), int64(len(data)))
 	}
 	return uint32(len(data)), f.status("write", n.name, err)
 }

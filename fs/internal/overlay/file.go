@@ -53,6 +53,10 @@ type Info struct {
 func (f *File) Info() Info {
 	f.area.mu.RLock()
 	defer f.area.mu.RUnlock()
+	return f.info()
+}
+
+func (f *File) info() Info {
 	return Info{ID: f.id, Number: f.number, Size: f.content.size, Mode: f.mode, ModTime: f.modTime, Version: f.version}
 }
 

@@ -2,6 +2,7 @@ package overlay
 
 import (
 	"errors"
+	"iter"
 	"slices"
 	"strings"
 
@@ -40,6 +41,23 @@ func (f *File) snapshot() *snapshot {
 	return s
 }
 
+// Snapshot returns the present content of f, and the area's version, which [Area.Hold] keeps on disk.
+func (f *File) Snapshot() (data mmapio.Source, info Info, version uint64) {
+	a := f.area
+	a.mu.RLock()
+	data, info, version = f.content.origin, f.info(), a.version
+	untouched := !f.edited
+	a.mu.RUnlock()
+	if untouched {
+		return data, info, version
+	}
+	a.writing.Lock()
+	defer a.writing.Unlock()
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return f.snapshot(), f.info(), a.version
+}
+
 // ReadAt reads first and checks afterwards, since a writer says what it will write before it does.
 func (s *snapshot) ReadAt(p []byte, off int64) (int, error) {
 	p, end := mmapio.Clip(p, off, s.size)
@@ -75,11 +93,27 @@ func (a *Area) FailedReads() uint64 { return a.failedReads.Load() }
 // Changes returns the files that differ from the base's, in order of their paths. Their
 // data is that of the version returned, or fails to read. [Area.Hold] keeps it on disk.
 func (a *Area) Changes() (changes []listing.Change, version uint64) {
+	return a.changes(a.changed)
+}
+
+// ChangesAt is [Area.Changes] for some paths alone.
+func (a *Area) ChangesAt(paths ...string) (changes []listing.Change, version uint64) {
+	return a.changes(func(yield func(string, entry) bool) {
+		for _, path := range paths {
+			e, known := a.overlay[path]
+			if known && e.changed(path) && !yield(path, e) {
+				return
+			}
+		}
+	})
+}
+
+func (a *Area) changes(entries iter.Seq2[string, entry]) (changes []listing.Change, version uint64) {
 	a.writing.Lock()
 	defer a.writing.Unlock()
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	for path, e := range a.changed {
+	for path, e := range entries {
 		if f := e.file; f != nil {
 			changes = append(changes, listing.Change{Path: path, Data: f.snapshot(), Origin: f.origin, Intact: f.origin != "" && !f.edited})
 		} else if data, _ := a.base.Find(path); data != nil {

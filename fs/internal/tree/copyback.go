@@ -40,6 +40,8 @@ type views struct {
 	mu       sync.Mutex
 	current  *snapshot
 	outdated bool
+	latest   edition // of any snapshot
+	edits    localEdits
 	followed uint64 // the version of the area up to which changes have been looked at
 
 	opened map[string]*viewFile // the latest under each name
@@ -57,8 +59,16 @@ type half struct {
 	awaited []string
 }
 
+// scope says how much of a folder the caller needs.
+type scope bool
+
+const (
+	oneEntry    scope = false
+	wholeFolder scope = true
+)
+
 // snapshotFor returns the snapshot in which to find p.
-func (t *Tree) snapshotFor(p viewPath) *snapshot {
+func (t *Tree) snapshotFor(p viewPath, scope scope) *snapshot {
 	v := &t.views
 	v.mu.Lock()
 	defer v.mu.Unlock()
@@ -67,17 +77,21 @@ func (t *Tree) snapshotFor(p viewPath) *snapshot {
 	for _, name := range changed {
 		if !listing.Ignored(name) {
 			t.follow(name)
+			v.edits.note(name)
 		}
 	}
-	if v.current == nil || v.outdated || len(v.copied) > 0 && !v.stillToCopy(p) {
-		previous := edition{modTime: t.ModTime}
-		if v.current != nil {
-			previous = v.current.edition
-		}
-		var sound bool
-		v.current, sound = t.newSnapshot(previous)
-		v.outdated, v.copied = !sound, map[string]bool{}
+	if v.current != nil && !v.outdated && (len(v.copied) == 0 || v.stillToCopy(p)) {
+		return v.current
 	}
+	if scope == oneEntry {
+		if s := t.localSnapshot(p); s != nil {
+			return s
+		}
+	}
+	var sound bool
+	v.current, sound = t.newSnapshot()
+	v.outdated, v.copied = !sound, map[string]bool{}
+	v.edits = localEdits{usable: sound}
 	return v.current
 }
 

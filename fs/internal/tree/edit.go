@@ -10,9 +10,9 @@ import (
 func (t *Tree) editable(name string) (target string, staged bool, err error) {
 	target, staged = t.Mirror(name)
 	switch {
-	case !staged && t.Access != ReadWrite, isView(name):
+	case !staged && t.Access != ReadWrite, InView(name):
 		err = syscall.EROFS
-	case target == "." || target == stagingDir || isView(target):
+	case target == "." || target == stagingDir || InView(target):
 		err = syscall.EPERM
 	}
 	return target, staged, err

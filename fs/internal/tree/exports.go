@@ -69,6 +69,10 @@ func (s *stage) layOut(format *model.Format) (mmapio.Source, error) {
 	if s.source != nil && isFileOf(s.source, c, format) {
 		return s.source.Objects[0], nil
 	}
+	return newRebuilt(func() (mmapio.Source, error) { return layOut(c, format) })
+}
+
+func layOut(c *model.Model, format *model.Format) (mmapio.Source, error) {
 	var findings model.Findings
 	if format.Check(&c.Container, model.Options{}, &findings); len(findings.Problems) > 0 {
 		return nil, errors.New(findings.Problems[0])

@@ -1,6 +1,7 @@
 package tree
 
 import (
+	"hash/crc32"
 	"hash/maphash"
 	"io/fs"
 	"syscall"
@@ -22,6 +23,8 @@ type Node struct {
 	file     *overlay.File // nil for folders and in views
 	view     *viewFile     // nil for folders and outside views
 	writable bool
+	// version is the area's version that Data shows, unless Data is file itself.
+	version uint64
 }
 
 // Key identifies a node. The bytes under one key change only by writes to that node.
@@ -29,6 +32,8 @@ type Key struct {
 	file    uint64
 	path    string
 	version uint64
+	// A mirror's key has its time too, since the kernel may trust the first that it was told.
+	modTime int64
 }
 
 // FolderKey returns the key of the folder at path.
@@ -54,18 +59,27 @@ var numberSeed = maphash.MakeSeed()
 func (n *Node) Attr() Attr {
 	if n.file != nil {
 		info := n.file.Info()
-		return Attr{Number: info.Number, Size: info.Size, Mode: info.Mode, ModTime: info.ModTime, Volatile: n.Volatile && !n.writable}
+		volatile := n.Volatile && !n.writable
+		return Attr{Number: info.Number, Size: n.Data.Size(), Mode: info.Mode, ModTime: info.ModTime, Volatile: volatile}
 	}
 	// The high bit keeps these numbers apart from the counted ones.
 	attr := Attr{Number: maphash.Comparable(numberSeed, n.Key)>>2 | 1<<62, Mode: fs.ModeDir | 0o755, ModTime: n.tree.ModTime}
 	if n.view != nil {
-		attr.Size, attr.Mode, attr.ModTime = n.Data.Size(), 0o644, n.view.modTime
+		attr.Size, attr.Mode, attr.ModTime = n.Data.Size(), 0o644, TimeOf(n.view.folder, n.view.modTime)
 	}
 	return attr
 }
 
-// InView reports whether the node is computed from others.
-func (n *Node) InView() bool { return isView(n.Key.path) }
+// TimeOf returns the time for files that the named steps make from data of the given time. rsync takes two files
+// of one size and second to be the same, and float16 is as large as bfloat16. So each has a second of its own.
+func TimeOf(steps string, t time.Time) time.Time {
+	const spread = 1 << 20 // seconds, which is 12 days
+	shift := time.Duration(1+crc32.ChecksumIEEE([]byte(steps))%spread) * time.Second
+	if t.Unix() <= spread {
+		return t.Add(shift) // tar takes no time before 1970.
+	}
+	return t.Add(-shift)
+}
 
 // Fixed returns the data of a file that no write to the tree can change, and otherwise nil.
 func (n *Node) Fixed() mmapio.Source {
@@ -80,28 +94,40 @@ func (n *Node) Fixed() mmapio.Source {
 
 // Open must be followed by one Close, if it succeeds. It stages nothing.
 func (n *Node) Open(forWriting bool) error {
-	switch {
-	case forWriting && !n.writable:
+	if forWriting && !n.writable {
 		return syscall.EROFS
-	case n.file != nil:
-		return n.file.Open(forWriting)
 	}
 	err := mmapio.Err(n.Data)
-	if err == nil {
-		n.tree.Area.Hold(n.view.version)
+	if n.file != nil {
+		err = n.file.Open(forWriting)
+	} else if r, ok := n.Data.(*rebuilt); ok {
+		err = r.open()
+	}
+	if err != nil {
+		return err
+	}
+	if n.isSnapshot() {
+		n.tree.Area.Hold(n.version)
+	}
+	if n.view != nil {
 		n.tree.noteOpened(n.view)
 	}
-	return err
+	return nil
 }
 
 // Close undoes Open.
 func (n *Node) Close() {
 	if n.file != nil {
 		n.file.Close()
-	} else {
-		n.tree.Area.Release(n.view.version)
+	} else if r, ok := n.Data.(*rebuilt); ok {
+		r.close()
+	}
+	if n.isSnapshot() {
+		n.tree.Area.Release(n.version)
 	}
 }
+
+func (n *Node) isSnapshot() bool { return n.view != nil || !n.writable }
 
 // Editable returns the file to write to. It is nil for a folder that takes writes.
 func (n *Node) Editable() (*overlay.File, error) {

@@ -39,20 +39,29 @@ type cachedStage struct {
 }
 
 // newSnapshot reports whether it could read all that it had to.
-func (t *Tree) newSnapshot(previous edition) (_ *snapshot, sound bool) {
+func (t *Tree) newSnapshot() (_ *snapshot, sound bool) {
 	failures := t.Area.FailedReads()
 	changes, version := t.Area.Changes()
-	s := &snapshot{edition: edition{previous.serial + 1, version, t.ModTime}, root: newStage(t.Source, t.Steps, t.Base)}
+	s := &snapshot{edition: t.nextEdition(version), root: newStage(t.Source, t.Steps, t.Base)}
 	if c, _ := t.Base.Apply(changes); c != t.Base.Model { // The pack reports the problems.
 		s.root = newStage(t.Source, t.Steps.Restart(c), listing.New(c))
 	}
-	if version > 0 {
-		// rsync compares whole seconds, and skips a file that has the time that it had.
-		next := previous.modTime.Truncate(time.Second).Add(time.Second)
-		s.modTime = slices.MaxFunc([]time.Time{time.Now(), next}, time.Time.Compare)
-	}
 	return s, t.Area.FailedReads() == failures
 }
+
+// nextEdition is called with the lock of the views held.
+func (t *Tree) nextEdition(version uint64) edition {
+	next := edition{serial: t.views.latest.serial + 1, version: version, modTime: t.ModTime}
+	if version > 0 {
+		// rsync compares whole seconds, and skips a file that has the time that it had.
+		previous := later(t.views.latest.modTime, t.ModTime)
+		next.modTime = later(time.Now(), previous.Truncate(time.Second).Add(time.Second))
+	}
+	t.views.latest = next
+	return next
+}
+
+func later(a, b time.Time) time.Time { return slices.MaxFunc([]time.Time{a, b}, time.Time.Compare) }
 
 // whole returns the stage after the steps.
 func (s *snapshot) whole(steps []viewStep) (*stage, error) {

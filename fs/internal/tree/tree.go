@@ -59,7 +59,10 @@ type Tree struct {
 
 // New returns a tree.
 func New(config Config) *Tree {
-	return &Tree{Config: config, views: views{opened: map[string]*viewFile{}, copied: map[string]bool{}, halves: map[string]*half{}}}
+	return &Tree{
+		Config: config,
+		views:  views{opened: map[string]*viewFile{}, copied: map[string]bool{}, halves: map[string]*half{}},
+	}
 }
 
 // AbsentError says why a path that looks right does not exist.
@@ -92,7 +95,7 @@ func (t *Tree) Mirror(name string) (string, bool) {
 
 // Lookup returns the file or folder at name.
 func (t *Tree) Lookup(name string) (Node, error) {
-	if isView(name) {
+	if InView(name) {
 		return t.lookupView(name)
 	}
 	target, staged := t.Mirror(name)
@@ -101,14 +104,18 @@ func (t *Tree) Lookup(name string) (Node, error) {
 	if !exists || staged && file != nil && !changed {
 		return Node{}, fs.ErrNotExist
 	}
-	node := Node{tree: t, Key: Key{path: name}, Volatile: staged && target != "." || changed, writable: staged || t.Access == ReadWrite}
-	if file != nil {
-		info := file.Info()
-		node.Key, node.Data, node.file = Key{file: info.ID}, file, file
-		if !node.writable {
-			// Writes reach the file by another node, so this one's cached pages go stale.
-			node.Key.version = info.Version + 1
-		}
+	node := Node{tree: t, Key: Key{path: name}, file: file}
+	node.Volatile = staged && target != "." || changed
+	node.writable = staged || t.Access == ReadWrite
+	switch {
+	case file == nil:
+	case node.writable:
+		node.Key, node.Data = Key{file: file.Info().ID}, file
+	default:
+		// Writes reach the file by another node, and the kernel caches this one's pages. So it shows one version.
+		var info overlay.Info
+		node.Data, info, node.version = file.Snapshot()
+		node.Key = Key{file: info.ID, version: info.Version + 1, modTime: info.ModTime.UnixNano()}
 	}
 	return node, nil
 }
@@ -132,6 +139,9 @@ func (t *Tree) File(name string) (mmapio.Source, error) {
 	case err == nil && node.Data == nil:
 		return nil, fmt.Errorf("%q is a folder; name a file in it", name)
 	case err == nil:
+		if r, ok := node.Data.(*rebuilt); ok {
+			return r.get()
+		}
 		return node.Data, nil
 	}
 	if _, err := t.Lookup(listing.Stem(name) + ".json"); err == nil {
@@ -143,7 +153,7 @@ func (t *Tree) File(name string) (mmapio.Source, error) {
 // List returns the names in the folder at name. Like ZFS's .zfs, the views and
 // .staging/ are left out, so that recursive tools never wander into them.
 func (t *Tree) List(name string) ([]string, error) {
-	if isView(name) {
+	if InView(name) {
 		dir, rest, err := t.resolveView(name)
 		if err != nil {
 			return nil, err

@@ -36,7 +36,8 @@ func FileViews() (paths []string) {
 	return paths
 }
 
-func isView(path string) bool {
+// InView reports whether path is computed from the root's files.
+func InView(path string) bool {
 	first, _, _ := strings.Cut(path, "/")
 	return strings.HasPrefix(first, ".") && (fileViews[first] != nil || step.ByView(first) != nil)
 }
@@ -59,7 +60,7 @@ type viewStep struct {
 
 func parseView(path string) (p viewPath) {
 	rest := path
-	for isView(rest) && p.fileView == "" {
+	for InView(rest) && p.fileView == "" {
 		var name string
 		name, rest, _ = strings.Cut(rest, "/")
 		next := viewStep{Step: step.ByView(name)}
@@ -87,10 +88,18 @@ type stage struct {
 	chain     step.Chain
 	files     *listing.Listing
 	fileViews map[string]func() listing.Dir
+	metadata  func() (mmapio.Source, error)
 }
 
 func newStage(source *formats.Opened, chain step.Chain, files *listing.Listing) *stage {
 	s := &stage{source: source, chain: chain, files: files, fileViews: map[string]func() listing.Dir{}}
+	s.metadata = mmapio.Once(func() (mmapio.Source, error) {
+		only := model.New(model.Container{Metadata: chain.Model.Metadata})
+		return newRebuilt(func() (mmapio.Source, error) {
+			data, _ := listing.New(only).Find(listing.MetadataFile)
+			return data, nil
+		})
+	})
 	for name, build := range fileViews {
 		s.fileViews[name] = sync.OnceValue(func() listing.Dir { return build(s) })
 	}
@@ -123,7 +132,19 @@ func (s *stage) folder(p viewPath) listing.Dir {
 	case p.fileView != "":
 		return s.fileViews[p.fileView]()
 	}
-	return s.files
+	return s
+}
+
+// List implements [listing.Dir].
+func (s *stage) List(dir string) []string { return s.files.List(dir) }
+
+// Find implements [listing.Dir].
+func (s *stage) Find(path string) (mmapio.Source, bool) {
+	if path == listing.MetadataFile {
+		data, _ := s.metadata()
+		return data, true
+	}
+	return s.files.Find(path)
 }
 
 // choices is the folder between a view and its argument.
@@ -141,7 +162,7 @@ func (c choices) List(string) []string {
 // resolveView returns the whole folder that the views in path lead to, and the rest of the path.
 func (t *Tree) resolveView(path string) (dir listing.Dir, rest string, err error) {
 	p := parseView(path)
-	s, err := t.snapshotFor(p).whole(p.steps)
+	s, err := t.snapshotFor(p, wholeFolder).whole(p.steps)
 	if err != nil {
 		return nil, "", err
 	}
@@ -150,7 +171,7 @@ func (t *Tree) resolveView(path string) (dir listing.Dir, rest string, err error
 
 func (t *Tree) lookupView(path string) (Node, error) {
 	p := parseView(path)
-	snapshot := t.snapshotFor(p)
+	snapshot := t.snapshotFor(p, oneEntry)
 	if file := t.halfCopied(p); file != nil {
 		return t.viewNode(path, file), nil
 	}
@@ -168,13 +189,16 @@ func (t *Tree) lookupView(path string) (Node, error) {
 	case data == nil:
 		return Node{tree: t, Key: Key{path: path}, Volatile: t.Access != ReadOnly && p.name != "."}, nil
 	}
-	file := &viewFile{edition: snapshot.edition, folder: p.folder, name: p.name, data: data, exported: p.fileView == exportDir}
-	if tensor := s.files.Owner(p.name); p.fileView == "" && t.Access != ReadOnly && redescribes(snapshot.root.files.Owner(p.name), tensor) {
+	file := &viewFile{edition: snapshot.edition, folder: p.folder, name: p.name, data: data}
+	file.exported = p.fileView == exportDir
+	tensor := s.files.Owner(p.name)
+	if p.fileView == "" && t.Access != ReadOnly && redescribes(snapshot.root.files.Owner(p.name), tensor) {
 		file.redescribed = tensor
 	}
 	return t.viewNode(path, file), nil
 }
 
 func (t *Tree) viewNode(path string, file *viewFile) Node {
-	return Node{tree: t, Key: Key{path: path, version: file.serial}, Data: file.data, Volatile: t.Access != ReadOnly, view: file}
+	key := Key{path: path, version: file.serial}
+	return Node{tree: t, Key: key, Data: file.data, Volatile: t.Access != ReadOnly, view: file, version: file.version}
 }

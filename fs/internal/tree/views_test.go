@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -14,6 +15,7 @@ import (
 	"ztfs/formats/model"
 	"ztfs/formats/step"
 	"ztfs/fs/internal/listing"
+	"ztfs/internal/modeltest"
 	"ztfs/mmapio"
 )
 
@@ -130,5 +132,46 @@ func TestFailureThatMayPassIsNeitherAbsenceNorRemembered(t *testing.T) {
 			require.Equal(t, lasting, errors.Is(err, fs.ErrNotExist))
 		}
 		require.Equal(t, lasting, calls == 1)
+	}
+}
+
+func TestEditingTensorAfterTensorTakesOneSnapshotOfTheModel(t *testing.T) {
+	u := newUser(t, ReadWrite, bfloat16s(5)...)
+	u.lookup(".npy")
+	first := u.views.current
+	for i := range 5 {
+		array := fmt.Sprintf("w%d.npy", i)
+		edited := strings.TrimSuffix(u.read(".npy/"+array), "\xc0") + "\x40"
+		u.write(array, edited)
+		require.Equal(t, edited, u.read(".npy/"+array))
+		require.Equal(t, "\x00\x3e\x00\x40", u.read(fmt.Sprintf(".as/float16/w%d.bin", i)), "1.5 and 2")
+	}
+	require.Same(t, first, u.views.current)
+
+	require.NoError(t, u.Rename("w0.npy", "v.npy"))
+	require.Equal(t, asFloat16, u.read(".as/float16/w0.bin"))
+	require.Contains(t, u.list(".npy"), "v.npy")
+}
+
+func TestViewsOfOneSizeDifferInTime(t *testing.T) {
+	u := newUser(t, ReadOnly, bfloat16s(1)...)
+	seconds := map[int64]bool{}
+	for _, view := range []string{"", ".as/float16/", ".as/bfloat16/", ".slice/::-1/"} {
+		seconds[u.lookup(view+"w0.bin").Attr().ModTime.Unix()] = true
+	}
+	require.Len(t, seconds, 4)
+}
+
+func TestClosedFilesHoldNoMetadata(t *testing.T) {
+	u := newUser(t, ReadOnly, text("w", "abcd"))
+	for _, name := range []string{".export/model.safetensors", listing.MetadataFile} {
+		closed, open := u.lookup(".rank/0-of-2/"+name), u.lookup(".rank/1-of-2/"+name)
+		want := modeltest.Bytes(t, closed.Data)
+		require.NoError(t, open.Open(false))
+		u.lookup(".dense/" + name)
+		runtime.GC()
+		require.Nil(t, closed.Data.(*rebuilt).built.Value(), name)
+		require.NotNil(t, open.Data.(*rebuilt).built.Value(), name)
+		require.Equal(t, want, modeltest.Bytes(t, closed.Data))
 	}
 }

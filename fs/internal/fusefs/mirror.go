@@ -1,0 +1,93 @@
+package fusefs
+
+import (
+	"path"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+
+	"ztfs/fs/internal/tree"
+)
+
+// A change in .staging/ gives a name in the root another file, and the kernel must be told to look that name
+// up again. It needs the root's lock for that. Whoever holds the lock may be waiting for this very request,
+// so the request cannot wait for the notification. Until that is through, the displaced inode answers
+// ESTALE, on which the kernel looks the name up by itself.
+
+const (
+	statusStale = fuse.Status(syscall.ESTALE)
+	// notifyPatience is how long a request waits all the same, since the lock is nearly always free.
+	notifyPatience = 100 * time.Millisecond
+)
+
+// displacement is the state of an inode that the kernel may still know under a name which it has lost.
+type displacement struct {
+	mu            sync.Mutex
+	notifications int
+	// sentBack holds the threads that have had ESTALE. If one returns, it has found the inode by a true name.
+	sentBack map[uint32]bool
+}
+
+func (d *displacement) count(notifications int) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.notifications += notifications
+	d.sentBack = map[uint32]bool{}
+}
+
+func (d *displacement) pending() bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.notifications > 0
+}
+
+// sendsBack reports whether the request of a thread is to fail with ESTALE.
+func (d *displacement) sendsBack(thread uint32) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.notifications == 0 || d.sentBack[thread] {
+		return false
+	}
+	d.sentBack[thread] = true
+	return true
+}
+
+// watchMirror is called before a change at name, and its result afterwards.
+func (f *filesystem) watchMirror(name string) (refresh func()) {
+	mirror, staged := f.tree.Mirror(name)
+	if !staged {
+		return func() {}
+	}
+	before, err := f.tree.Lookup(mirror)
+	if err != nil {
+		return func() {} // The kernel remembers no absent name.
+	}
+	return func() {
+		after, _ := f.tree.Lookup(mirror)
+		if n := f.inodes.find(before.Key); n != nil && after.Key != before.Key {
+			f.displace(n, mirror)
+		}
+	}
+}
+
+// displace makes sure that the kernel no longer takes n for the file at name.
+func (f *filesystem) displace(n *inode, name string) {
+	parent := f.inodes.find(tree.FolderKey(path.Dir(name)))
+	if parent == nil {
+		return
+	}
+	n.displaced.count(+1)
+	f.server.InodeNotify(n.id, -1, 0) // Dropping its attributes takes no lock.
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		f.server.EntryNotify(parent.id, path.Base(name))
+		n.displaced.count(-1)
+	}()
+	select {
+	case <-done:
+	case <-time.After(notifyPatience):
+	}
+}
