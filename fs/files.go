@@ -39,13 +39,20 @@ func (r *Request) AddFolder(dir, dest string) error {
 	return err
 }
 
-// SetMetadata makes the request also replace the metadata.
-func (r *Request) SetMetadata(m model.Metadata) {
-	data, _ := listing.New(model.New(model.Container{Metadata: m})).Find(listing.MetadataFile)
-	r.changes = append(r.changes, listing.Change{Path: listing.MetadataFile, Data: data})
-}
-
-// SetFile makes the request also add or replace one of the files that come with the model.
-func (r *Request) SetFile(file model.File) {
-	r.changes = append(r.changes, listing.Change{Path: path.Join(listing.FilesDir, file.Name), Data: file.Data})
+// AddEdits makes the request also pack the metadata and the files in which edited differs from old.
+func (r *Request) AddEdits(old, edited *model.Model) {
+	if !edited.Metadata.Equal(old.Metadata) {
+		data, _ := listing.New(edited.WithTensors(nil)).Find(listing.MetadataFile)
+		r.changes = append(r.changes, listing.Change{Path: listing.MetadataFile, Data: data})
+	}
+	for _, file := range edited.Files {
+		if file.Data != old.File(file.Name) {
+			r.changes = append(r.changes, listing.Change{Path: path.Join(listing.FilesDir, file.Name), Data: file.Data})
+		}
+	}
+	for _, file := range old.Files {
+		if edited.File(file.Name) == nil {
+			r.changes = append(r.changes, listing.Change{Path: path.Join(listing.FilesDir, file.Name)})
+		}
+	}
 }

@@ -98,50 +98,22 @@ func TestMetaListsAndSetsSeveralKeys(t *testing.T) {
 	assert.Equal(t, before, s.Read("m.gguf"))
 }
 
-func TestAChatTemplateGoesWhereTransformersReadsIt(t *testing.T) {
-	t.Parallel()
-	const config, jinja, processor = "tokenizer_config.json", "chat_template.jinja", "chat_template.json"
-	const old, named = `{"x": {"chat_template": "stays"},` + "\r\n" + ` "chat_template" : "old" }`, `{"chat_template": [{"name": "default"}]}`
-	edited := strings.Replace(old, "old", "<new>", 1)
-	for name, c := range map[string]struct {
-		before, after map[string]string
-		says          string
-	}{
-		"in the config": {map[string]string{config: old}, map[string]string{config: edited}, config},
-		"with a mark":   {map[string]string{config: "\ufeff" + old}, map[string]string{config: edited}, config},
-		"everywhere": {
-			map[string]string{config: old, jinja: "old", processor: old}, map[string]string{config: edited, jinja: "<new>", processor: edited}, jinja,
-		},
-		"nowhere yet": {map[string]string{config: "{}"}, map[string]string{config: "{}", jinja: "<new>"}, jinja},
-		"several":     {map[string]string{config: named}, map[string]string{config: named}, "several named templates"},
-		"damaged":     {map[string]string{config: "{"}, map[string]string{config: "{"}, "edit that file"},
-	} {
-		t.Run(name, func(t *testing.T) {
-			s := harness.New(t)
-			s.WriteModel("m/model.safetensors", harness.Sample())
-			for file, text := range c.before {
-				s.Write("m/"+file, []byte(text))
-			}
-			assert.Contains(t, s.Run("ztfs meta set m chat_template '<new>'").Stderr, c.says)
-			files := s.Tree("m")
-			delete(files, "model.safetensors")
-			assert.Equal(t, c.after, files)
-			assert.Equal(t, "<new>\n", s.Run("ztfs meta get m chat_template").Stdout)
-		})
-	}
-}
-
-func TestMetaSaysWhereASettingLives(t *testing.T) {
+func TestMetaEditsTheFilesThatTransformersReads(t *testing.T) {
 	t.Parallel()
 	s := harness.New(t)
 	s.WriteModel("m/model.safetensors", harness.Sample())
-	s.Write("m/config.json", []byte(`{"rope_theta": 1}`))
+	s.Write("m/config.json", []byte(`{"rope_theta": 1, "x": 2}`))
 	s.Write("m/tokenizer_config.json", []byte("{}"))
-	s.Fails(1, "ztfs meta get m rope_theta", "from the file config.json")
-	assert.Contains(t, s.Run("ztfs meta set m rope_theta 2").Stderr, "from the file config.json")
-	assert.Contains(t, s.Run("ztfs meta set m/model.safetensors chat_template x").Stderr, "name the model's folder")
-	assert.Empty(t, s.Run("ztfs meta set m other 2").Stderr)
-	assert.JSONEq(t, `{"rope_theta": 1}`, string(s.Read("m/config.json")))
+	want := s.Tree("m")
+
+	s.Run("ztfs meta set m rope_theta 2 chat_template '<new>' chat_template.rag other; ztfs meta rm m x")
+	s.Run("ztfs meta rm m chat_template.rag")
+	want["config.json"], want["chat_template.jinja"] = `{"rope_theta": 2}`, "<new>"
+	assert.Equal(t, want, s.Tree("m"))
+	assert.Equal(t, "2\n<new>\n", s.Run("ztfs meta get m rope_theta; ztfs meta get m chat_template").Stdout)
+
+	s.Fails(1, "ztfs meta set m/model.safetensors rope_theta 3", "config.json", "name the model's folder")
+	assert.Equal(t, "2\n", s.Run("ztfs meta set m other 2 >/dev/null; ztfs meta get m/model.safetensors other").Stdout)
 }
 
 func TestLookingAtARemoteModel(t *testing.T) {

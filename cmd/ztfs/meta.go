@@ -1,12 +1,12 @@
 package main
 
 import (
-	"cmp"
 	"fmt"
 	"io"
 
 	"github.com/spf13/cobra"
 
+	"ztfs/cmd/internal/meta"
 	"ztfs/formats/model"
 	"ztfs/fs"
 )
@@ -20,28 +20,19 @@ func metaCommand() *cobra.Command {
 	return command
 }
 
-func findKey(v *fs.Volume, key string) (model.Entry, error) {
-	entry, found := v.Container().Metadata.Find(key)
-	if !found {
-		return entry, fmt.Errorf("%s has no key %q in its metadata; %s", v.Source(), key,
-			cmp.Or(whereRead(v.Container(), key), "`ztfs meta ls` lists them"))
-	}
-	return entry, nil
-}
-
 func metaGetCommand() *cobra.Command {
 	o := newOptions()
 	var raw bool
 	command := newCommand("get SOURCE KEY", "Print a key's value: a string as it is, anything else as JSON", "",
 		func(args []string) error {
 			return withVolume(o, args[0], func(v *fs.Volume) error {
-				entry, err := findKey(v, args[1])
+				value, err := meta.Get(v.Container(), args[1])
 				if err != nil {
-					return err
+					return fmt.Errorf("%s: %w", v.Source(), err)
 				}
-				text, isString := entry.Value.(string)
+				text, isString := value.(string)
 				if !isString {
-					text = string(model.AppendJSON(nil, entry.Value))
+					text = string(model.AppendJSON(nil, value))
 				}
 				if !raw {
 					text += "\n"
@@ -57,32 +48,28 @@ func metaGetCommand() *cobra.Command {
 	return command
 }
 
-// editMetadata packs over source, with the metadata that edit returns. It may add to the request.
-func editMetadata(source string, request *fs.Request, edit func(*fs.Volume) (model.Metadata, error)) error {
+// editKeys packs what edit returns over source.
+func editKeys(source string, request fs.Request, edit func(*model.Model, *model.Format) (*model.Model, error)) error {
 	o := newOptions()
 	o.Access, o.Leftovers, o.Allowed = fs.ReadWrite, fs.Refuse, request.Allowed
 	return withVolume(o, source, func(v *fs.Volume) error {
 		if v.Refusal != nil {
 			return fmt.Errorf("%w (`ztfs convert` makes a copy)", v.Refusal)
 		}
-		m, err := edit(v)
+		edited, err := edit(v.Container(), v.Model.Format)
 		if err != nil {
-			return err
+			return fmt.Errorf("%s: %w", v.Source(), err)
 		}
-		request.SetMetadata(m)
-		return packAndReport(v, *request)
+		request.AddEdits(v.Container(), edited)
+		return packAndReport(v, request)
 	})
 }
 
 func metaRemoveCommand() *cobra.Command {
 	var request fs.Request
 	command := newCommand("rm SOURCE KEY", "Remove a key", "", func(args []string) error {
-		return editMetadata(args[0], &request, func(v *fs.Volume) (model.Metadata, error) {
-			_, err := findKey(v, args[1])
-			if err == nil {
-				warnIfReadElsewhere(v.Container(), args[1])
-			}
-			return v.Model.Metadata.Without(args[1]), err
+		return editKeys(args[0], request, func(m *model.Model, _ *model.Format) (*model.Model, error) {
+			return meta.Remove(m, args[1])
 		})
 	})
 	takeNegativeOperands(command)
