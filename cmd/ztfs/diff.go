@@ -10,6 +10,7 @@ import (
 	"ztfs/cmd/internal/inspect"
 	"ztfs/convert"
 	"ztfs/formats/model"
+	"ztfs/formats/step"
 	"ztfs/fs"
 	"ztfs/internal/printable"
 )
@@ -31,9 +32,10 @@ status is 0 if there is no difference, 1 if there is or a part could not be
 compared, and 2 for trouble.`,
 		func(args []string) error {
 			var result inspect.Differences
+			filters := inspect.TakeLateFilters(o.Steps)
 			err := withVolume(o, args[0], func(a *fs.Volume) error {
 				return withVolume(o, args[1], func(b *fs.Volume) (err error) {
-					result, err = compareWithProgress(a.Container(), b.Container())
+					result, err = compareWithProgress(a.Container(), b.Container(), filters)
 					return err
 				})
 			})
@@ -56,7 +58,12 @@ compared, and 2 for trouble.`,
 	return command
 }
 
-func compareWithProgress(a, b *model.Model) (inspect.Differences, error) {
+func compareWithProgress(a, b *model.Model, filters step.Flags) (inspect.Differences, error) {
+	a, errA := inspect.Filter(a, filters)
+	b, errB := inspect.Filter(b, filters)
+	if err := cmp.Or(errA, errB); err != nil {
+		return inspect.Differences{}, err
+	}
 	var total int64
 	for _, t := range a.Tensors {
 		total += t.Size()

@@ -73,3 +73,10 @@ def test_a_container_that_the_runtime_does_not_read_is_warned_of(ztfs, folder, t
     assert "warning" not in warnings(folder, "m.gguf", "--for", "llama.cpp")
     assert "no runtime takes it" in warnings(tmp_path / "m.gguf", "back.gguf", "--for", "transformers")
     assert "warning" not in warnings(tmp_path / "m.gguf", "back/", "--for", "transformers")
+
+
+def test_diff_filters_the_names_that_it_compares(ztfs, folder, tmp_path):
+    model = tmp_path / "m.gguf"
+    ztfs("convert", folder, model, "--for", "llama.cpp", "--dtype", "float16")
+    found = ztfs("diff", "--json", folder, model, "--for", "llama.cpp", "--include", "blk.0.attn_q.*", check=False)
+    assert [change["name"] for change in json.loads(found.stdout)["changed"]] == ["blk.0.attn_q.weight"]
