@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -23,15 +24,22 @@ import (
 
 const exported = "mnt/.export/model.safetensors"
 
+// kernelHasPassthrough looks for the function that registers a backing file, which came with Linux 6.9.
+var kernelHasPassthrough = sync.OnceValue(func() bool {
+	symbols, _ := os.ReadFile("/proc/kallsyms")
+	return bytes.Contains(symbols, []byte(" fuse_backing_open"))
+})
+
 // withPassthrough returns a shell with the sample in the folder m, as model.safetensors beside vocab.txt.
 func withPassthrough(t *testing.T) *harness.Shell {
 	needProc(t)
+	needRoot(t)
+	if !kernelHasPassthrough() {
+		harness.Unavailable(t, "this kernel has no FUSE passthrough")
+	}
 	s := withSample(t, "m/model.safetensors")
 	s.Write("m/vocab.txt", []byte(strings.Repeat("word\n", 40_000)))
 	s.Run("touch -d yesterday m/*")
-	if said := s.Run("ztfs mount -q --preload m mnt; ztfs umount mnt").Stderr; strings.Contains(said, "--preload does nothing") {
-		t.Skip(said)
-	}
 	return s
 }
 

@@ -44,7 +44,7 @@ Signals are passed on to COMMAND.`
 			return err
 		}
 		if daemon.IsChild() {
-			go stopWithParent(os.Getppid())
+			go daemon.StopWithParent(os.Getppid())
 			return mount(command, args[:2])
 		}
 		dir, err := fs.MountPoint(args[1])
@@ -65,18 +65,30 @@ Signals are passed on to COMMAND.`
 func runInMount(dir string, words []string) error {
 	// The signals stay caught until the mount is gone. One that is ignored, as under nohup, stays so for the command.
 	signals := make(chan os.Signal, 8)
-	for _, s := range []os.Signal{syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGALRM} {
+	for _, s := range []os.Signal{
+		syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGALRM,
+	} {
 		if !signal.Ignored(s) {
 			signal.Notify(signals, s)
 		}
 	}
 	defer signal.Stop(signals)
-	mount, err := findOwnMount(dir)
+	mount, err := daemon.Supervise(dir, messages)
 	if err != nil {
 		return err
 	}
 	status := execute(words, signals)
-	err = mount.end(status == 0)
+	go func() {
+		for received := range signals {
+			if received == syscall.SIGTERM || received == syscall.SIGHUP {
+				mount.Signal(received) // That stops the pack.
+			}
+		}
+	}()
+	bar := progress{label: "packing"}
+	report, err := mount.End(status == 0, bar.update)
+	bar.clear()
+	err = printReport(messages.Writer(), report, err)
 	if status != 0 {
 		return exitError{status, err}
 	}

@@ -2,33 +2,16 @@ package main
 
 import (
 	"cmp"
-	"context"
 	"fmt"
-	"os"
-	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"ztfs/cmd/internal/daemon"
 	"ztfs/fs"
-	"ztfs/internal/paths"
+	"ztfs/internal/printable"
 )
-
-// modelStatus is one mount, or one file that is not mounted.
-type modelStatus struct {
-	// State is "mounted", "stale" (the daemon has died) or "unmounted".
-	State      string `json:"state"`
-	MountPoint string `json:"mountpoint,omitempty"`
-	daemon.Info
-	Pending  *fs.Pending     `json:"pending"`
-	LastPack *daemon.Outcome `json:"last_pack"`
-	NextPack *daemon.Preview `json:"next_pack,omitempty"`
-	// Error says why the pending changes are not known.
-	Error string `json:"error,omitempty"`
-
-	mount fs.MountEntry
-}
 
 func statusCommand() *cobra.Command {
 	var asJSON bool
@@ -36,7 +19,7 @@ func statusCommand() *cobra.Command {
 		`For a mount, also show what its pack would warn of, or fail on. Without DIR or
 FILE, only the first few changed files of each model are named.`,
 		func(args []string) error {
-			statuses, err := gatherStatus(strings.Join(args, ""))
+			statuses, err := daemon.Statuses(strings.Join(args, ""), messages)
 			if err != nil {
 				return err
 			}
@@ -47,7 +30,7 @@ FILE, only the first few changed files of each model are named.`,
 				messages.Print("nothing is mounted")
 			}
 			for _, status := range statuses {
-				fmt.Fprint(results(), status.text(len(args) > 0))
+				fmt.Fprint(results(), statusText(status, len(args) > 0))
 			}
 			return nil
 		})
@@ -55,128 +38,76 @@ FILE, only the first few changed files of each model are named.`,
 	return command
 }
 
-// gatherStatus reports on the mount point or model called name, or on everything if that is empty.
-func gatherStatus(name string) ([]modelStatus, error) {
-	statuses, err := mountStatuses()
-	if err != nil {
-		return nil, err
-	}
-	if name != "" {
-		if statuses, err = selectStatuses(statuses, name); err != nil {
-			return nil, err
-		}
-	} else {
-		statuses = append(statuses, leftBehind(statuses)...)
-	}
-	for i := range statuses {
-		statuses[i].inspect()
-	}
-	history := daemon.History() // Only now, since inspecting waits for the packs that are running.
-	for i := range statuses {
-		statuses[i].LastPack = lastPack(history, statuses[i].File)
-	}
-	if name != "" && statuses[0].State == "unmounted" && statuses[0].Pending == nil && statuses[0].LastPack == nil {
-		if _, err := os.Stat(statuses[0].File); err != nil {
-			return nil, fmt.Errorf("%s is neither a mount nor a file, and has no pending changes", name)
-		}
-	}
-	return slices.DeleteFunc(statuses, func(s modelStatus) bool { return name == "" && s.State == "unmounted" && s.Pending == nil }), nil
-}
+// briefList is how many lines of a list are shown when every model is.
+const briefList = 5
 
-func mountStatuses() ([]modelStatus, error) {
-	mounts, err := fs.Mounts()
-	statuses := []modelStatus{}
-	for _, mount := range mounts {
-		status := modelStatus{State: "mounted", MountPoint: mount.Dir, mount: mount}
-		if client := daemon.Dial(&mount); client != nil {
-			status.Info = client.Info
-			client.Close()
-		} else if status.File = fs.FileOf(mount.Source); mount.Stale() {
-			status.State = "stale"
+// statusText describes the model for people. Only with all set does it name every file.
+func statusText(s daemon.Status, all bool) string {
+	var text strings.Builder
+	line := func(format string, args ...any) {
+		text.WriteString(strings.ReplaceAll(fmt.Sprintf(format, args...), "\n", "\n    ") + "\n")
+	}
+	brief := func(message string) string {
+		if lines := strings.Split(message, "\n"); !all && len(lines) > briefList+1 {
+			return fmt.Sprintf("%s\nand %d more lines", strings.Join(lines[:briefList], "\n"), len(lines)-briefList)
 		}
-		statuses = append(statuses, status)
+		return message
 	}
-	return statuses, err
-}
-
-func selectStatuses(all []modelStatus, name string) ([]modelStatus, error) {
-	path, err := fs.MountPoint(name)
-	if err != nil {
-		return nil, err
-	}
-	for _, status := range slices.Backward(all) { // The latest mount on a folder hides the others.
-		if status.MountPoint == path {
-			return []modelStatus{status}, nil
+	list := func(label string, names []string) {
+		shown := names
+		if !all {
+			shown = names[:min(len(names), briefList)]
+		}
+		for _, name := range shown {
+			line("  %s: %s", label, printable.Name(name))
+		}
+		if more := len(names) - len(shown); more > 0 {
+			line("  %s: %d more, which `ztfs status %s` lists", label, more, printable.Argument(cmp.Or(s.MountPoint, s.File)))
 		}
 	}
-	var statuses []modelStatus
-	for _, file := range fs.StagedFilesOf(name) {
-		if info, err := os.Stat(file); err != nil || info.IsDir() {
-			file = cmp.Or(lastMountedOn(path), file)
-		}
-		for _, status := range statusesOf(all, file) {
-			if !slices.ContainsFunc(statuses, func(s modelStatus) bool { return s.File == status.File && s.MountPoint == status.MountPoint }) {
-				statuses = append(statuses, status)
-			}
-		}
+	switch {
+	case s.State == "unmounted":
+		line("%s: not mounted", s.File)
+	case s.State == "stale":
+		line("%s on %s: the daemon has died; clear the mount with `ztfs umount`", s.File, s.MountPoint)
+	case s.PID == 0:
+		line("%s on %s", s.File, s.MountPoint)
+	default:
+		line("%s on %s (%s, process %d, log %s)", s.File, s.MountPoint, s.Access, s.PID, cmp.Or(s.Log, "on its terminal"))
 	}
-	return statuses, nil
-}
-
-func statusesOf(all []modelStatus, file string) []modelStatus {
-	matching := slices.DeleteFunc(slices.Clone(all), func(s modelStatus) bool {
-		return !paths.Same(s.File, file) && s.Source != file && (s.Source == "" || !paths.Same(fs.FileOf(s.Source), file))
-	})
-	if len(matching) == 0 {
-		matching = append(matching, modelStatus{State: "unmounted", Info: daemon.Info{File: file}})
+	if s.Fetched > 0 {
+		line("  fetched %s", printable.Size(s.Fetched))
 	}
-	return matching
-}
-
-// lastMountedOn lets `umount DIR; ztfs status DIR` tell how that pack ended.
-func lastMountedOn(dir string) string {
-	for _, outcome := range slices.Backward(daemon.History()) {
-		if outcome.MountPoint == dir {
-			return outcome.File
+	switch p := s.Pending; {
+	case s.Error != "":
+		line("  %s", s.Error)
+	case p == nil || p.Empty() && p.Damage == "":
+		line("  no pending changes")
+	default:
+		if p.MountPoint != s.MountPoint || !p.Active {
+			line("  %v", fs.PendingError(s.File, p))
+		}
+		list("changed", p.Changed)
+		list("removed", p.Removed)
+		list("incomplete", p.Incomplete)
+		if p.Damage != "" {
+			line("  %s", p.Damage)
 		}
 	}
-	return ""
-}
-
-// leftBehind returns the files that were mounted once, are not among the known ones, and still have a staging folder.
-func leftBehind(known []modelStatus) (statuses []modelStatus) {
-	seen := map[string]bool{}
-	for _, status := range known {
-		seen[paths.Real(status.File)] = true
-	}
-	for _, outcome := range daemon.History() {
-		if !seen[outcome.File] && fs.HasStagingFolder(outcome.File) {
-			statuses = append(statuses, modelStatus{State: "unmounted", Info: daemon.Info{File: outcome.File}})
+	if next := s.NextPack; next != nil {
+		if len(next.Warnings) > 0 {
+			line("  the pack would warn: %s", brief(strings.Join(next.Warnings, "\n")))
 		}
-		seen[outcome.File] = true
-	}
-	return statuses
-}
-
-func (s *modelStatus) inspect() {
-	if s.PID != 0 {
-		if client := daemon.Dial(&s.mount); client != nil {
-			s.NextPack = client.Preview()
-			client.Close()
+		if next.Error != "" {
+			line("  the pack would fail: %s", brief(next.Error))
 		}
 	}
-	var err error
-	if s.Pending, err = fs.Recover(context.Background(), s.File, messages); err != nil {
-		s.Error = err.Error()
-	}
-}
-
-func lastPack(history []daemon.Outcome, file string) *daemon.Outcome {
-	file = paths.Real(file)
-	for _, outcome := range slices.Backward(history) {
-		if outcome.File == file && !outcome.Mounted {
-			return &outcome
+	if last := s.LastPack; last != nil {
+		verdict := map[bool]string{true: "succeeded", false: "failed"}[last.OK]
+		line("  the last pack %s at %s:\n%s", verdict, last.Time.Format(time.DateTime), brief(last.Message))
+		for _, warning := range last.Warnings {
+			line("    warning: %s", warning)
 		}
 	}
-	return nil
+	return text.String()
 }

@@ -4,13 +4,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log"
 	"net"
 	"os"
 	"path/filepath"
-	"strings"
 	"syscall"
 	"time"
-	"unicode/utf8"
 
 	"ztfs/fs"
 	"ztfs/internal/printable"
@@ -26,7 +25,13 @@ type Client struct {
 
 // Dial returns nil if the mount has no daemon that we can reach. It removes the sockets of dead ones.
 func Dial(mount *fs.MountEntry) *Client {
-	for _, socket := range socketsOf(mount) {
+	dir, private := stateDir(mount.Owner)
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		if !private || filepath.Ext(entry.Name()) != "."+mount.Device {
+			continue
+		}
+		socket := filepath.Join(dir, entry.Name())
 		conn, err := net.Dial("unix", socket)
 		if errors.Is(err, syscall.ECONNREFUSED) {
 			_ = os.Remove(socket)
@@ -36,34 +41,12 @@ func Dial(mount *fs.MountEntry) *Client {
 		}
 		c := &Client{conn: conn, events: json.NewDecoder(conn)}
 		greeted := conn.SetDeadline(time.Now().Add(patience)) == nil && c.events.Decode(&c.greeting) == nil
-		if greeted && c.serves(mount) && conn.SetDeadline(time.Time{}) == nil {
+		if greeted && c.Protocol == protocol && conn.SetDeadline(time.Time{}) == nil {
 			return c
 		}
 		conn.Close()
 	}
 	return nil
-}
-
-// socketsOf returns the sockets that have the mount's device, then those of the first release that have its folder.
-func socketsOf(mount *fs.MountEntry) []string {
-	var byDevice, byFolder []string
-	for _, dir := range stateDirs(mount.Owner) {
-		entries, _ := os.ReadDir(dir)
-		for _, entry := range entries {
-			switch name, device, hasDevice := strings.Cut(entry.Name(), "."); {
-			case hasDevice && device == mount.Device:
-				byDevice = append(byDevice, filepath.Join(dir, entry.Name()))
-			case !hasDevice && strings.HasPrefix(name, socketPrefix(mount.Dir)):
-				byFolder = append(byFolder, filepath.Join(dir, name))
-			}
-		}
-	}
-	return append(byDevice, byFolder...)
-}
-
-// serves is all that tells two daemons of the first release apart. Their JSON spoils a path that is not UTF-8.
-func (c *Client) serves(mount *fs.MountEntry) bool {
-	return c.Previews || !utf8.ValidString(mount.Source) || mount.Source == c.File || mount.Source == c.Source
 }
 
 // Close ends the connection.
@@ -72,7 +55,7 @@ func (c *Client) Close() error { return c.conn.Close() }
 // Preview returns nil if the daemon has nothing to pack, or does not answer in time.
 func (c *Client) Preview() *Preview {
 	var e event
-	if !c.Previews || c.conn.SetDeadline(time.Now().Add(patience)) != nil ||
+	if c.conn.SetDeadline(time.Now().Add(patience)) != nil ||
 		json.NewEncoder(c.conn).Encode(request{Preview: true}) != nil || c.events.Decode(&e) != nil || e.Report == nil {
 		return nil
 	}
@@ -80,7 +63,7 @@ func (c *Client) Preview() *Preview {
 }
 
 // Unmount returns when the pack has ended. The report is nil if there was none to make.
-func (c *Client) Unmount(unmount Unmount, notice func(string), progress fs.Progress) (*fs.Report, error) {
+func (c *Client) Unmount(unmount Unmount, log *log.Logger, progress fs.Progress) (*fs.Report, error) {
 	if err := json.NewEncoder(c.conn).Encode(unmount); err != nil {
 		return nil, err
 	}
@@ -89,16 +72,25 @@ func (c *Client) Unmount(unmount Unmount, notice func(string), progress fs.Progr
 		switch err := c.events.Decode(&e); {
 		case err != nil:
 			return nil, fmt.Errorf("the daemon ended before it had finished; `ztfs status %s` shows what is pending", printable.Argument(c.File))
-		case e.Temporary:
-			return nil, mmapio.Mark(mmapio.ErrTemporary, errors.New(e.Error))
 		case e.Error != "":
-			return nil, errors.New(e.Error)
+			return nil, e.failure()
 		case e.Ended:
 			return e.Report, nil
 		case e.Notice != "":
-			notice(e.Notice)
+			log.Print(e.Notice)
 		default:
 			progress(e.Done, e.Total)
 		}
 	}
+}
+
+func (e event) failure() error {
+	err := errors.New(e.Error)
+	if e.Temporary {
+		err = mmapio.Mark(mmapio.ErrTemporary, err)
+	}
+	if e.Refused {
+		err = mmapio.Mark(errRefused, err)
+	}
+	return err
 }

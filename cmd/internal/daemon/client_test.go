@@ -18,7 +18,7 @@ func TestDialFindsTheDaemonByItsDevice(t *testing.T) {
 	dir, err := ownStateDir()
 	require.NoError(t, err)
 	serve := func(device string) net.Listener {
-		listener, err := listen(dir, "/mnt", device)
+		listener, err := listen(dir, device)
 		require.NoError(t, err)
 		t.Cleanup(func() { listener.Close() })
 		go accept(listener, func() Info { return Info{File: "served by " + device} }, nil, nil)

@@ -2,8 +2,8 @@ package daemon
 
 import (
 	"crypto/rand"
-	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net"
 	"path/filepath"
@@ -31,10 +31,12 @@ type Info struct {
 	LeftOut []model.Omission `json:"left_out,omitempty"`
 }
 
+// protocol is the version of these messages. A command treats a daemon of another as one that it cannot reach.
+const protocol = 1
+
 type greeting struct {
+	Protocol int `json:"protocol"`
 	Info
-	// Previews says that the daemon knows that request. The first release would take it for an unmount.
-	Previews bool `json:"previews,omitempty"`
 }
 
 type request struct {
@@ -67,22 +69,19 @@ type event struct {
 	Error  string     `json:"error,omitempty"`
 	// Temporary carries [MayPass] across.
 	Temporary bool `json:"temporary,omitempty"`
+	// Refused says that the changes failed their check, and the mount stays.
+	Refused bool `json:"refused,omitempty"`
 }
+
+var errRefused = errors.New("the changes cannot be packed")
 
 // patience is how long either side waits for the other to take or give a message that needs no work.
 const patience = 10 * time.Second
 
-// A socket is named HASH-RANDOM.DEVICE. The folder does not identify a mount: it can be
-// renamed, and after a lazy unmount an older daemon of the same folder may still be serving.
-// The first release left out the device, and looks only at the hash of the folder.
-
-func socketPrefix(mountPoint string) string {
-	sum := sha256.Sum256([]byte(mountPoint))
-	return fmt.Sprintf("%x-", sum[:6])
-}
-
-func listen(dir, mountPoint, device string) (net.Listener, error) {
-	listener, err := net.Listen("unix", filepath.Join(dir, socketPrefix(mountPoint)+rand.Text()[:4]+"."+device))
+// listen makes the socket RANDOM.DEVICE. The folder does not identify a mount: it can be renamed,
+// and after a lazy unmount an older daemon of the same folder may still be serving.
+func listen(dir, device string) (net.Listener, error) {
+	listener, err := net.Listen("unix", filepath.Join(dir, rand.Text()[:8]+"."+device))
 	if err != nil {
 		return nil, fmt.Errorf("%w; set %s to a short path on a local disk", err, stateVariable)
 	}
@@ -103,7 +102,7 @@ func accept(listener net.Listener, info func() Info, callers chan<- *caller, don
 		}
 		go func() {
 			c := &caller{conn: conn}
-			if json.NewEncoder(conn).Encode(greeting{info(), true}) == nil && json.NewDecoder(conn).Decode(&c.request) == nil {
+			if json.NewEncoder(conn).Encode(greeting{protocol, info()}) == nil && json.NewDecoder(conn).Decode(&c.request) == nil {
 				select {
 				case callers <- c:
 					return
@@ -125,7 +124,7 @@ func (c *caller) send(e event) {
 func (c *caller) end(report *fs.Report, failure error) {
 	e := event{Ended: true, Report: report}
 	if failure != nil {
-		e.Error, e.Temporary = failure.Error(), MayPass(failure)
+		e.Error, e.Temporary, e.Refused = failure.Error(), MayPass(failure), errors.Is(failure, errRefused)
 	}
 	c.send(e)
 	c.conn.Close()

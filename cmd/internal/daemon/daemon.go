@@ -78,7 +78,7 @@ func (d *daemon) serve(v *fs.Volume) error {
 		return err
 	}
 	d.server = server
-	listener, err := listen(stateDir, d.MountPoint, server.Device())
+	listener, err := listen(stateDir, server.Device())
 	if err != nil {
 		return errors.Join(err, server.Detach())
 	}

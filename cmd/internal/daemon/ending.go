@@ -10,6 +10,7 @@ import (
 
 	"ztfs/fs"
 	"ztfs/internal/printable"
+	"ztfs/mmapio"
 )
 
 const (
@@ -166,7 +167,7 @@ func (e *ending) unmountFor(u Unmount) error {
 		if e.keep {
 			return e.stopped()
 		} else if err != nil {
-			return fmt.Errorf("%w\n%s stays mounted: mend this and try again, or drop the changes with `ztfs umount --discard`", err, e.config.MountPoint)
+			return mmapio.Mark(errRefused, err)
 		}
 	}
 	if err := e.server.Unmount(); err != nil {

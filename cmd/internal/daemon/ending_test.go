@@ -141,7 +141,7 @@ func TestWhatBecomesOfTheChanges(t *testing.T) {
 		"a plain umount packs":          {calls: "(ends) pack"},
 		"nothing changed":               {fake{clean: true}, []any{umount}, "unmount", `{"ended":true}`},
 		"ztfs umount checks first":      {fake{}, []any{umount}, "sync check unmount pack", `"report"`},
-		"a failed check stays mounted":  {fake{fail: "check"}, []any{umount, discard}, "sync check unmount discard", "stays mounted"},
+		"a failed check stays mounted":  {fake{fail: "check"}, []any{umount, discard}, "sync check unmount discard", `"refused":true`},
 		"a failed sync stays mounted":   {fake{fail: "sync"}, []any{umount, elsewhere}, "sync sync check unmount pack-elsewhere", "--output"},
 		"a failed pack is reported":     {fake{fail: "pack"}, []any{umount}, "sync check unmount pack", `"error":"pack failed"`},
 		"an output needs no change":     {fake{clean: true}, []any{elsewhere}, "sync check unmount pack-elsewhere", `"report"`},

@@ -48,16 +48,18 @@ func appendHistory(outcome Outcome) {
 	}
 }
 
-// History returns this user's recent outcomes, the latest last.
-func History() (outcomes []Outcome) {
-	for _, dir := range stateDirs(os.Geteuid()) {
-		for _, name := range []string{historyFile + ".old", historyFile} {
-			text, _ := os.ReadFile(filepath.Join(dir, name))
-			for line := range bytes.Lines(text) {
-				var outcome Outcome
-				if json.Unmarshal(line, &outcome) == nil {
-					outcomes = append(outcomes, outcome)
-				}
+// history returns this user's recent outcomes, the latest last.
+func history() (outcomes []Outcome) {
+	dir, private := stateDir(os.Geteuid())
+	if !private {
+		return nil
+	}
+	for _, name := range []string{historyFile + ".old", historyFile} {
+		text, _ := os.ReadFile(filepath.Join(dir, name))
+		for line := range bytes.Lines(text) {
+			var outcome Outcome
+			if json.Unmarshal(line, &outcome) == nil {
+				outcomes = append(outcomes, outcome)
 			}
 		}
 	}

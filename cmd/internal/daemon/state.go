@@ -1,12 +1,11 @@
 package daemon
 
 import (
-	"errors"
+	"cmp"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"syscall"
 
 	"ztfs/internal/paths"
@@ -18,40 +17,22 @@ const stateVariable = "ZTFS_STATE_DIR"
 // rotateAt bounds a log in the state folder; one older generation is kept.
 const rotateAt = 1 << 20
 
-// stateCandidates lists where a user's sockets, log and history may be. They
-// depend on the user alone, so that a command finds a daemon that cron or sudo started.
-func stateCandidates(uid int) (dirs []string) {
-	parents := []string{"/var/tmp", "/tmp", os.TempDir()}
-	if parent := os.Getenv(stateVariable); parent != "" {
-		parents = []string{parent}
-	}
-	for _, parent := range parents {
-		dir, _ := paths.Absolute(fmt.Sprintf("%s/ztfs-%d", parent, uid))
-		dirs = append(dirs, dir)
-	}
-	return slices.Compact(dirs)
-}
-
-// isPrivate guards against a folder that someone else made under our name.
-func isPrivate(dir string, uid int) bool {
+// stateDir returns the folder of a user's sockets, log and history. It depends on the user alone, so that a
+// command finds a daemon that cron or sudo started. It is not private if it is missing, or someone else made it.
+func stateDir(uid int) (dir string, private bool) {
+	dir, _ = paths.Absolute(fmt.Sprintf("%s/ztfs-%d", cmp.Or(os.Getenv(stateVariable), "/var/tmp"), uid))
 	info, err := os.Lstat(dir)
-	return err == nil && info.IsDir() && info.Mode().Perm()&0o077 == 0 && paths.Owner(info) == uid
-}
-
-// stateDirs returns the user's state folders that exist.
-func stateDirs(uid int) []string {
-	return slices.DeleteFunc(stateCandidates(uid), func(dir string) bool { return !isPrivate(dir, uid) })
+	return dir, err == nil && info.IsDir() && info.Mode().Perm()&0o077 == 0 && paths.Owner(info) == uid
 }
 
 // ownStateDir returns our state folder, making it if need be.
 func ownStateDir() (string, error) {
-	candidates := stateCandidates(os.Geteuid())
-	for _, dir := range candidates {
-		if err := os.Mkdir(dir, 0o700); (err == nil || errors.Is(err, fs.ErrExist)) && isPrivate(dir, os.Geteuid()) {
-			return dir, nil
-		}
+	dir, _ := stateDir(os.Geteuid())
+	_ = os.Mkdir(dir, 0o700) // It may be there already.
+	if _, private := stateDir(os.Geteuid()); !private {
+		return "", fmt.Errorf("cannot make the private folder %s; set %s to a folder that you can write", dir, stateVariable)
 	}
-	return "", fmt.Errorf("cannot make the private folder %s; set %s to a folder that you can write", candidates[0], stateVariable)
+	return dir, nil
 }
 
 // openStateLog opens a file in the state folder for appending.

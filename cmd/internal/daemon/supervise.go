@@ -1,16 +1,15 @@
-package main
+package daemon
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"log"
 	"os"
 	"slices"
-	"strings"
 	"syscall"
 	"time"
 
-	"ztfs/cmd/internal/daemon"
 	"ztfs/fs"
 	"ztfs/internal/printable"
 )
@@ -22,29 +21,31 @@ const (
 	lingering = 2 * time.Second
 )
 
-// stopWithParent makes the daemon of run unmount, and keep any changes, if run is killed.
-func stopWithParent(parent int) {
+// StopWithParent makes the daemon of run unmount, and keep any changes, if run is killed.
+func StopWithParent(parent int) {
 	for os.Getppid() == parent {
 		time.Sleep(pollInterval)
 	}
 	_ = syscall.Kill(os.Getpid(), syscall.SIGTERM)
 }
 
-// ownMount is the mount that run has made.
-type ownMount struct {
+// Supervised is the mount that run has made. Its daemon is a child of this process.
+type Supervised struct {
+	log  *log.Logger
 	made fs.MountEntry
 	// client is dialled at the start, since the command may unmount or rename the folder.
-	client *daemon.Client
+	client *Client
 	daemon *os.Process
 	exited chan struct{}
 }
 
-func findOwnMount(dir string) (*ownMount, error) {
+// Supervise takes charge of the mount that [Spawn] has just made on dir.
+func Supervise(dir string, log *log.Logger) (*Supervised, error) {
 	entry, err := fs.FindMount(dir)
 	if err != nil || entry == nil {
 		return nil, errors.Join(err, fmt.Errorf("%s was unmounted before the command could start", dir))
 	}
-	m := &ownMount{made: *entry, client: daemon.Dial(entry), exited: make(chan struct{})}
+	m := &Supervised{log: log, made: *entry, client: Dial(entry), exited: make(chan struct{})}
 	if m.client == nil {
 		return nil, errors.Join(fmt.Errorf("the daemon of %s does not answer", dir), fs.Detach(dir))
 	}
@@ -59,7 +60,7 @@ func findOwnMount(dir string) (*ownMount, error) {
 }
 
 // entry returns nil once the mount is gone.
-func (m *ownMount) entry() *fs.MountEntry {
+func (m *Supervised) entry() *fs.MountEntry {
 	mounts, _ := fs.Mounts()
 	// Its device may have gone to a new mount.
 	ours := func(e fs.MountEntry) bool {
@@ -71,7 +72,7 @@ func (m *ownMount) entry() *fs.MountEntry {
 	return nil
 }
 
-func (m *ownMount) alive() bool {
+func (m *Supervised) alive() bool {
 	select {
 	case <-m.exited:
 		return false
@@ -80,34 +81,36 @@ func (m *ownMount) alive() bool {
 	}
 }
 
-// end takes the mount away, whatever happens. Its error tells of changes that were not packed.
-func (m *ownMount) end(pack bool) error {
+// Signal passes a signal on to the daemon.
+func (m *Supervised) Signal(signal os.Signal) { _ = m.daemon.Signal(signal) } // It may have ended.
+
+// End takes the mount away, whatever happens. Its error tells of changes that were not packed.
+func (m *Supervised) End(pack bool, progress fs.Progress) (*fs.Report, error) {
 	defer m.client.Close()
 	var refusal error
 	if pack && m.entry() != nil {
-		bar := progress{label: "packing"}
-		report, err := m.client.Unmount(daemon.Unmount{}, func(notice string) { messages.Print(notice) }, bar.update)
-		if bar.clear(); err == nil || m.entry() == nil {
-			return printReport(messages.Writer(), report, err)
+		report, err := m.client.Unmount(Unmount{}, m.log, progress)
+		if err == nil || m.entry() == nil {
+			return report, err
 		}
 		refusal = err
 	}
 	if err := m.stop(); err != nil {
-		return err
+		return nil, err
 	}
-	return m.reportChanges(refusal)
+	return nil, m.reportChanges(refusal)
 }
 
 // stop has the daemon save its changes and detach.
-func (m *ownMount) stop() error {
+func (m *Supervised) stop() error {
 	if m.entry() != nil {
-		_ = m.daemon.Signal(syscall.SIGTERM) // It may have died.
+		m.Signal(syscall.SIGTERM)
 	}
 	for entry := m.entry(); entry != nil; entry = m.entry() {
 		select {
 		case <-m.exited:
 			if entry = m.entry(); entry != nil {
-				messages.Printf("the daemon of %s had died; the mount is cleared", entry.Dir)
+				m.log.Printf("the daemon of %s had died; the mount is cleared", entry.Dir)
 				return fs.Detach(entry.Dir)
 			}
 		case <-time.After(pollInterval):
@@ -121,35 +124,23 @@ func (m *ownMount) stop() error {
 }
 
 // reportChanges says what is pending. refusal is why the daemon would not pack, if it was asked to.
-func (m *ownMount) reportChanges(refusal error) error {
+func (m *Supervised) reportChanges(refusal error) error {
 	if m.client.Access == fs.ReadOnly.String() {
 		return nil
 	}
 	file := m.client.File
-	pending, err := fs.Recover(context.Background(), file, messages)
+	pending, err := fs.Recover(context.Background(), file, m.log)
 	switch {
 	case err != nil, pending == nil && file == m.client.Source:
 		return err
 	case pending == nil: // The new container is not written, even if nothing was edited.
-		return withoutAdvice(refusal)
+		return refusal
 	case pending.Active && pending.MountPoint != m.made.Dir:
 		return nil // They are those of another mount of the same file.
 	case !pending.Active && pending.Empty() && pending.Damage == "":
 		// --create and --output have a staging folder from the start, which would be in the way of a second try.
-		return errors.Join(withoutAdvice(refusal), fs.DiscardLeftovers(file))
+		return errors.Join(refusal, fs.DiscardLeftovers(file))
 	}
-	return errors.Join(withoutAdvice(refusal), fmt.Errorf("the changes are kept, and not packed: `ztfs commit %s` packs them, "+
+	return errors.Join(refusal, fmt.Errorf("the changes are kept, and not packed: `ztfs commit %s` packs them, "+
 		"`ztfs mount --resume` shows them, and `ztfs discard` drops them", printable.Argument(file)))
-}
-
-// withoutAdvice takes off the daemon's last line if that says that the mount stays.
-func withoutAdvice(refusal error) error {
-	if refusal == nil {
-		return nil
-	}
-	text := refusal.Error()
-	if last := strings.LastIndexByte(text, '\n'); last >= 0 && strings.Contains(text[last:], "stays mounted") {
-		return errors.New(text[:last])
-	}
-	return refusal
 }
