@@ -3,18 +3,21 @@ package formats
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"path"
 	"slices"
 	"strings"
 	"sync"
 
+	"ztfs/formats/internal/locate"
+	"ztfs/formats/model"
 	"ztfs/mmapio"
 )
 
 // folder opens the siblings of a model's entry file, each once. Their names come
 // from inside that file, so it lets none of them lead elsewhere.
 type folder struct {
-	*finder
+	finder  *locate.Finder
 	dir     string
 	confine func(name string) error
 	// onlyShards says that a sibling must parse as a shard, so a link to it can expose nothing else.
@@ -33,9 +36,9 @@ type sibling struct {
 	err    error
 }
 
-func newFolder(f *finder, entry string) *folder {
+func newFolder(f *locate.Finder, entry string) *folder {
 	dir := path.Dir(entry)
-	return &folder{finder: f, dir: dir, confine: mmapio.Confine(f.store, dir, entry), byName: map[string]*sibling{}}
+	return &folder{finder: f, dir: dir, confine: mmapio.Confine(f.Store, dir, entry), byName: map[string]*sibling{}}
 }
 
 // Expect implements [model.Folder].
@@ -72,8 +75,40 @@ func (f *folder) Open(name string) (mmapio.Source, error) {
 // open follows any link.
 func (f *folder) open(name string) (mmapio.Object, error) {
 	s := f.sibling(name)
-	s.once.Do(func() { s.object, s.err = f.take(path.Join(f.dir, name)) })
+	s.once.Do(func() { s.object, s.err = f.finder.Open(path.Join(f.dir, name)) })
 	return s.object, s.err
+}
+
+// join opens the pieces of a file as one.
+func (f *folder) join(names []string) (_ mmapio.Source, err error) {
+	pieces := make([]mmapio.Source, len(names))
+	for i, name := range names {
+		// Any bytes will do for a later piece, so a link to one could expose a private file.
+		if pieces[i], err = f.Open(path.Base(name)); err != nil {
+			return nil, err
+		}
+	}
+	return mmapio.Join(pieces...), nil
+}
+
+// readBeside is the Beside of a model that was named by its file.
+func (f *folder) readBeside(name string) (mmapio.Source, error) {
+	name = path.Join(f.dir, name)
+	object, err := f.finder.Open(name)
+	if err != nil {
+		// A server may deny what is not there, and a signed address is good for one file only.
+		_, isLocal := f.finder.Store.(mmapio.Local)
+		if !isLocal && !f.finder.IsOutage(err) {
+			err = fs.ErrNotExist
+		}
+		return nil, err
+	}
+	defer object.Close()
+	if err := f.confine(name); err != nil {
+		return nil, err
+	}
+	text, err := model.ReadText(path.Base(name), object)
+	return mmapio.Bytes(text), err
 }
 
 // opened must not be called while the container is being read.

@@ -209,6 +209,7 @@ func (s *countingStore) Open(ctx context.Context, name string) (mmapio.Object, e
 }
 
 func TestARemoteFolderTakesFewRequests(t *testing.T) {
+	const maxRemoteListings = 128
 	folder := files{
 		"model.safetensors": holding(t, "w"), "pytorch_model.bin": checkpoint, "tf_model.h5": hdf5Magic, "training_args.bin": checkpoint,
 		"onnx/model.onnx": emptyGraph, "onnx/model_q4.onnx": emptyGraph,

@@ -173,7 +173,7 @@ func FuzzDetect(f *testing.F) {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		format, err := detect(mmapio.Bytes(data))
+		format, err := table.Detect(mmapio.Bytes(data))
 		require.NotEqual(t, format == nil, err == nil)
 	})
 }

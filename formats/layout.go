@@ -6,20 +6,17 @@ import (
 	"fmt"
 	"maps"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 
 	"ztfs/convert"
+	"ztfs/formats/internal/locate"
 	"ztfs/formats/internal/quant"
 	"ztfs/formats/internal/safetensors"
 	"ztfs/formats/internal/torchsla/partitioned"
 	"ztfs/formats/model"
 	"ztfs/mmapio"
 )
-
-// weightsKey is the field of the config that tells transformers to load a file of another name than the usual.
-const weightsKey = "transformers_weights"
 
 // ForFolder returns the format of a new folder, unless the user names one.
 func ForFolder(partitions int) *model.Format {
@@ -49,10 +46,8 @@ func WeightsName(c *model.Model, format *model.Format) string {
 	return stem + format.Extensions[0]
 }
 
-var shardSuffix = regexp.MustCompile(`(-\d{5}-of-\d{5})(\.[^.]+)$|\.index\.json$`)
-
 // WholeName returns the name that a shard, a part or an index would have if the model were one file.
-func WholeName(name string) string { return shardSuffix.ReplaceAllString(name, "$2") }
+func WholeName(name string) string { return locate.WholeName(name) }
 
 // FolderFiles returns the files that lie beside the weights of c in its folder. transformers takes the
 // dtype of the weights, and perhaps the name of their file, from the config, so those are made true.
@@ -78,8 +73,8 @@ func withTrueConfig(m *model.Model) (*model.Model, error) {
 		return nil, err
 	}
 	var edits []model.Setting
-	if config.Text(weightsKey) != "" {
-		edits = append(edits, model.Setting{Path: []string{weightsKey}})
+	if config.Text(locate.WeightsKey) != "" {
+		edits = append(edits, model.Setting{Path: []string{locate.WeightsKey}})
 	}
 	named := cmp.Or(config.Text(dtypeKeys...), config.Object("text_config").Text(dtypeKeys...))
 	actual := string(mainFloatType(m))

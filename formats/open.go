@@ -7,9 +7,9 @@ import (
 	"fmt"
 	"path"
 	"slices"
-	"strconv"
 
 	"ztfs/formats/internal/formatkit"
+	"ztfs/formats/internal/locate"
 	"ztfs/formats/model"
 	"ztfs/internal/printable"
 	"ztfs/mmapio"
@@ -37,55 +37,51 @@ type Opened struct {
 	siblings *folder
 }
 
+// Resolve returns the name in store of the one file that stands for a model: the
+// index or root of a sharded folder, the first part of a split file, or else the
+// file itself. It works on shards that disagree, as they do in the middle of a pack.
+func Resolve(ctx context.Context, store mmapio.Store, name string) (string, error) {
+	f := locate.NewFinder(ctx, store, table)
+	defer f.Close()
+	chosen, _, err := f.One(name)
+	return chosen.Name, err
+}
+
 // Open reads the index of the model that name stands for: see [Resolve]. ctx also bounds later reads of its data.
 func Open(ctx context.Context, store mmapio.Store, name string, cache *mmapio.Cache) (*Opened, error) {
-	f := newFinder(ctx, store)
-	defer f.keep("", nil)
+	f := locate.NewFinder(ctx, store, table)
+	defer f.Close()
 	name = path.Clean(name)
-	chosen, isFolder, err := f.resolve(name)
+	chosen, isFolder, err := f.One(name)
 	if err != nil {
 		return nil, err
 	}
 	if !isFolder {
 		name = ""
 	}
-	return f.open(chosen, name, cache)
+	return openIn(f, name, chosen, cache)
 }
 
 // OpenInFolder opens the folder dir with the given file below it as its model, whichever [Resolve] would choose.
 func OpenInFolder(ctx context.Context, store mmapio.Store, dir, file string, cache *mmapio.Cache) (*Opened, error) {
-	if dir, file = path.Clean(dir), path.Clean(file); !within(dir, file) {
+	dir, file = path.Clean(dir), path.Clean(file)
+	if !locate.Within(dir, file) {
 		return nil, fmt.Errorf("%s is not in the folder %s", store.Address(file), store.Address(dir))
 	}
-	f := newFinder(ctx, store)
-	defer f.keep("", nil)
-	found, err := f.candidatesIn(path.Dir(file))
-	if err != nil {
-		return nil, err
-	}
-	chosen := byName(file)
-	if i := slices.IndexFunc(found, func(c candidate) bool { return c.name == file }); i >= 0 {
-		chosen = found[i]
-	}
-	return f.open(chosen, dir, cache)
+	f := locate.NewFinder(ctx, store, table)
+	defer f.Close()
+	chosen, _ := f.At(file)
+	return openIn(f, dir, chosen, cache)
 }
 
-// open is given the folder that the user named, or "".
-func (f *finder) open(chosen candidate, dir string, cache *mmapio.Cache) (*Opened, error) {
-	m := &Opened{Path: f.store.Address(chosen.name), Folder: dir != "", siblings: newFolder(f, chosen.name)}
+// openIn is given the folder that the user named, or "".
+func openIn(f *locate.Finder, dir string, chosen locate.Candidate, cache *mmapio.Cache) (*Opened, error) {
+	m := &Opened{Path: f.Store.Address(chosen.Name), Folder: dir != "", siblings: newFolder(f, chosen.Name)}
 	err := m.read(chosen, cache)
-	switch {
-	case err != nil:
-	case m.Folder:
-		chosen.format = m.Format
-		err = m.addOtherFiles(dir, chosen)
-	case len(m.LocalFiles) == 1:
-		m.PartOf = f.indexOf(chosen.name, m.Format)
+	if err == nil {
+		err = m.lookAround(dir, chosen.Name)
 	}
 	if err == nil {
-		if !m.Folder {
-			m.Beside = m.siblings.readBeside
-		}
 		err = m.Validate()
 	}
 	if err != nil {
@@ -95,60 +91,60 @@ func (f *finder) open(chosen candidate, dir string, cache *mmapio.Cache) (*Opene
 	return m, nil
 }
 
-func (m *Opened) read(chosen candidate, cache *mmapio.Cache) (err error) {
-	in := model.Input{Name: chosen.base(), Shards: chosen.shards, Folder: m.siblings, Cache: cache}
-	parts, err := m.siblings.byteParts(chosen.name)
+func (m *Opened) read(chosen locate.Candidate, cache *mmapio.Cache) error {
+	in := model.Input{Name: path.Base(chosen.Name), Shards: chosen.Shards, Folder: m.siblings, Cache: cache}
+	whole, pieces, err := m.siblings.finder.Pieces(chosen.Name)
 	if err != nil {
 		return err
 	}
-	if first, _ := parseBytePart(chosen.name); parts != nil {
-		in.Name, m.PartOf = path.Base(first.whole), m.siblings.store.Address(first.whole)
-		in.Source, err = m.siblings.join(parts)
+	if pieces != nil {
+		in.Name, m.PartOf = path.Base(whole), m.siblings.finder.Store.Address(whole)
+		in.Source, err = m.siblings.join(pieces)
 	} else {
 		in.Source, err = m.siblings.open(in.Name)
 	}
 	if err != nil {
 		return err
 	}
-	if m.Format, err = detect(in.Source); err != nil {
+	if m.Format, err = table.Detect(in.Source); err != nil {
 		return err
 	}
 	m.siblings.onlyShards = m.Format.Shards != nil || m.Format.First != nil
 	c, err := m.Format.Read(in)
 	if err != nil {
-		return m.explain(err, parts != nil)
+		return m.explain(err, pieces != nil)
 	}
 	m.Model = model.New(*c)
 	m.listObjects(in)
-	if parts != nil {
-		m.Origin.Notices = append(m.Origin.Notices, fmt.Sprintf("%s was cut into %d pieces, up to %s, which are read as one file",
-			in.Name, len(parts), path.Base(parts[len(parts)-1])))
+	if pieces != nil {
+		m.Origin.Notices = append(m.Origin.Notices, fmt.Sprintf("%s was cut into %d pieces, up to %s, "+
+			"which are read as one file", in.Name, len(pieces), path.Base(pieces[len(pieces)-1])))
 	} else if m.Folder {
-		m.Origin.Notices = append(m.Origin.Notices, doubtsOfShards(in.Name, len(m.Objects))...)
+		m.Origin.Notices = append(m.Origin.Notices, locate.DoubtsOfShards(in.Name, len(m.Objects))...)
 	}
 	return nil
 }
 
-// doubtsOfShards warns if the number in the name of a model's first file calls for more files than were opened.
-func doubtsOfShards(name string, opened int) []string {
-	match := shardNumber.FindStringSubmatch(name)
-	if match == nil {
+// lookAround adds what the model's folder has to tell: its other files if the user named it.
+func (m *Opened) lookAround(dir, entry string) error {
+	finder := m.siblings.finder
+	if !m.Folder {
+		m.Beside = m.siblings.readBeside
+		if len(m.LocalFiles) == 1 {
+			m.PartOf = finder.IndexOf(entry, m.Format)
+		}
 		return nil
 	}
-	first, _ := strconv.Atoi(match[3])
-	switch last, _ := strconv.Atoi(match[5]); {
-	case opened == 1 && last != 1:
-		return []string{name + " is named as one of several shards, but the others are not in its folder"}
-	case first == 0 && opened == last:
-		return []string{fmt.Sprintf("its shards count from 0 and have no index, so ztfs cannot tell whether %s is missing; "+
-			"if the model has that file, download it too", match[1]+match[2]+match[5]+match[4]+match[6])}
-	}
-	return nil
+	isOwn := func(name string) bool { return m.siblings.byName[name] != nil }
+	around, err := finder.Around(dir, entry, m.Format, m.Files, isOwn)
+	m.Dir, m.siblings.releases = finder.Store.Address(around.Root), around.Releases
+	m.Files, m.Origin.LeftOut = slices.Concat(m.Files, around.Shown), slices.Concat(m.Origin.LeftOut, around.LeftOut)
+	return err
 }
 
 // listObjects records the files that were read, and which of them each omission lies in.
 func (m *Opened) listObjects(entry model.Input) {
-	_, isLocal := m.siblings.store.(mmapio.Local) // Another store may serve some files from a local cache.
+	_, isLocal := m.siblings.finder.Store.(mmapio.Local) // Another store may serve some files from a local cache.
 	byName := map[string]mmapio.Source{entry.Name: entry.Source}
 	for _, s := range m.siblings.opened() {
 		m.Objects, byName[s.name] = append(m.Objects, s.object), s.object
@@ -167,14 +163,15 @@ func (m *Opened) listObjects(entry model.Input) {
 // that a shard is no model at all, as in a clone without Git LFS.
 func (m *Opened) explain(err error, inPieces bool) error {
 	if trailing, ok := errors.AsType[formatkit.TrailingError](err); ok {
-		file, first := m.siblings.store.Address(path.Join(m.siblings.dir, trailing.File)), ""
+		file, first := m.siblings.finder.Store.Address(path.Join(m.siblings.dir, trailing.File)), ""
 		if inPieces || mmapio.IsRemote(file) {
 			file, first = trailing.File, "make it one local file and "
 		}
-		return fmt.Errorf("%w; %scut them off with `truncate -s %d %s`, unless the download went wrong", err, first, trailing.End, printable.Argument(file))
+		return fmt.Errorf("%w; %scut them off with `truncate -s %d %s`, unless the download went wrong",
+			err, first, trailing.End, printable.Argument(file))
 	}
 	for _, s := range m.siblings.opened()[1:] {
-		if _, cause := detect(s.object); errors.As(cause, new(failedDownload)) {
+		if _, cause := table.Detect(s.object); locate.IsFailedDownload(cause) {
 			return formatkit.ShardError(s.name, cause)
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"ztfs/formats/internal/gguf"
 	"ztfs/formats/internal/hdf5"
 	"ztfs/formats/internal/hpt"
+	"ztfs/formats/internal/locate"
 	"ztfs/formats/internal/mtx"
 	"ztfs/formats/internal/numpy"
 	"ztfs/formats/internal/onnx"
@@ -22,7 +23,7 @@ import (
 
 // table lists the formats in the order of detection. A safetensors file can start
 // with any bytes, so it comes before those with a short magic; ONNX has none.
-var table = []*model.Format{
+var table = locate.Table{
 	gguf.Format,
 	ztensor.Format,
 	ztensor.Format1,
@@ -38,10 +39,6 @@ var table = []*model.Format{
 	hdf5.Format,
 	pytorch.PickleFormat,
 }
-
-// preferred is the order of choice when a folder holds one model in several
-// formats. The rest of the table follows it.
-var preferred = []*model.Format{partitioned.Format, safetensors.Format, gguf.Format, ztensor.Format}
 
 // All returns every format.
 func All() []*model.Format { return slices.Clone(table) }
@@ -60,7 +57,7 @@ func ByName(name string) (*model.Format, error) {
 
 // ByExtension returns the format to write, given the path of a new file.
 func ByExtension(path string) (*model.Format, error) {
-	switch format := ownerOfExtension(path); {
+	switch format := table.ByExtension(path); {
 	case format == nil:
 		return nil, fmt.Errorf("%s: its extension names no format; change it or give --format: ztfs writes %s", path, writable())
 	case !format.Writable():
@@ -68,19 +65,6 @@ func ByExtension(path string) (*model.Format, error) {
 	default:
 		return format, nil
 	}
-}
-
-func ownerOfExtension(path string) *model.Format {
-	for _, format := range table {
-		if slices.ContainsFunc(format.Extensions, func(extension string) bool { return hasSuffix(path, extension) }) {
-			return format
-		}
-	}
-	return nil
-}
-
-func hasSuffix(name, lowerCase string) bool {
-	return strings.HasSuffix(strings.ToLower(name), lowerCase)
 }
 
 // writable lists the formats that can be written, each with its extension.

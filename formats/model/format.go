@@ -24,18 +24,12 @@ type Format struct {
 	// The caller adds the file's name to an error, and applies [Container.Validate].
 	Read func(Input) (*Container, error)
 
-	// The next three serve models of several files. They look at no other file than the input.
+	// The next two serve models of several files. They look at no other file than the input.
 
-	// Entries are lower-case patterns for the names of files that stand for their
-	// whole folder, such as an index of shards.
-	Entries []string
 	// Shards returns the names of the siblings that the input lists as its shards.
 	Shards func(Input) []string
 	// First returns the name of the part by which the input's model is read, which may be its own.
 	First func(Input) string
-
-	// Fallback says that a file of this format is the model of its folder only if nothing else is.
-	Fallback bool
 
 	// The rest is nil for a format that is only read.
 

@@ -25,10 +25,8 @@ const (
 var Format = &model.Format{
 	Name:       formatName,
 	Extensions: []string{".h5", ".hdf5", ".keras"},
-	Fallback:   true,
 	Detect:     detect,
 	Read:       readModel,
-	Entries:    []string{"*.weights.json", "*.h5.index.json"},
 	Shards:     shardNames,
 }
 

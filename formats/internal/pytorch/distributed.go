@@ -22,9 +22,7 @@ const (
 
 // DistributedFormat is the row in the table for a folder that torch.distributed.checkpoint saved.
 var DistributedFormat = &model.Format{
-	Name:     distributedName,
-	Entries:  []string{".metadata", firstRankIndex},
-	Fallback: true,
+	Name: distributedName,
 	Detect: func(head []byte, _ mmapio.Source) bool {
 		head = head[:min(len(head), 80)] // The class of the saved value comes first.
 		return isPickle(head) && bytes.Contains(head, []byte("torch.distributed.")) && bytes.Contains(head, []byte("checkpoint.metadata"))

@@ -18,11 +18,9 @@ const formatName = "pytorch"
 var Format = &model.Format{
 	Name:       formatName,
 	Extensions: []string{".pt", ".pth", ".bin", ".ckpt", ".pth.tar"},
-	// A trainer's folder has training_args.bin and optimizer.pt beside the weights.
-	Entries: []string{"*.bin.index.json", "*.bin.index.*.json", "pytorch_model.bin", "diffusion_pytorch_model.bin", "adapter_model.bin"},
-	Detect:  detect,
-	Read:    shardindex.Reader(readFile),
-	Shards:  shardindex.Shards,
+	Detect:     detect,
+	Read:       shardindex.Reader(readFile),
+	Shards:     shardindex.Shards,
 }
 
 func detect(head []byte, src mmapio.Source) bool {

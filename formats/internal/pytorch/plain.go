@@ -23,7 +23,6 @@ const (
 var PickleFormat = &model.Format{
 	Name:       pickleName,
 	Extensions: []string{".pkl", ".pickle", ".pdparams"},
-	Fallback:   true,
 	Detect:     func(head []byte, _ mmapio.Source) bool { return isPickle(head) },
 	Read:       readPickle,
 	Shards: func(in model.Input) []string {

@@ -25,7 +25,6 @@ const (
 var Format = &model.Format{
 	Name:        formatName,
 	Extensions:  []string{extension},
-	Entries:     []string{"*.safetensors.index.json", "*.safetensors.index.*.json"},
 	Detect:      detect,
 	Read:        shardindex.Reader(readFile),
 	Shards:      shardindex.Shards,

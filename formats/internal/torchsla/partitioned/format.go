@@ -22,7 +22,7 @@ const (
 )
 
 // Format is the row of this format in the table.
-var Format = &model.Format{Name: formatName, Entries: []string{entryFile}, Detect: detect, Read: read, Shards: shards}
+var Format = &model.Format{Name: formatName, Detect: detect, Read: read, Shards: shards}
 
 func detect(head []byte, _ mmapio.Source) bool {
 	text := bytes.TrimSpace(model.ToUTF8(head))

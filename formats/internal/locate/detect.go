@@ -1,4 +1,4 @@
-package formats
+package locate
 
 import (
 	"bytes"
@@ -6,13 +6,31 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strings"
 
 	"ztfs/formats/model"
 	"ztfs/mmapio"
 )
 
-// detect returns the format of src, or says what src is instead.
-func detect(src mmapio.Source) (*model.Format, error) {
+// Table lists formats in the order of detection.
+type Table []*model.Format
+
+// ByExtension returns the format that the name of a file claims, or nil.
+func (t Table) ByExtension(name string) *model.Format {
+	for _, format := range t {
+		if slices.ContainsFunc(format.Extensions, func(extension string) bool { return hasSuffix(name, extension) }) {
+			return format
+		}
+	}
+	return nil
+}
+
+func hasSuffix(name, lowerCase string) bool {
+	return strings.HasSuffix(strings.ToLower(name), lowerCase)
+}
+
+// Detect returns the format of src, or says what src is instead.
+func (t Table) Detect(src mmapio.Source) (*model.Format, error) {
 	head, err := mmapio.Head(src, model.HeadSize)
 	if err != nil {
 		return nil, err
@@ -20,7 +38,7 @@ func detect(src mmapio.Source) (*model.Format, error) {
 	if len(head) == 0 {
 		return nil, failedDownload("the file is empty; download or copy it again")
 	}
-	for _, format := range table {
+	for _, format := range t {
 		if format.Detect(head, src) {
 			return format, nil
 		}
@@ -32,6 +50,9 @@ func detect(src mmapio.Source) (*model.Format, error) {
 type failedDownload string
 
 func (e failedDownload) Error() string { return string(e) }
+
+// IsFailedDownload reports whether [Table.Detect] found an empty file, a web page or the like.
+func IsFailedDownload(err error) bool { return errors.As(err, new(failedDownload)) }
 
 const (
 	legacyGGML = "it is a legacy %s file, which predates GGUF; convert it with llama.cpp's convert_llama_ggml_to_gguf.py"

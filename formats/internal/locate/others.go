@@ -1,6 +1,7 @@
-package formats
+package locate
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"path"
@@ -24,8 +25,9 @@ const (
 
 var (
 	// copyFolder matches the subfolders in which repositories and trainers keep the weights again.
-	copyFolder = regexp.MustCompile(`^(?i:onnx|original|openvino|coreml|gguf|tflite|metal|mlx|(b?fp?|float|int)\d+|checkpoint-\d+|global_step\d+)$`)
-	onnxData   = regexp.MustCompile(`\.onnx[._]data(_\d+)?$`)
+	copyFolder = regexp.MustCompile(
+		`^(?i:onnx|original|openvino|coreml|gguf|tflite|metal|mlx|(b?fp?|float|int)\d+|checkpoint-\d+|global_step\d+)$`)
+	onnxData = regexp.MustCompile(`\.onnx[._]data(_\d+)?$`)
 
 	errTooLarge = fmt.Errorf("it has more than %d files and folders", maxSubfolderEntries)
 )
@@ -39,55 +41,59 @@ const (
 	isTaken      = "the container has a file of the same name"
 )
 
-// others sorts the files of a folder, besides the model's own, into those shown and those left out.
-type others struct {
-	*folder
-	chosen candidate
-	// source is what the user named. top is the same, unless the model is in a cache's
-	// snapshot below it. root, from top down to the model, is the folder that is shown.
-	source, top, root string
-	confine           func(name string) error
-	taken             map[string]bool
-	isPipeline        bool
-
-	shown   []model.File
-	leftOut []model.Omission
+// Surroundings are the files of a folder besides the model's own.
+type Surroundings struct {
+	// Root is the folder that is shown: the nearest at or above the model that has a config.
+	Root    string
+	Shown   []model.File
+	LeftOut []model.Omission
+	// Releases are to be called once no file is being read.
+	Releases []func() error
 }
 
-// addOtherFiles adds what lies around the model in the folder source.
-func (m *Opened) addOtherFiles(source string, chosen candidate) error {
-	o := &others{folder: m.siblings, chosen: chosen, source: source, taken: map[string]bool{}}
+// others sorts the surroundings of one model into what is shown and what is left out.
+type others struct {
+	*Finder
+	Surroundings
+	chosen Candidate
+	isOwn  func(name string) bool
+	// source is what the user named. top is the same, unless the model is in a cache's
+	// snapshot below it. dir is the model's own folder.
+	source, top, dir string
+	confine          func(name string) error
+	taken            map[string]bool
+	isPipeline       bool
+}
+
+// Around returns what lies around a model in the folder source. entry is the file that it was opened by,
+// and inside are the files that its container holds. isOwn is given names relative to the folder of entry.
+func (f *Finder) Around(
+	source, entry string, format *model.Format, inside []model.File, isOwn func(name string) bool,
+) (Surroundings, error) {
+	o := &others{Finder: f, chosen: Candidate{Name: entry, format: format}, isOwn: isOwn, source: source}
+	o.dir, o.taken = path.Dir(entry), map[string]bool{}
 	for o.top = o.dir; ; o.top = path.Dir(o.top) {
-		if o.root == "" && o.has(o.top, model.ConfigFile) {
-			o.root = o.top
+		if o.Root == "" && slices.Contains(f.fileNames(o.top), model.ConfigFile) {
+			o.Root = o.top
 		}
 		if o.top == source || o.top == path.Dir(o.top) || path.Base(path.Dir(o.top)) == "snapshots" {
 			break
 		}
 	}
-	if o.root == "" {
-		o.root = o.top
-	}
-	o.confine, o.isPipeline = mmapio.Confine(o.store, o.top, chosen.name), o.has(o.root, "model_index.json")
-	for _, file := range m.Files {
+	o.Root = cmp.Or(o.Root, o.top)
+	o.confine = mmapio.Confine(o.Store, o.top, entry)
+	o.isPipeline = slices.Contains(f.fileNames(o.Root), "model_index.json")
+	for _, file := range inside {
 		first, _, _ := strings.Cut(file.Name, "/")
 		o.taken[first] = true
 	}
-	if err := o.walk(o.top, nil); err != nil {
-		return err
-	}
-	m.Dir, m.Files, m.Origin.LeftOut = o.store.Address(o.root), slices.Concat(m.Files, o.shown), slices.Concat(m.Origin.LeftOut, o.leftOut)
-	return nil
-}
-
-func (o *others) has(dir, file string) bool {
-	entries, _ := o.listFiles(dir) // It has been listed before.
-	return slices.Contains(namesOf(entries), file)
+	err := o.walk(o.top, nil)
+	return o.Surroundings, cmp.Or(f.outage, err)
 }
 
 // walk takes each entry out of budget, unless that is nil.
 func (o *others) walk(dir string, budget *int) error {
-	if _, isLocal := o.store.(mmapio.Local); !isLocal && budget != nil && len(o.lists) >= maxRemoteListings {
+	if _, isLocal := o.Store.(mmapio.Local); !isLocal && budget != nil && len(o.lists) >= maxRemoteListings {
 		return fmt.Errorf("ztfs lists at most %d folders of a remote source; name it to open it", maxRemoteListings)
 	}
 	entries, err := o.list(dir)
@@ -95,7 +101,7 @@ func (o *others) walk(dir string, budget *int) error {
 		return err
 	}
 	if budget != nil {
-		if isTree(entries) {
+		if o.isTree(dir) {
 			return errors.New("it is a mount or an extracted tree")
 		}
 		if *budget -= len(entries); *budget < 0 {
@@ -106,10 +112,10 @@ func (o *others) walk(dir string, budget *int) error {
 		name := path.Join(dir, entry.Name)
 		switch {
 		case entry.Err != nil:
-			o.leftOut = append(o.leftOut, model.Omission{Name: relative(o.top, name), Reason: entry.Err.Error()})
+			o.LeftOut = append(o.LeftOut, model.Omission{Name: relative(o.top, name), Reason: entry.Err.Error()})
 		case entry.IsDir:
 			err = o.addFolder(name, budget)
-		case !within(o.dir, name) || o.byName[relative(o.dir, name)] == nil:
+		case !Within(o.dir, name) || !o.isOwn(relative(o.dir, name)):
 			o.addFile(name, entry)
 		}
 		if err != nil {
@@ -121,54 +127,56 @@ func (o *others) walk(dir string, budget *int) error {
 
 // addFolder adds all of a subfolder, or leaves all of it out.
 func (o *others) addFolder(dir string, budget *int) (err error) {
-	if within(dir, o.chosen.name) {
+	if Within(dir, o.chosen.Name) {
 		return o.walk(dir, nil)
 	}
-	shown, leftOut, outermost := len(o.shown), len(o.leftOut), budget == nil
+	shown, leftOut, outermost := len(o.Shown), len(o.LeftOut), budget == nil
 	if outermost {
 		budget = new(maxSubfolderEntries)
 	}
 	if err = o.confine(dir); err == nil {
 		err = o.walk(dir, budget)
 	}
-	if err == nil || isPassing(err) || errors.Is(err, errTooLarge) && !outermost {
+	if err == nil || errors.Is(err, errTooLarge) && !outermost {
 		return err
 	}
-	o.shown, o.leftOut = o.shown[:shown], append(o.leftOut[:leftOut], model.Omission{Name: relative(o.top, dir) + "/", Reason: err.Error()})
+	o.Shown = o.Shown[:shown]
+	o.LeftOut = append(o.LeftOut[:leftOut], model.Omission{Name: relative(o.top, dir) + "/", Reason: err.Error()})
 	return nil
 }
 
 func (o *others) addFile(name string, entry mmapio.Entry) {
-	data, release := mmapio.OpenLater(o.ctx, o.store, name, entry)
-	o.releases = append(o.releases, release)
+	data, release := mmapio.OpenLater(o.ctx, o.Store, name, entry)
+	o.Releases = append(o.Releases, release)
 	if err := o.confine(name); err != nil {
 		data = mmapio.Broken(entry.Size, err)
 	}
 	if reason := o.reasonToOmit(name); reason != "" {
-		o.leftOut = append(o.leftOut, model.Omission{
-			Name: relative(o.top, name), Size: entry.Size, Reason: reason, Data: data, Copy: reason == isCopy || reason == isOtherIndex,
+		o.LeftOut = append(o.LeftOut, model.Omission{
+			Name: relative(o.top, name), Size: entry.Size, Reason: reason, Data: data,
+			Copy: reason == isCopy || reason == isOtherIndex,
 		})
 	} else {
-		o.shown = append(o.shown, model.File{Name: relative(o.root, name), Data: data})
+		o.Shown = append(o.Shown, model.File{Name: relative(o.Root, name), Data: data})
 	}
 }
 
 // reasonToOmit returns "" for a file to show.
 func (o *others) reasonToOmit(name string) string {
-	c, dir := byName(name), path.Dir(name)
-	first, _, _ := strings.Cut(relative(o.root, name), "/")
+	c, dir := o.formats.byName(name), path.Dir(name)
+	first, _, _ := strings.Cut(relative(o.Root, name), "/")
 	switch {
-	case !within(o.root, name):
+	case !Within(o.Root, name):
 		return isOutside
 	case o.taken[first]:
 		return isTaken
-	case !model.ValidFileName(relative(o.root, name)):
+	case !model.ValidFileName(relative(o.Root, name)):
 		return "its name is too long, or lies too deep"
 	case dir != o.source && onnxData.MatchString(name):
 		return isCopy
-	case dir == o.dir || dir == o.root:
+	case dir == o.dir || dir == o.Root:
 		return o.reasonBesideModel(c)
-	case slices.ContainsFunc(strings.Split(relative(o.root, dir), "/"), copyFolder.MatchString),
+	case slices.ContainsFunc(strings.Split(relative(o.Root, dir), "/"), copyFolder.MatchString),
 		c.format == onnx.Format, c.format == gguf.Format, o.isPipeline && c.format != nil:
 		return isCopy
 	}
@@ -176,16 +184,15 @@ func (o *others) reasonToOmit(name string) string {
 	return ""
 }
 
-func (o *others) reasonBesideModel(c candidate) string {
+func (o *others) reasonBesideModel(c Candidate) string {
 	isWeights := slices.Contains(weightsStems, c.stem()) || c.stem() == o.chosen.stem()
-	if c.format == nil || c.fallback || c.isTrainerState() || c.format == numpy.Format && !isWeights {
+	if c.format == nil || c.isLastResort() || c.format == numpy.Format && !isWeights {
 		return ""
 	}
 	// An index or a loader's name needs no look inside.
-	if c.format != onnx.Format && !strings.Contains(c.base(), "pytorch_model") {
-		if c = o.confirm(c); c.format == nil || c.fallback {
-			return ""
-		}
+	needsLook := c.format != onnx.Format && !strings.Contains(c.base(), "pytorch_model")
+	if needsLook && (!o.confirm(&c) || c.isLastResort()) {
+		return ""
 	}
 	switch {
 	case strings.Contains(c.base(), ".index.") && isWeights:
@@ -196,6 +203,3 @@ func (o *others) reasonBesideModel(c candidate) string {
 	}
 	return isOtherModel
 }
-
-// within reports whether name lies below dir.
-func within(dir, name string) bool { return dir == "." || strings.HasPrefix(name, dir+"/") }
