@@ -44,13 +44,13 @@ func BenchmarkConvert(b *testing.B) {
 	}
 }
 
-func BenchmarkOverflows(b *testing.B) {
+func BenchmarkCheck(b *testing.B) {
 	c, _ := New(Float32, Float16)
 	src := benchInput(b, Float32)
 	dst := fastest.run(b, c.pair, src)
 	b.SetBytes(int64(len(dst)))
 	for b.Loop() {
-		c.Overflows(dst, src)
+		_ = c.Check(dst, src)
 	}
 }
 

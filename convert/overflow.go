@@ -1,34 +1,92 @@
 package convert
 
-import "math"
+import (
+	"errors"
+	"math"
+)
 
-// Overflows returns, after Convert(dst, src), how many finite values became
-// infinite or NaN. When there are none it costs one quick pass over dst at most.
-func (c *Converter) Overflows(dst, src []byte) int {
+// What [Converter.Check] finds.
+var (
+	ErrOverflow  = errors.New("a finite value is too large for the type")
+	ErrNotFinite = errors.New("a NaN or an infinity cannot be quantized")
+)
+
+// Check reports, after Convert(dst, src), whether values were lost. A NaN or an infinity passes
+// into a float type, but spoils a quantized block. If all is well, it costs one quick pass over dst.
+func (c *Converter) Check(dst, src []byte) error {
 	if !c.canOverflow() || !hasNonFinite(c.to, dst) {
-		return 0
+		return nil
 	}
-	return c.countOverflows(dst, src)
-}
-
-// countOverflows compares the values of each batch that has a suspect.
-func (c *Converter) countOverflows(dst, src []byte) int {
 	var before, after [batchElements]float64
-	count := 0
+	var overflow error
 	for steps := len(src) / c.srcBytes; steps > 0; {
 		n := min(steps, batchElements/c.elements)
 		if out := dst[:n*c.dstBytes]; hasNonFinite(c.to, out) {
 			Widen(c.from, before[:], src[:n*c.srcBytes])
 			Widen(c.to, after[:], out)
-			for i := range n * c.elements {
-				if isFinite(before[i]) && !isFinite(after[i]) {
-					count++
+			for i, v := range before[:n*c.elements] {
+				if !isFinite(v) && c.to.Kind() == KindQuantized {
+					return ErrNotFinite
+				}
+				if isFinite(v) && !isFinite(after[i]) {
+					overflow = ErrOverflow
 				}
 			}
 		}
 		steps, src, dst = steps-n, src[n*c.srcBytes:], dst[n*c.dstBytes:]
 	}
-	return count
+	return overflow
+}
+
+// largestFloats holds the largest finite value of each float type that can overflow.
+var largestFloats = map[DType]float64{
+	Float32: math.MaxFloat32, BFloat16: 0x1.fep127, Float16: 65504, Float8E5M2: 57344, Float8E4M3FN: 448,
+}
+
+// Clamp mends dst after [Converter.Check] has returned [ErrOverflow]: what was too large becomes the
+// type's largest value. All other values keep their bits; in a quantized type, all other blocks do.
+func (c *Converter) Clamp(dst, src []byte) {
+	narrow, _ := New(Float64, c.to)
+	block := c.to.Block()
+	values, clamped := make([]float64, c.elements), make([]byte, 8*block.Elements)
+	for ; len(src) > 0; src, dst = src[c.srcBytes:], dst[c.dstBytes:] {
+		if !hasNonFinite(c.to, dst[:c.dstBytes]) {
+			continue
+		}
+		Widen(c.from, values, src[:c.srcBytes])
+		for at := 0; at < c.elements; at += block.Elements {
+			out := dst[block.bytesOf(at):][:block.Bytes]
+			if !hasNonFinite(c.to, out) || !isFinite(values[at]) {
+				continue
+			}
+			fits := func(limit float64) bool {
+				for i, v := range values[at:][:block.Elements] {
+					le.PutUint64(clamped[8*i:], math.Float64bits(max(-limit, min(v, limit))))
+				}
+				narrow.Convert(out, clamped)
+				return !hasNonFinite(c.to, out)
+			}
+			limit, isFloat := largestFloats[c.to]
+			if !isFloat {
+				limit = largestThat(fits)
+			}
+			fits(limit)
+		}
+	}
+}
+
+// largestThat bisects the values of bfloat16. The most that a quantized block holds depends on its other values.
+func largestThat(fits func(limit float64) bool) float64 {
+	value := func(code uint32) float64 { return float64(math.Float32frombits(code << 16)) }
+	low, high := uint32(0), uint32(infinityBF16)
+	for high-low > 1 {
+		if middle := (low + high) / 2; fits(value(middle)) {
+			low = middle
+		} else {
+			high = middle
+		}
+	}
+	return value(low)
 }
 
 func isFinite(v float64) bool { return math.Abs(v) <= math.MaxFloat64 }
@@ -60,7 +118,8 @@ func hasNonFinite(t DType, blocks []byte) bool {
 	case Float8E5M2:
 		return anyReaches(blocks, 8, uint64(e5m2.overflow))
 	}
-	// A quantized block is finite if its scale and its minimum are. A search spoils the scale for either.
+	// A quantized block is finite if its scale and its minimum are. Every encoder spoils
+	// the scale of a block that has a NaN or an infinity.
 	size, scaleAt, hasMinimum := t.Block().Bytes, lateScales[t], t == Q4_1 || t == Q5_1
 	for ; len(blocks) >= size; blocks = blocks[size:] {
 		if t == MXFP4 {

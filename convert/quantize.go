@@ -2,7 +2,7 @@ package convert
 
 import "math"
 
-// These quantizers give the bytes of ggml's reference ones. Every product is
+// These quantizers give the bytes of ggml's reference ones, for finite values. Every product is
 // converted to float32, which keeps the compiler from fusing it with a sum.
 
 // floatBlock is the 32 float32 values that make one quantized block.
@@ -14,7 +14,12 @@ func quantizer(t DType, quantize func(block []byte, x *floatBlock)) kernel {
 	blockBytes := t.Block().Bytes
 	return func(dst, src []byte) {
 		for ; len(src) > 0; dst, src = dst[blockBytes:], src[len(floatBlock{}):] {
-			quantize(dst[:blockBytes], (*floatBlock)(src))
+			if x := (*floatBlock)(src); hasNonFinite(Float32, x[:]) {
+				clear(dst[:blockBytes])
+				le.PutUint16(dst, quietNaN16)
+			} else {
+				quantize(dst[:blockBytes], x)
+			}
 		}
 	}
 }
@@ -22,9 +27,6 @@ func quantizer(t DType, quantize func(block []byte, x *floatBlock)) kernel {
 func quantizeQ8_0(block []byte, x *floatBlock) {
 	var largest uint32 // magnitudes compare as their bits do
 	for i := range 32 {
-		if isNaN32(largest) { // ggml's maximum starts again after a NaN
-			largest = 0
-		}
 		largest = max(largest, math.Float32bits(x.at(i))&^sign32)
 	}
 	inverse := storeScale(block, math.Float32frombits(largest)/127)
@@ -62,7 +64,7 @@ func quantizeQ5_1(block []byte, x *floatBlock) {
 func (x *floatBlock) aroundZero(block []byte, zero byte) (codes blockCodes) {
 	var extreme uint32
 	for i := range 32 {
-		if v := math.Float32bits(x.at(i)); v&^sign32 > extreme&^sign32 && !isNaN32(v) {
+		if v := math.Float32bits(x.at(i)); v&^sign32 > extreme&^sign32 {
 			extreme = v
 		}
 	}
@@ -78,7 +80,7 @@ func (x *floatBlock) aroundZero(block []byte, zero byte) (codes blockCodes) {
 func (x *floatBlock) aboveMinimum(block []byte, top float32) (codes blockCodes) {
 	var lowest, highest float32 = math.MaxFloat32, -math.MaxFloat32
 	for i := range 32 {
-		// Unlike min and max, these skip NaNs and keep the first of two zeros.
+		// Unlike min and max, these keep the first of two zeros.
 		v := x.at(i)
 		if v < lowest {
 			lowest = v

@@ -44,8 +44,8 @@ func bellValues(n int, scale float32) []float32 {
 func TestSearchesGiveTheSameBytesEverywhere(t *testing.T) {
 	src := slices.Concat(floatsForDigest()[:1<<17], floatsForDigest()[1<<18:][:1<<16], float32Bytes(bellValues(1<<15, 0.02)...), roughBytes(1<<14))
 	for to, want := range map[DType]string{
-		Q2K: "1bf7e6de7bef963d", Q3K: "ac3642e2915765be", Q4K: "a284dc554a1387e6", Q5K: "731638d336b70145",
-		Q6K: "9ac0c7d10d14c09b", IQ4NL: "4cd470bce0541b25", IQ4XS: "b6f347be11fe51ec", MXFP4: "bb9452b767995305",
+		Q2K: "2b6ced24e78fd5ca", Q3K: "628cc0146b2dc30b", Q4K: "8b6670bfc1d0627a", Q5K: "79e267b17235c55c",
+		Q6K: "a45f48b5051a8d53", IQ4NL: "667a58724779493f", IQ4XS: "57c784fe18699afc", MXFP4: "48d34b970cfe3908",
 	} {
 		for _, set := range []kernelSet{portable, fastest} {
 			assert.Equal(t, want, digest(set.run(t, pair{Float32, to}, src)), to)
@@ -96,20 +96,14 @@ func TestWhatCannotBeStoredSpoilsItsBlockAlone(t *testing.T) {
 			values := bellValues(768, 1)
 			clean := requantized(t, to, values)
 			values[300] = float32(bad)
-			size, lost := to.Block().Elements, 0
+			size := to.Block().Elements
 			for i, v := range requantized(t, to, values) {
 				if i/size != 300/size {
 					require.Equal(t, math.Float64bits(clean[i]), math.Float64bits(v), "%s with %g", to, bad)
 					continue
 				}
 				require.Equal(t, to == MXFP4 && isFinite(bad), isFinite(v), "%s with %g", to, bad)
-				if !isFinite(v) && isFinite(float64(values[i])) {
-					lost++
-				}
 			}
-			c, _ := New(Float32, to)
-			src := float32Bytes(values...)
-			assert.Equal(t, lost, c.Overflows(fastest.run(t, c.pair, src), src), "%s with %g", to, bad)
 		}
 	}
 }

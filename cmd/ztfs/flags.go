@@ -90,7 +90,7 @@ func addWriteFlags(command *cobra.Command, o *fs.Options) {
 	}}, "format", "safetensors, gguf, zt, zt1, tsar, hpt or mtx (default: by the extension)")
 	retype := step.ByFlag("dtype")
 	flags.Var(parsed{retype.Argument, func(text string) (err error) {
-		s.DType, err = step.ParseTarget(text)
+		s.DType, err = s.DType.With(text)
 		return err
 	}}, retype.Flag, retype.Help)
 	flags.Var(parsed{"CODEC[:LEVEL]", func(text string) (err error) {

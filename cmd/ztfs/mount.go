@@ -96,7 +96,7 @@ func (m *mountFlags) complete(source, dir string) (err error) {
 	case m.Settings != fs.Settings{DType: m.Settings.DType, Force: m.Settings.Force, Patch: m.Settings.Patch}:
 		err = usagef("--format, --compress, --max-error, --max-shard-size and --partitions are for a new container; add --output or --create")
 	case m.Settings.DType != "": // With no pack to convert, the root does.
-		m.Steps["dtype"], m.Settings.DType = []string{string(m.Settings.DType)}, ""
+		m.Steps["dtype"], m.Settings.DType = m.Settings.DType.Arguments(), ""
 	}
 	switch {
 	case err != nil || len(m.Steps) == 0, m.resume && allSigned(m.Steps):

@@ -3,7 +3,6 @@ package model
 import (
 	"fmt"
 
-	"ztfs/convert"
 	"ztfs/mmapio"
 )
 
@@ -41,9 +40,6 @@ type Format struct {
 	HoldsFiles, HoldsAttributes bool
 	// OnlyStrings says that other metadata values are held as text.
 	OnlyStrings bool
-	// Retype, if set, does the work of --dtype for a format whose runtime needs some tensors
-	// wide, and keys that agree with them. It has as convert each tensor to the type that it chooses.
-	Retype func(c *Container, to convert.DType, as Converter, notices *Notices) *Container
 	// KeyType, if set, returns the type that the format's runtime demands of a key in m with such a value, or "".
 	KeyType func(m Metadata, key string, value any) Type
 	// Check adds to findings each tensor or key that the format cannot hold, and
@@ -60,9 +56,6 @@ type Format struct {
 
 // Writable reports whether ztfs writes the format.
 func (f *Format) Writable() bool { return f.Layout != nil }
-
-// Converter returns t with its values as type to, or t itself if it cannot have that type.
-type Converter func(t *Tensor, to convert.DType) *Tensor
 
 // Input is a file to be read as a container.
 type Input struct {

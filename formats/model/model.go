@@ -17,6 +17,8 @@ type Model struct {
 	Dropped []string
 	// Renamed gives the source's name for each renamed tensor, dropped ones included.
 	Renamed map[string]string
+	// Kept names the tensors that --keep spares from later steps that change types.
+	Kept map[string]bool
 }
 
 // New returns the model of a container as it was read.

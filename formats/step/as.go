@@ -2,7 +2,6 @@ package step
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -14,55 +13,99 @@ import (
 )
 
 var asStep = &Step{
-	Flag: "dtype", View: ".as", Argument: "T", Example: "float32", Choices: targetNames,
-	Help:            "convert float and quantized tensors to T, a type or a mix such as q4_k_m",
-	dependsOnFormat: true,
+	Flag: "dtype", View: ".as", Argument: "[GLOB=]T", Example: "float32", Repeatable: true, Choices: targetNames,
+	Help:            "convert float and quantized tensors, or those that match GLOB, to T: a type, or a mix such as q4_k_m",
+	dependsOnFormat: true, suits: targetSuits,
 	parse: func(arguments []string) (function, error) {
-		to, err := ParseTarget(arguments[0])
-		return func(c *model.Model, env Env) (*model.Model, error) { return As(c, to, env), nil }, err
+		rules, err := parseTypeRules(arguments)
+		return func(m *model.Model, env Env) (*model.Model, error) { return retype(m, rules, env) }, err
 	},
 }
 
-// As shows every float and quantized tensor, and the values of every sparse one, as type to,
-// which [ParseTarget] returned. A quantized type applies to tensors of rank 2 or more whose rows
-// fill whole blocks. Other tensors pass through, and what makes up a quantized weight is never narrowed.
-func As(c *model.Model, to convert.DType, env Env) *model.Model {
-	helpers, scales := quant.Detect(c).Helpers, map[*model.Tensor]string{}
+// As shows every float and quantized tensor, and the values of every sparse one, as type to.
+// A quantized type applies to tensors of rank 2 or more whose rows fill whole blocks.
+// Other tensors pass through, and what makes up a quantized weight is never narrowed.
+func As(m *model.Model, to convert.DType, env Env) *model.Model {
+	r := newRetyper(m, env)
+	return r.finish(mapTensors(m, func(t *model.Tensor) *model.Tensor { return r.convert(t, to) }))
+}
+
+// retype is --dtype. A GGUF, and any mix, has rules of its own for what stays wide.
+func retype(m *model.Model, rules typeRules, env Env) (*model.Model, error) {
+	if env.format == gguf.Format { // The stored rows decide which types fit.
+		m = m.WithContainer(gguf.WithStoredShapes(&m.Container))
+	}
+	own, err := rules.ownTypes(m)
+	if err != nil {
+		return nil, err
+	}
+	r := newRetyper(m, env)
+	if env.format != gguf.Format && !gguf.MeansMix(rules.plain, &m.Container) {
+		return r.finish(mapTensors(m, func(t *model.Tensor) *model.Tensor {
+			return r.convert(t, cmp.Or(own[t], rules.plain))
+		})), nil
+	}
+	c, err := gguf.Retype(&m.Container, gguf.Retyping{Plain: rules.plain, Own: own, Convert: r.convert, Notices: env.Notices})
+	if err != nil {
+		return nil, err
+	}
+	return r.finish(m.WithContainer(c)), nil
+}
+
+// A retyper converts the tensors of one model, and gathers what the user should know of that.
+type retyper struct {
+	model                    *model.Model
+	env                      Env
+	helpers                  map[*model.Tensor]*model.Tensor
+	scales                   map[*model.Tensor]string
+	helpersKept, requantized []string
+}
+
+func newRetyper(m *model.Model, env Env) *retyper {
+	helpers, scales := quant.Detect(m).Helpers, map[*model.Tensor]string{}
 	for helper, codes := range helpers {
 		if !strings.Contains(helper.Name, "put_scale") && !strings.HasSuffix(helper.Name, "_input") {
 			scales[codes] = max(scales[codes], helper.Name)
 		}
 	}
-	var kept []string
-	as := func(t *model.Tensor, to convert.DType) *model.Tensor {
-		if helpers[t] != nil {
-			kept = append(kept, t.Name)
-		}
-		if strings.Contains(scales[t], ".weight.") || helpers[t] != nil && !widens(t.DType(), to) {
-			return t
-		}
-		converted := tensorAs(t, to, env.Notices)
-		if converted != t && t.Plain() && isMinifloat(t.DType()) {
-			converted.UnappliedScale = cmp.Or(scales[t], t.UnappliedScale)
-		}
-		return converted
-	}
-	format := env.format
-	if slices.Contains(gguf.Mixes(), to) {
-		format = gguf.Format
-	}
-	if format != nil && format.Retype != nil {
-		c = c.WithContainer(format.Retype(&c.Container, to, as, env.Notices))
-	} else {
-		c = mapTensors(c, func(t *model.Tensor) *model.Tensor { return as(t, to) })
-	}
-	ReportUnappliedScales(c, env.Notices)
-	env.Notices.AddAbout("scales and other parts of quantized weights are neither applied nor narrowed: %s; "+
-		"for the weights' values use .dequant/ or --dequant", kept...)
-	return c
+	return &retyper{model: m, env: env, helpers: helpers, scales: scales}
 }
 
-func tensorAs(t *model.Tensor, to convert.DType, notices *model.Notices) *model.Tensor {
+// convert returns t itself if to is empty, or if t must not or cannot have that type.
+func (r *retyper) convert(t *model.Tensor, to convert.DType) *model.Tensor {
+	if to == "" || r.model.Kept[t.Name] {
+		return t
+	}
+	if r.helpers[t] != nil {
+		r.helpersKept = append(r.helpersKept, t.Name)
+	}
+	if strings.Contains(r.scales[t], ".weight.") || r.helpers[t] != nil && !widens(t.DType(), to) {
+		return t
+	}
+	converted := tensorAs(t, to, &compute.Rules{
+		Tensor: t.Name, Allowed: r.env.Allowed, AsNumPy: !r.env.Written, Notices: r.env.Notices,
+	})
+	if converted != t && t.Plain() && isMinifloat(t.DType()) {
+		converted.UnappliedScale = cmp.Or(r.scales[t], t.UnappliedScale)
+	}
+	if converted != t && isEncoded(t) && to.Kind() == convert.KindQuantized {
+		r.requantized = append(r.requantized, t.Name)
+	}
+	return converted
+}
+
+func (r *retyper) finish(result *model.Model) *model.Model {
+	notices := r.env.Notices
+	ReportUnappliedScales(result, notices)
+	notices.AddAbout("scales and other parts of quantized weights are neither applied nor narrowed: %s; "+
+		"for the weights' values use .dequant/ or --dequant", r.helpersKept...)
+	notices.AddAbout("tensors that were already quantized are quantized again, which adds the two errors: %s; "+
+		"the unquantized model would give a better result", r.requantized...)
+	return result
+}
+
+// tensorAs converts one tensor, whatever its part in the model. Without rules, its values are not checked.
+func tensorAs(t *model.Tensor, to convert.DType, rules *compute.Rules) *model.Tensor {
 	source, shape := t, t.Shape
 	switch {
 	case isSparse(t):
@@ -80,13 +123,7 @@ func tensorAs(t *model.Tensor, to convert.DType, notices *model.Notices) *model.
 	if source.DType() == to {
 		return source
 	}
-	var onOverflow func(int)
-	if notices != nil {
-		onOverflow = func(int) {
-			notices.AddAbout("finite values too large for "+string(to)+" became infinities or NaN in: %s; a wider type would keep them", t.Name)
-		}
-	}
-	part, ok := compute.As(source.Parts[0], shape, to, onOverflow)
+	part, ok := compute.As(source.Parts[0], shape, to, rules)
 	if !ok {
 		return t
 	}
@@ -94,23 +131,4 @@ func tensorAs(t *model.Tensor, to convert.DType, notices *model.Notices) *model.
 	changed.Parts = slices.Clone(source.Parts)
 	changed.Parts[0] = part
 	return &changed
-}
-
-// ParseTarget reads the T of .as/T/ and of --dtype: one of [convert.Targets], or the name of one of llama.cpp's mixes.
-func ParseTarget(spelling string) (convert.DType, error) {
-	dtype, err := convert.Parse(spelling)
-	if err != nil {
-		dtype = convert.DType(strings.ToLower(strings.TrimSpace(spelling)))
-	}
-	if !slices.Contains(targetNames(), string(dtype)) {
-		return "", fmt.Errorf("ztfs does not convert to %q; use one of %s", spelling, strings.Join(targetNames(), ", "))
-	}
-	return dtype, nil
-}
-
-func targetNames() (names []string) {
-	for _, dtype := range slices.Concat(convert.Targets(), gguf.Mixes()) {
-		names = append(names, string(dtype))
-	}
-	return names
 }

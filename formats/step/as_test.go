@@ -20,6 +20,15 @@ func as(t *model.Tensor, to convert.DType) *model.Tensor {
 	return As(holding(t), to, Env{}).Tensors[0]
 }
 
+// written returns m as it goes into a GGUF after the steps.
+func written(t *testing.T, m *model.Model, env Env, flags Flags) *model.Model {
+	chain, err := Start(m, env).Apply(flags)
+	require.NoError(t, err)
+	result, err := chain.For(gguf.Format)
+	require.NoError(t, err)
+	return result
+}
+
 // convertAtOnce is the oracle for reads at any offset.
 func convertAtOnce(t require.TestingT, data []byte, from, to convert.DType) []byte {
 	converter, ok := convert.New(from, to)
@@ -38,7 +47,7 @@ func TestAsAtAnyOffset(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		from, to := rapid.SampledFrom(sources).Draw(t, "from"), rapid.SampledFrom(convert.Targets()).Draw(t, "to")
 		tensor := modeltest.Random("w", from, rapid.Int64Range(0, 70).Draw(t, "rows"), 256)
-		viewed := as(tensor, to)
+		viewed := tensorAs(tensor, to, nil)
 		require.Equal(t, to, viewed.DType())
 		require.Equal(t, tensor.Shape, viewed.Shape)
 		requireContent(t, convertAtOnce(t, content(t, tensor.Data()), from, to), viewed.Data())
@@ -87,7 +96,7 @@ func TestAsSparesVectors(t *testing.T) {
 		convert.Q4_0:    {convert.Q4_0, convert.Float32, convert.Float32, convert.Float64, convert.Int32},
 		convert.Float64: {convert.Float64, convert.Float64, convert.Float64, convert.Float64, convert.Int32},
 	} {
-		for i, tensor := range As(c, to, Env{format: gguf.Format}).Tensors {
+		for i, tensor := range written(t, c, Env{}, Flags{"dtype": {string(to)}}).Tensors {
 			require.Equal(t, want[i], tensor.DType(), "%s as %s", tensor.Name, to)
 		}
 	}
@@ -103,6 +112,63 @@ func TestAsReportsOverflows(t *testing.T) {
 	require.Equal(t, []string{"finite values too large for float16 became infinities or NaN in: w; a wider type would keep them"}, notices.All())
 }
 
+func TestWhatIsWrittenOverflowsOnlyByLeave(t *testing.T) {
+	m := holding(model.NewTensor("big", convert.Float32, []int64{1, 3}, mmapio.Bytes(float32s(1, 1e6, -7e4))))
+	flags := Flags{"dtype": {"float16"}}
+	err := mmapio.ReadFull(written(t, m, Env{}, flags).Tensors[0].Data(), make([]byte, 6), 0)
+	require.ErrorContains(t, err, `tensor "big" has values too large for float16`)
+	require.ErrorContains(t, err, "--allow overflow")
+
+	clamped := written(t, m, Env{Allowed: model.Allowed{model.Overflow}}, flags).Tensors[0]
+	require.Equal(t, float32s(1, 65504, -65504), content(t, as(clamped, convert.Float32).Data()))
+}
+
+func TestANaNIsNeverQuantized(t *testing.T) {
+	values := make([]float32, 256)
+	values[77] = float32(math.NaN())
+	m := holding(model.NewTensor("w", convert.Float32, []int64{1, 256}, mmapio.Bytes(float32s(values...))))
+	for _, to := range []convert.DType{convert.Q4_0, convert.Q8_0, convert.Q4K, convert.MXFP4} {
+		viewed := As(m, to, Env{Allowed: model.AllLosses()}).Tensors[0].Data()
+		require.ErrorContains(t, mmapio.ReadFull(viewed, make([]byte, viewed.Size()), 0), `tensor "w" has a NaN`)
+	}
+}
+
+func TestASecondQuantizationGetsANotice(t *testing.T) {
+	var notices model.Notices
+	m := holding(modeltest.Random("again", convert.Q4K, 2, 256), modeltest.Random("same", convert.Q8_0, 2, 256),
+		modeltest.Random("first", convert.Float16, 2, 256))
+	As(m, convert.Float16, Env{Notices: &notices})
+	require.Empty(t, notices.All())
+	As(m, convert.Q8_0, Env{Notices: &notices})
+	require.Len(t, notices.All(), 1)
+	require.Contains(t, notices.All()[0], "quantized again, which adds the two errors: again;")
+}
+
+func TestKeepWinsThenTheFirstPatternThenTheMix(t *testing.T) {
+	m := holding()
+	m.Metadata = model.Metadata{{Key: "general.architecture", Value: "llama"}}
+	for _, name := range []string{"output", "blk.0.attn_q", "blk.0.attn_k", "blk.0.ffn_up", "blk.0.attn_q_norm"} {
+		m.Tensors = append(m.Tensors, modeltest.Random(name+".weight", convert.Float16, 2, 256))
+	}
+	typesAfter := func(flags Flags) (types []convert.DType) {
+		for _, tensor := range written(t, m, Env{}, flags).Tensors {
+			types = append(types, tensor.DType())
+		}
+		return types
+	}
+	require.Equal(t, []convert.DType{convert.Q6K, convert.Float16, convert.Q8_0, convert.Q5K, convert.Float32},
+		typesAfter(Flags{"dtype": {"*attn*=q8_0", "q4_0", "blk.*=q5_k"}, "keep": {"*_q.*"}}))
+	require.Equal(t, []convert.DType{convert.Q4K, convert.Q4K, convert.Q4K, convert.Q4K, convert.Float32},
+		typesAfter(Flags{"dtype": {"*=q4_k"}}))
+
+	for want, flags := range map[string]Flags{
+		"matches no tensor": {"dtype": {"ffn_up=q8_0"}}, "--keep: ": {"keep": {"lm_head*"}}, "is a mix": {"dtype": {"*=q4_k_m"}},
+	} {
+		_, err := Start(m, Env{}).Apply(flags)
+		require.ErrorContains(t, err, want)
+	}
+}
+
 func TestAsReadsOnlyTheBlocksItTouches(t *testing.T) {
 	tensor := modeltest.Random("w", convert.Q4K, 8, 256)
 	read := metered(&tensor.Parts[0])
@@ -113,7 +179,7 @@ func TestAsReadsOnlyTheBlocksItTouches(t *testing.T) {
 func TestReadsAllocateNothing(t *testing.T) {
 	tensor := onDisk(t, modeltest.Random("w", convert.Q4K, 1024, 256))
 	requireNoAllocation(t, as(tensor, convert.Float32).Data())
-	requireNoAllocation(t, as(tensor, convert.Q8_0).Data())
+	requireNoAllocation(t, as(model.NewTensor("w", convert.Float16, tensor.Shape, mmapio.Zeros(1<<19)), convert.Q8_0).Data())
 	requireNoAllocation(t, as(randomMX(convert.Float4E2M1FN, 32, 64, 256), convert.Float16).Data())
 	requireNoAllocation(t, Slice(holding(as(tensor, convert.Float16)), spec(t, "::-3, 5:99:2")).Tensors[0].Data())
 	requireNoAllocation(t, Dense(holding(randomMatrix(model.SparseCSR, 100, 1000)), newCache(t)).Tensors[0].Data())

@@ -69,9 +69,9 @@ func (chain Chain) take(links ...link) (Chain, error) {
 func (chain Chain) For(format *model.Format) (*model.Model, error) {
 	m := chain.Model
 	first := slices.IndexFunc(chain.links, func(l link) bool { return l.step.dependsOnFormat })
-	if first >= 0 && format.Retype != nil {
+	if first >= 0 {
 		earlier := chain.before(first)
-		earlier.env.format = format
+		earlier.env.format, earlier.env.Written = format, true
 		again, err := earlier.take(chain.links[first:]...)
 		if err != nil {
 			return nil, err
@@ -79,9 +79,17 @@ func (chain Chain) For(format *model.Format) (*model.Model, error) {
 		m = again.Model
 	}
 	if format == gguf.Format {
-		return m.WithContainer(gguf.WithStoredShapes(&m.Container)), nil
+		return Widened(m.WithContainer(gguf.WithStoredShapes(&m.Container)), format), nil
 	}
 	return m.WithContainer(gguf.WithTrueShapes(&m.Container)), nil
+}
+
+// Widened returns m with wider types wherever the runtime of format needs them.
+func Widened(m *model.Model, format *model.Format) *model.Model {
+	if format != gguf.Format {
+		return m
+	}
+	return m.WithContainer(gguf.Widened(&m.Container))
 }
 
 // Flags holds the arguments of steps by their flags' names.

@@ -1,10 +1,7 @@
 package step
 
 import (
-	"fmt"
-	"path"
 	"slices"
-	"strings"
 
 	"ztfs/formats/model"
 )
@@ -24,18 +21,15 @@ var excludeStep = &Step{
 // parseFilter returns the parser of a step that keeps the matching tensors, or the others.
 func parseFilter(keepMatching bool) func([]string) (function, error) {
 	return func(patterns []string) (function, error) {
-		globs := make([]glob, len(patterns))
-		for i, pattern := range patterns {
-			globs[i] = newGlob(pattern)
-			if _, err := path.Match(string(globs[i]), ""); err != nil {
-				return nil, fmt.Errorf(`%q is not a shell pattern; close each [, or write it as \[`, pattern)
-			}
+		globs, err := parseGlobs(patterns)
+		if err != nil {
+			return nil, err
 		}
 		return func(c *model.Model, _ Env) (*model.Model, error) {
 			for i, g := range globs {
 				if !slices.ContainsFunc(c.Tensors, func(t *model.Tensor) bool { return g.matches(t.Name) }) &&
 					(keepMatching || !slices.ContainsFunc(c.Dropped, g.matches)) {
-					return nil, fmt.Errorf("%q matches no tensor; a pattern covers the whole name, as in '*.bias', and `ztfs ls` lists the names", patterns[i])
+					return nil, noMatchError(patterns[i])
 				}
 			}
 			return filter(c, func(name string) bool {
@@ -56,18 +50,4 @@ func filter(c *model.Model, keep func(name string) bool) *model.Model {
 	})
 	kept.Dropped = dropped
 	return kept
-}
-
-// glob is a pattern for [path.Match]. Slashes are replaced, in it and in names, so that * crosses them.
-type glob string
-
-const slashStandIn = "\uffff"
-
-func newGlob(pattern string) glob {
-	return glob(strings.NewReplacer(`\[`, `\[`, "[!", "[^", "/", slashStandIn).Replace(pattern))
-}
-
-func (g glob) matches(name string) bool {
-	matched, _ := path.Match(string(g), strings.ReplaceAll(name, "/", slashStandIn)) // The pattern has been checked.
-	return matched
 }

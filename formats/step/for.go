@@ -60,6 +60,6 @@ func plain(c *model.Model, env Env) *model.Model {
 		if t = densify(t, env.Cache); t.Plain() {
 			return t
 		}
-		return tensorAs(t, convert.Float32, env.Notices)
+		return tensorAs(t, convert.Float32, nil)
 	})
 }

@@ -16,6 +16,7 @@ var table = []*Step{
 	loraStep,
 	blendStep,
 	forStep,
+	keepStep,
 	asStep,
 	denseStep,
 	sliceStep,
@@ -45,6 +46,8 @@ type Step struct {
 
 	// parse checks the arguments and reads nothing. A view gives one, a flag as many as it was given.
 	parse func(arguments []string) (function, error)
+	// suits, if set, reports whether one of the choices applies to a model.
+	suits func(m *model.Model, choice string) bool
 	// dependsOnFormat says that the result may differ with [Env.format].
 	dependsOnFormat bool
 	// cuts says that the step takes a part of each tensor. beforeCut is the part
@@ -65,6 +68,8 @@ type Env struct {
 	// Open opens another model, such as an adapter, for as long as this one is open.
 	Open func(source string) (*model.Model, error)
 
+	// Written says that the result is stored, and so may not hold the infinities that a view gives for large values.
+	Written bool
 	// format is the one that the result will be written in, or nil.
 	format *model.Format
 }
@@ -87,6 +92,15 @@ func find(matches func(*Step) bool) *Step {
 		return table[i]
 	}
 	return nil
+}
+
+// ChoicesFor returns the choices that apply to m.
+func (s *Step) ChoicesFor(m *model.Model) []string {
+	if s.Choices == nil {
+		return nil
+	}
+	unsuited := func(choice string) bool { return s.suits != nil && !s.suits(m, choice) }
+	return slices.DeleteFunc(slices.Clone(s.Choices()), unsuited)
 }
 
 // Check says what is wrong with the arguments, whatever the model.

@@ -59,7 +59,7 @@ def test_the_view_is_the_converted_file_and_goes_back(ztfs, mount, folder, tmp_p
 
 def test_blocks_move_without_being_quantized_again(ztfs, mount, folder, tmp_path):
     model = tmp_path / "m.gguf"
-    ztfs("convert", folder, model, "--for", "llama.cpp", "--dtype", "q4_k")
+    ztfs("convert", folder, model, "--for", "llama.cpp", "--dtype", "*=q4_k")
     assert blocks(mount(folder) / ".as/q4_k/.for/llama.cpp/.export/model.gguf") == blocks(model)
     assert blocks(mount(model) / ".for/transformers/.for/llama.cpp/.export/model.gguf") == blocks(model)
 

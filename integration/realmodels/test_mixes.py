@@ -79,7 +79,7 @@ def choices(path):
 def quantize_both(ztfs, source, target, *flags):
     """Returns the paths of ztfs's result and of llama-quantize's."""
     ours, theirs = source.with_name(f"ours.{target}.gguf"), source.with_name(f"theirs.{target}.gguf")
-    ztfs("convert", source, ours, "--dtype", target)
+    ztfs("convert", source, ours, "--dtype", f"*={target}" if "--pure" in flags else target)
     name = "mxfp4_moe" if target == "mxfp4" else target
     subprocess.run(["llama-quantize", *flags, source, theirs, name], check=True, capture_output=True)
     return ours, theirs

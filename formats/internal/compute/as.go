@@ -2,6 +2,8 @@ package compute
 
 import (
 	"cmp"
+	"errors"
+	"fmt"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -11,8 +13,19 @@ import (
 	"ztfs/mmapio"
 )
 
-// As converts an array of the given shape, if it can be converted.
-func As(part model.Part, shape []int64, to convert.DType, onOverflow func(int)) (model.Part, bool) {
+// Rules say what becomes of values that a conversion cannot keep. A read that meets one fails,
+// unless it is too large and the user accepts [model.Overflow]. Then it is clamped.
+type Rules struct {
+	// Tensor is the name that errors and notices give.
+	Tensor  string
+	Allowed model.Allowed
+	// AsNumPy lets a value that is too large for a float type become infinite, with a notice.
+	AsNumPy bool
+	Notices *model.Notices
+}
+
+// As converts an array of the given shape, if it can be converted. Without rules, values are not checked.
+func As(part model.Part, shape []int64, to convert.DType, rules *Rules) (model.Part, bool) {
 	converter, ok := convert.New(part.DType, to)
 	if !ok {
 		return part, false
@@ -21,7 +34,7 @@ func As(part model.Part, shape []int64, to convert.DType, onOverflow func(int)) 
 	if err != nil {
 		return part, false
 	}
-	c := &conversion{converter: converter, src: part.Data, onOverflow: onOverflow}
+	c := &conversion{converter: converter, src: part.Data, to: to, rules: rules}
 	_, c.srcStep, c.dstStep = converter.Step()
 	if short := part.Data.Size() % int64(c.srcStep); short > 0 { // The last 6-bit floats need not fill their three bytes.
 		c.src = mmapio.Join(part.Data, mmapio.Zeros(int64(c.srcStep)-short))
@@ -37,7 +50,8 @@ type conversion struct {
 	converter        *convert.Converter
 	src              mmapio.Source
 	srcStep, dstStep int
-	onOverflow       func(count int)
+	to               convert.DType
+	rules            *Rules
 }
 
 func (c *conversion) fill(dst []byte, step int64) error {
@@ -50,14 +64,39 @@ func (c *conversion) fill(dst []byte, step int64) error {
 			return err
 		}
 		c.converter.Convert(out, in)
-		if c.onOverflow != nil {
-			if count := c.converter.Overflows(out, in); count > 0 {
-				c.onOverflow(count)
-			}
+		if err := c.check(out, in); err != nil {
+			return mmapio.Mark(errors.ErrUnsupported, err)
 		}
 		dst, step = dst[len(out):], step+int64(steps)
 	}
 	return nil
+}
+
+// check applies the rules to what has been converted.
+func (c *conversion) check(out, in []byte) error {
+	r := c.rules
+	rounds := r != nil && r.AsNumPy && c.to.Kind() == convert.KindFloat
+	if r == nil || rounds && r.Notices == nil {
+		return nil
+	}
+	switch err := c.converter.Check(out, in); {
+	case err == nil:
+		return nil
+	case errors.Is(err, convert.ErrNotFinite):
+		return fmt.Errorf("tensor %q has a NaN or an infinity, which %s cannot hold; "+
+			"find the damage with `ztfs stats`, or spare the tensor with --keep", r.Tensor, c.to)
+	case rounds:
+		r.Notices.AddAbout("finite values too large for "+string(c.to)+" became infinities or NaN in: %s; "+
+			"a wider type would keep them", r.Tensor)
+		return nil
+	}
+	err := r.Allowed.Check(model.Overflow, "tensor %q has values too large for %s, which would be clamped; "+
+		"a wider type would keep them", r.Tensor, c.to)
+	if err == nil {
+		c.converter.Clamp(out, in)
+		r.Notices.AddAbout("values too large for "+string(c.to)+" were clamped in: %s", r.Tensor)
+	}
+	return err
 }
 
 // fillOnAllCores is for quantizing, where one core cannot keep up with a pack or a single reader.

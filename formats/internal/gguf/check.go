@@ -16,8 +16,10 @@ const (
 )
 
 func check(c *model.Container, _ model.Options, findings *model.Findings) {
+	// Only llama.cpp reads FP8 from a GGUF, so other models are not given it.
+	takesFP8 := architectureOf(c.Metadata) != "" || c.Origin.Format == formatName
 	for _, t := range c.Tensors {
-		if err := checkTensor(t); err != nil {
+		if err := checkTensor(t, takesFP8); err != nil {
 			findings.Problemf("tensor %q: %v", t.Name, err)
 		}
 	}
@@ -37,12 +39,13 @@ func check(c *model.Container, _ model.Options, findings *model.Findings) {
 		"llama.cpp cannot compute with float64; give --dtype float32, or take them from .as/float32/")
 	warn(func(t *model.Tensor) bool { return slices.Contains(t.Shape, 0) },
 		"llama.cpp may crash on a tensor without elements; remove it, or drop it with --exclude")
-	if architectureOf(stored) != "" {
-		warn(func(t *model.Tensor) bool {
-			return len(t.Shape) < 2 && (t.DType() == convert.Float16 || t.DType() == convert.BFloat16)
-		}, "llama.cpp aborts on 16-bit norms and other tensors of rank below 2; take them from .as/float32/")
+	if architecture := architectureOf(stored); architecture != "" {
+		warn(func(t *model.Tensor) bool { return tooNarrow(t, architecture) },
+			"llama.cpp needs float32 here, and a patch cannot widen a tensor; pack without --in-place")
 		checkKeyTypes(stored, findings)
 		checkFileType(c, stored, findings)
+		warn(func(t *model.Tensor) bool { return t.DType() == convert.Float8E4M3FN },
+			"only recent builds of llama.cpp load float8_e4m3fn")
 	}
 }
 
@@ -62,9 +65,9 @@ func checkFileType(c *model.Container, stored model.Metadata, findings *model.Fi
 	}
 	for dtype, fileType := range fileTypes {
 		has := func(t *model.Tensor) bool { return len(t.Shape) >= 2 && t.DType() == dtype }
-		// Small models may have no rows that fit a block of 256, and mixes have no block.
+		// Small models may have no rows that fit a block of 256, and mxfp4's number is also that of a mix for experts.
 		small := dtype.Block().Elements == 1 || dtype.Block().Elements == 32
-		if small && stored.Get(fileTypeKey) == any(fileType) && !slices.ContainsFunc(c.Tensors, has) {
+		if small && dtype != convert.MXFP4 && stored.Get(fileTypeKey) == any(fileType) && !slices.ContainsFunc(c.Tensors, has) {
 			findings.Warnf("%s says %s, but no matrix has that type; correct the key, or convert with --dtype, which sets it", fileTypeKey, dtype)
 		}
 	}
@@ -84,8 +87,9 @@ func nameSome(tensors []*model.Tensor, applies func(*model.Tensor) bool) string 
 	return fmt.Sprintf("tensor %q and %d more", tensors[0].Name, others)
 }
 
-func checkTensor(t *model.Tensor) error {
+func checkTensor(t *model.Tensor, takesFP8 bool) error {
 	_, held := idOf(t.DType())
+	held = held && (takesFP8 || t.DType() != convert.Float8E4M3FN)
 	switch {
 	case !t.Plain():
 		return formatkit.LayoutError("GGUF", t)

@@ -32,7 +32,6 @@ var Format = &model.Format{
 	Detect:     func(head []byte, _ mmapio.Source) bool { return bytes.HasPrefix(head, []byte(magic)) },
 	Read:       read,
 	First:      firstPart,
-	Retype:     retype,
 	KeyType:    keyType,
 	Check:      check,
 	Layout:     layOut,
@@ -50,7 +49,7 @@ var dtypes = []convert.DType{
 	20: convert.IQ4NL, 21: convert.IQ3S, 22: convert.IQ2S, 23: convert.IQ4XS,
 	24: convert.Int8, 25: convert.Int16, 26: convert.Int32, 27: convert.Int64, 28: convert.Float64,
 	29: convert.IQ1M, 30: convert.BFloat16, 34: convert.TQ1_0, 35: convert.TQ2_0,
-	39: convert.MXFP4, 40: convert.NVFP4, 41: convert.Q1_0, 42: convert.Q2_0,
+	39: convert.MXFP4, 40: convert.NVFP4, 41: convert.Q1_0, 42: convert.Q2_0, 43: convert.Float8E4M3FN,
 }
 
 func dtypeOf(id uint64) convert.DType {

@@ -147,6 +147,7 @@ func TestWriteHoldsEveryTypeAndAnyMetadata(t *testing.T) {
 		{Key: "", Value: nil}, {Key: splitCountKey, Value: int64(9), Type: "uint8"},
 		{Key: "map", Value: model.Metadata{{Key: "a", Value: 0.1}}},
 		{Key: "long", Value: strings.Repeat("x", 3*largestChunk), Type: "string"},
+		{Key: architectureKey, Value: "flux", Type: "string"},
 	}}
 	for _, dtype := range slices.DeleteFunc(slices.Clone(dtypes), func(d convert.DType) bool { return d == "" }) {
 		c.Tensors = append(c.Tensors, modeltest.Random(string(dtype), dtype, 3, 256))

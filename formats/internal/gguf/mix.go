@@ -2,113 +2,79 @@ package gguf
 
 import (
 	"cmp"
-	"fmt"
+	"maps"
 	"regexp"
 	"slices"
-	"strings"
 
 	"ztfs/convert"
 	"ztfs/formats/model"
 )
 
-// llama.cpp's mixes. They go where a type does, but no tensor has one.
+// The mixes that are not named after a type. They go where a type does, but no tensor has one.
 const (
-	q3KM convert.DType = "q3_k_m"
-	q4KS convert.DType = "q4_k_s"
-	q4KM convert.DType = "q4_k_m"
-	q5KS convert.DType = "q5_k_s"
-	q5KM convert.DType = "q5_k_m"
+	q2KS     convert.DType = "q2_k_s"
+	q3KS     convert.DType = "q3_k_s"
+	q3KM     convert.DType = "q3_k_m"
+	q3KL     convert.DType = "q3_k_l"
+	q4KS     convert.DType = "q4_k_s"
+	q4KM     convert.DType = "q4_k_m"
+	q5KS     convert.DType = "q5_k_s"
+	q5KM     convert.DType = "q5_k_m"
+	iq2M     convert.DType = "iq2_m"
+	iq3XS    convert.DType = "iq3_xs"
+	iq3M     convert.DType = "iq3_m"
+	mxfp4MoE convert.DType = "mxfp4_moe"
 )
 
-// Mixes returns the names that [Format]'s Retype takes besides types.
-func Mixes() []convert.DType { return []convert.DType{q3KM, q4KS, q4KM, q5KS, q5KM} }
-
-// baseTypes holds the type of most of a mix's matrices.
-var baseTypes = map[convert.DType]convert.DType{
-	q3KM: convert.Q3K, q4KS: convert.Q4K, q4KM: convert.Q4K, q5KS: convert.Q5K, q5KM: convert.Q5K,
+// mixes holds, for each of llama-quantize's mixes, the type of most matrices and llama.cpp's number for it.
+var mixes = map[convert.DType]struct {
+	base     convert.DType
+	fileType int64
+}{
+	convert.Q4_0: {convert.Q4_0, 2}, convert.Q4_1: {convert.Q4_1, 3},
+	convert.Q5_0: {convert.Q5_0, 8}, convert.Q5_1: {convert.Q5_1, 9},
+	convert.Q2K: {convert.Q2K, 10},
+	q3KS:        {convert.Q3K, 11}, q3KM: {convert.Q3K, 12}, q3KL: {convert.Q3K, 13},
+	q4KS: {convert.Q4K, 14}, q4KM: {convert.Q4K, 15},
+	q5KS: {convert.Q5K, 16}, q5KM: {convert.Q5K, 17},
+	convert.Q6K:   {convert.Q6K, 18},
+	convert.IQ4NL: {convert.IQ4NL, 25}, convert.IQ4XS: {convert.IQ4XS, 30},
+	mxfp4MoE: {convert.MXFP4, 38},
 }
 
-var valueNames = regexp.MustCompile(`attn_(v|qkv|qkv_gate|kv_b)\.weight`)
+// mediumMixes holds the types whose names llama-quantize takes for another mix.
+var mediumMixes = map[convert.DType]convert.DType{convert.Q3K: q3KM, convert.Q4K: q4KM, convert.Q5K: q5KM}
 
-// A place is which of its kind a tensor is, counted from the first layer.
-type place struct{ index, count int64 }
-
-// favoured reports whether the place is in the first or last eighth, or is every third of the rest.
-func (p place) favoured() bool {
-	return p.index < p.count/8 || p.index >= 7*p.count/8 || (p.index-p.count/8)%3 == 2
+// Mixes returns the names that [Retype] takes besides types.
+func Mixes() []convert.DType {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(mixes)), isType)
 }
 
-// mix chooses the types that llama-quantize does without an importance matrix.
+func isType(name convert.DType) bool { return name.Kind() != convert.KindUnknown }
+
+// MeansMix reports whether name stands for a mix in c. A name such as q4_0 is only
+// a type unless c has an architecture, and weights under names that a mix can go by.
+func MeansMix(name convert.DType, c *model.Container) bool {
+	if _, known := mixes[cmp.Or(mediumMixes[name], name)]; !known || !isType(name) {
+		return known
+	}
+	architecture := architectureOf(c.Metadata)
+	return architecture != "" && slices.ContainsFunc(c.Tensors, func(t *model.Tensor) bool { return !spared(t, architecture) })
+}
+
+// mix chooses the types that llama-quantize does.
 type mix struct {
-	name, base   convert.DType
-	architecture string
-	// tied says that the embeddings are also the output matrix.
-	tied bool
-	// Models of 70B and of eight experts have small attention matrices, so more bits there cost little.
-	is70B, eightExperts bool
-	// values and downs hold the places of the attention's value matrices, and of the feed-forward's last ones.
-	values, downs map[*model.Tensor]place
+	outline
+	name, base convert.DType
+	// weighed says that there is an importance matrix.
+	weighed bool
 }
 
-// newMix returns nil if name is not that of a mix.
-func newMix(c *model.Container, name convert.DType) *mix {
-	if baseTypes[name] == "" {
-		return nil
-	}
-	architecture, keys := architectureOf(c.Metadata), typeKeys(c.Metadata)
-	number := func(key string) int64 {
-		n, _ := keys.Get(architecture + key).(int64)
-		return n
-	}
-	layers, experts := number(".block_count"), number(".expert_count")
-	m := &mix{
-		name: name, base: baseTypes[name], architecture: architecture, tied: true, eightExperts: experts == 8,
-		values: map[*model.Tensor]place{}, downs: map[*model.Tensor]place{},
-	}
-	switch architecture {
-	case "llama", "llama-embed": // With as many key heads as query heads, it is the older 65B.
-		m.is70B = layers == 80 && !slices.Contains([]int64{0, number(".attention.head_count")}, number(".attention.head_count_kv"))
-	case "qwen2", "deci", "olmo":
-		m.is70B = layers == 80
-	case "jais2":
-		m.is70B = layers == 68
-	}
+func (m *mix) is(names ...convert.DType) bool { return slices.Contains(names, m.name) }
 
-	var values, downs []*model.Tensor
-	for _, t := range c.Tensors {
-		switch {
-		case t.Name == "output.weight":
-			m.tied = false
-		case valueNames.MatchString(t.Name):
-			values = append(values, t)
-		case strings.Contains(t.Name, "ffn_down"):
-			downs = append(downs, t)
-		}
-	}
-	for i, t := range m.inOrder(values) {
-		m.values[t] = place{int64(i), int64(len(values))}
-	}
-	for i, t := range m.inOrder(downs) {
-		if m.downs[t] = (place{int64(i), layers}); experts > 1 { // A layer may have several.
-			m.downs[t] = place{layerOf(t), layers}
-		}
-	}
-	return m
-}
-
-// inOrder returns the tensors that are not spared, by layer and then by name.
-func (m *mix) inOrder(tensors []*model.Tensor) []*model.Tensor {
-	tensors = slices.DeleteFunc(slices.Clone(tensors), func(t *model.Tensor) bool { return spared(t, m.architecture) })
-	slices.SortFunc(tensors, func(a, b *model.Tensor) int {
-		return cmp.Or(cmp.Compare(layerOf(a), layerOf(b)), cmp.Compare(a.Name, b.Name))
-	})
-	return tensors
-}
-
-func layerOf(t *model.Tensor) int64 {
-	layer := int64(-1)
-	_, _ = fmt.Sscanf(t.Name, "blk.%d.", &layer) // A tensor of no layer comes first.
-	return layer
+// belowThreeBits reports whether the mix is one of the iq1 and iq2 ones, which have rules of their own.
+func (m *mix) belowThreeBits() bool {
+	return m.is(convert.IQ1S, convert.IQ1M, convert.IQ2XXS, convert.IQ2XS, convert.IQ2S, iq2M)
 }
 
 // keptAt8Bits holds the matrices that no mix narrows further in one architecture.
@@ -117,66 +83,157 @@ var keptAt8Bits = map[string]*regexp.Regexp{
 	"muse-spark": regexp.MustCompile(`ffn_latent|attn_gate\.weight`),
 }
 
+var expertNames = regexp.MustCompile(`_(ch)?exps\.`)
+
 // typeOf returns the type of a matrix that is not spared, whether or not its rows fit.
 func (m *mix) typeOf(t *model.Tensor) convert.DType {
+	if isDiffusion(m.architecture) {
+		return m.diffusionType(t)
+	}
 	if names := keptAt8Bits[m.architecture]; names != nil && names.MatchString(t.Name) {
 		return convert.Q8_0
 	}
-	value, isValue := m.values[t]
-	down, isDown := m.downs[t]
-	isOutput := t.Name == "output.weight" || m.tied && (t.Name == "token_embd.weight" || t.Name == "per_layer_token_embd.weight")
-	falcon := m.architecture == "falcon"
+	role, place := m.roleOf(t.Name), m.places[t]
 	switch {
-	case isOutput && falcon, m.eightExperts && (isValue || strings.Contains(t.Name, "attn_k.weight")):
+	case m.is(mxfp4MoE) && expertNames.MatchString(t.Name):
+		return convert.MXFP4
+	case m.is(mxfp4MoE):
 		return convert.Q8_0
-	case isOutput:
-		return convert.Q6K
-	case isValue:
-		return m.valueType(value)
-	case isDown && falcon:
-		return m.falconDownType(down)
-	case isDown:
-		return m.downType(down)
-	case falcon || !strings.Contains(t.Name, "attn_output.weight"):
-		return m.base
-	case m.eightExperts:
+	case role == output, role == embedding && m.tied:
+		return m.outputType(t)
+	case role == embedding:
+		return m.embeddingType()
+	case m.belowThreeBits():
+		return m.typeBelowThreeBits(role, place)
+	case m.experts == 8 && (role == value || role == key):
+		return convert.Q8_0 // Beside the experts these are small, so more bits cost little.
+	case role == value:
+		return m.valueType(place)
+	case role == down && m.architecture == "falcon":
+		return m.falconDownType(place)
+	case role == down:
+		return m.downType(place)
+	case role == attentionOutput:
+		return m.attentionOutputType()
+	case (role == query || role == key) && m.is(convert.IQ3XXS):
+		return convert.IQ2S
+	case m.is(iq3XS) && (role == query || role == key || (role == gate || role == up) && !place.outer()):
+		return convert.IQ3XXS
+	}
+	return m.base
+}
+
+func (m *mix) outputType(t *model.Tensor) convert.DType {
+	switch {
+	case m.architecture == "falcon", !fits(t, m.base):
+		return convert.Q8_0
+	case m.belowThreeBits(), m.is(convert.IQ3XXS):
 		return convert.Q5K
-	case m.name == q3KM:
+	}
+	return convert.Q6K
+}
+
+func (m *mix) embeddingType() convert.DType {
+	switch {
+	case m.is(convert.IQ2S, iq2M, convert.IQ3XXS):
+		return convert.IQ3S
+	case m.belowThreeBits():
+		return convert.Q2K
+	case m.is(convert.TQ1_0, convert.TQ2_0, convert.Q2_0):
 		return convert.Q4K
+	}
+	return m.base
+}
+
+func (m *mix) typeBelowThreeBits(role role, p place) convert.DType {
+	larger := m.is(convert.IQ2S, iq2M)
+	favoured := role == value || role == down && p.ordinal < p.count/8
+	switch {
+	case role == value && (m.queriesPerKey >= 4 || m.experts >= 4), role == key && m.experts == 8:
+		return convert.Q4K
+	case role == attentionOutput && m.experts == 8:
+		return convert.Q5K
+	case larger && (favoured || role == attentionOutput):
+		return convert.IQ3S
+	case favoured:
+		return convert.Q2K
+	case role == attentionOutput && m.is(convert.IQ1S, convert.IQ1M):
+		return convert.IQ2XXS
 	}
 	return m.base
 }
 
 func (m *mix) valueType(p place) convert.DType {
+	chosen, shared := m.base, m.queriesPerKey >= 4
 	switch {
-	case (m.name == q4KM || m.name == q5KM) && p.favoured():
-		return convert.Q6K
-	case m.is70B, m.name == q3KM && p.index < 2, m.name == q4KS && p.index < 4:
-		return convert.Q5K
-	case m.name == q3KM:
-		return convert.Q4K
+	case m.is(q4KM, q5KM) && p.favoured():
+		chosen = convert.Q6K
+	case m.is(q3KL), m.is(q3KM) && p.index < 2, m.is(q4KS) && p.index < 4, shared && m.is(convert.IQ4NL, convert.IQ4XS):
+		chosen = convert.Q5K
+	case m.is(q3KM, iq3M), shared && m.is(convert.Q2K, q2KS, convert.IQ3XXS, iq3XS, convert.IQ3S):
+		chosen = convert.Q4K
+	case m.is(convert.Q2K):
+		chosen = convert.Q3K
+	case m.is(convert.IQ3XXS) && !m.weighed:
+		chosen = convert.IQ3S
 	}
-	return m.base
+	if m.is70B && (chosen == convert.Q3K || chosen == convert.Q4K) {
+		return convert.Q5K
+	}
+	return chosen
 }
 
 func (m *mix) downType(p place) convert.DType {
+	early := p.index < p.count/8
 	switch {
-	case (m.name == q4KM || m.name == q5KM) && p.favoured():
+	case m.is(q4KM, q5KM) && p.favoured():
 		return convert.Q6K
-	case m.name == q3KM && p.index < p.count/16, m.name == q4KS && p.index < p.count/8:
+	case m.is(q3KL), m.is(q3KM) && p.index < p.count/16,
+		early && (m.is(q4KS) || m.is(convert.IQ4NL, convert.IQ4XS) && !m.weighed):
 		return convert.Q5K
-	case m.name == q3KM:
+	case m.is(q3KM), m.is(iq3M) && m.experts == 8 && p.favoured(),
+		early && (m.is(q2KS, iq3M) || m.is(convert.IQ3XXS) && !m.weighed):
 		return convert.Q4K
+	case m.is(convert.Q2K), m.is(convert.IQ3XXS) && !m.weighed:
+		return convert.Q3K
+	case m.is(convert.Q4_0) && early && m.weighed:
+		return convert.Q4_1
+	case m.is(convert.Q5_0) && early && m.weighed:
+		return convert.Q5_1
 	}
 	return m.base
 }
 
 func (m *mix) falconDownType(p place) convert.DType {
 	switch {
-	case m.name == q4KS, m.name == q3KM && !p.favoured():
+	case m.is(q4KS), m.is(q3KM) && !p.favoured():
 		return m.base
-	case m.name == q4KM && p.index >= p.count/16 && p.favoured():
+	case m.is(q3KL):
+		return convert.Q4K
+	case m.is(q4KM) && p.index >= p.count/16 && p.favoured():
 		return convert.Q5K
 	}
 	return m.downType(p)
+}
+
+func (m *mix) attentionOutputType() convert.DType {
+	switch {
+	case m.architecture == "falcon":
+		if m.is(q3KL) {
+			return convert.Q4K
+		}
+	case m.experts == 8:
+		if m.is(convert.Q2K, q3KS, q3KM, q4KS, q4KM, convert.IQ3XXS, iq3XS, convert.IQ3S, iq3M, convert.IQ4NL, convert.IQ4XS) {
+			return convert.Q5K
+		}
+	case m.is(convert.Q2K):
+		return convert.Q3K
+	case m.is(convert.IQ3XXS):
+		return convert.IQ3S
+	case m.is(q3KM, iq3M):
+		return convert.Q4K
+	case m.is(q3KL):
+		return convert.Q5K
+	}
+	return m.base
 }

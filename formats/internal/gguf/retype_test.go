@@ -32,11 +32,16 @@ func inEachLayer(module string) (names []string) {
 	return names
 }
 
+func convertTensor(t *model.Tensor, to convert.DType) *model.Tensor {
+	part, _ := compute.As(t.Parts[0], t.Shape, to, nil)
+	return model.NewTensor(t.Name, part.DType, t.Shape, part.Data)
+}
+
 func retyped(c *model.Container, to convert.DType) (result *model.Container, types []convert.DType) {
-	result = retype(c, to, func(t *model.Tensor, to convert.DType) *model.Tensor {
-		part, _ := compute.As(t.Parts[0], t.Shape, to, nil)
-		return model.NewTensor(t.Name, part.DType, t.Shape, part.Data)
-	}, nil)
+	result, err := Retype(c, Retyping{Plain: to, Convert: convertTensor})
+	if err != nil {
+		panic(err)
+	}
 	for _, t := range result.Tensors {
 		types = append(types, t.DType())
 	}
@@ -121,5 +126,59 @@ func TestCheckWarnsOfWhatLlamaCppCannotRun(t *testing.T) {
 		check(c, model.Options{}, &findings)
 		require.Len(t, findings.Warnings, 1, want)
 		assert.Contains(t, findings.Warnings[0], want)
+	}
+}
+
+func TestATypesNameMeansItsMixOnlyUnderAnArchitecture(t *testing.T) {
+	for name, want := range map[convert.DType]int64{convert.Q4_0: 2, convert.Q4K: 15, convert.IQ4XS: 30} {
+		result, types := retyped(skeleton("llama", 256, "output.weight", "blk.0.ffn_up.weight"), name)
+		assert.Equal(t, []convert.DType{convert.Q6K, name}, types)
+		assert.Equal(t, want, result.Metadata.Get(fileTypeKey), name)
+		_, types = retyped(skeleton("", 256, "output.weight"), name)
+		assert.Equal(t, name, types[0])
+	}
+	_, err := Retype(skeleton("", 256, "output.weight"), Retyping{Plain: q4KM, Convert: convertTensor})
+	assert.ErrorContains(t, err, "add --for llama.cpp, or give every matrix one type with --dtype q4_k")
+}
+
+func TestDiffusionModelsFollowComfyUI(t *testing.T) {
+	for architecture, want := range map[string]map[string]convert.DType{
+		"flux": {
+			"img_in.weight": convert.Float32, "final_layer.linear.weight": convert.Float32,
+			"double_blocks.0.img_attn.qkv.weight": convert.Q5K, "double_blocks.0.img_attn.proj.weight": convert.Q4K,
+		},
+		"wan": {
+			"head.head.weight": convert.Float32, "time_projection.1.weight": convert.Float32,
+			"blocks.0.self_attn.v.weight": convert.Q6K, "blocks.0.ffn.2.weight": convert.Q6K, "blocks.0.ffn.0.weight": convert.Q4K,
+		},
+		"sdxl": {"out.2.weight": convert.Float32, "label_emb.0.0.weight": convert.Float32, "x.to_out.2.weight": convert.Q4K},
+	} {
+		for name, dtype := range want {
+			_, types := retyped(skeleton(architecture, 256, name), q4KM)
+			assert.Equal(t, dtype, types[0], name)
+		}
+	}
+	c := skeleton("flux", 96, "single_blocks.0.linear1.weight")
+	c.Tensors = append(c.Tensors, modeltest.Random("conv.weight", convert.Float32, 2, 2, 256))
+	_, types := retyped(c, q4KM)
+	assert.Equal(t, []convert.DType{convert.Float16, convert.Float32}, types)
+}
+
+func TestWidenedChangesOnlyWhatLlamaCppAbortsOn(t *testing.T) {
+	c := skeleton("llama", 32)
+	c.Tensors = []*model.Tensor{
+		modeltest.Random("output_norm.weight", convert.BFloat16, 32),
+		modeltest.Random("blk.0.ssm_conv1d.weight", convert.Float16, 8, 4),
+		modeltest.Random("blk.0.ffn_up_exps.bias", convert.Q8_0, 2, 32),
+		modeltest.Random("blk.0.ffn_gate_inp.weight", convert.Float16, 2, 32),
+	}
+	wide := Widened(c).Tensors
+	for i, tensor := range c.Tensors[:3] {
+		modeltest.RequireSameTensors(t, []*model.Tensor{convertTensor(tensor, convert.Float32)}, wide[i:i+1])
+	}
+	assert.Same(t, c.Tensors[3], wide[3])
+	for _, other := range []string{"", "flux"} {
+		c.Metadata = skeleton(other, 32).Metadata
+		assert.Equal(t, c.Tensors, Widened(c).Tensors)
 	}
 }

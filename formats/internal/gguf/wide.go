@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"ztfs/convert"
+	"ztfs/formats/internal/compute"
 	"ztfs/formats/model"
 )
 
@@ -44,13 +45,20 @@ func spared(t *model.Tensor, architecture string) bool {
 		return len(t.Shape) < 2
 	}
 	oneRow := !slices.ContainsFunc(t.Shape[:len(t.Shape)-1], func(dim int64) bool { return dim > 1 })
+	if oneRow || !strings.HasSuffix(t.Name, "weight") || keptWide.MatchString(t.Name) {
+		return true
+	}
+	if isDiffusion(architecture) {
+		return len(t.Shape) > 2 || keptWideInDiffusion[architecture].MatchString(t.Name)
+	}
 	own := keptWideIn[architecture]
-	return oneRow || !strings.HasSuffix(t.Name, "weight") || keptWide.MatchString(t.Name) || own != nil && own.MatchString(t.Name)
+	return own != nil && own.MatchString(t.Name)
 }
 
 // wideType returns the type of a spared tensor. llama.cpp aborts on 16-bit vectors, and on float64.
 func wideType(t *model.Tensor, wanted convert.DType, architecture string) convert.DType {
 	_, held := idOf(t.DType())
+	held = held && (t.DType() != convert.Float8E4M3FN || wanted == t.DType())
 	switch {
 	case wanted == convert.Float64 || t.DType() == convert.Float64 && architecture == "":
 		return convert.Float64
@@ -58,4 +66,39 @@ func wideType(t *model.Tensor, wanted convert.DType, architecture string) conver
 		return convert.Float32
 	}
 	return t.DType()
+}
+
+// float32Matrices matches the tensors of rank 2 or more that llama.cpp adds or multiplies by element,
+// or gives to a kernel that takes only float32.
+var float32Matrices = regexp.MustCompile(`(_norm|^token_types|ssm_conv1d(_[qkv])?|shortconv\.conv)\.weight$` +
+	`|(time_mix_(first|lerp_\w+|decay|[wva]0)|channel_mix_lerp_\w+)\.weight$` +
+	`|^blk\.\d+\.(ssm_[ad]|\w+\.bias)$`)
+
+// tooNarrow reports whether llama.cpp would abort on the type of t.
+func tooNarrow(t *model.Tensor, architecture string) bool {
+	is16Bit := t.DType() == convert.Float16 || t.DType() == convert.BFloat16
+	if architecture == "" || isDiffusion(architecture) || !t.Plain() {
+		return false
+	}
+	if len(t.Shape) < 2 {
+		return is16Bit
+	}
+	return (is16Bit || t.DType().Kind() == convert.KindQuantized) && float32Matrices.MatchString(t.Name)
+}
+
+// Widened returns c with float32 wherever llama.cpp needs it. No value changes.
+func Widened(c *model.Container) *model.Container {
+	architecture := architectureOf(c.Metadata)
+	result := c.WithTensors(slices.Clone(c.Tensors))
+	for i, t := range c.Tensors {
+		if !tooNarrow(t, architecture) {
+			continue
+		}
+		if part, ok := compute.As(t.Parts[0], t.Shape, convert.Float32, nil); ok {
+			wide := *t
+			wide.Parts = []model.Part{part}
+			result.Tensors[i] = &wide
+		}
+	}
+	return result
 }

@@ -39,7 +39,7 @@ func (p *part) lay() (mmapio.Source, error) {
 	pieces := make([]mmapio.Source, 2, 2+2*len(p.tensors))
 	var offset int64
 	for _, t := range p.tensors {
-		if err := checkTensor(t); err != nil {
+		if err := checkTensor(t, true); err != nil {
 			return nil, fmt.Errorf("tensor %q: %w", t.Name, err)
 		}
 		header = appendTensor(header, t, offset)

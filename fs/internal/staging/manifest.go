@@ -3,7 +3,6 @@ package staging
 import (
 	"fmt"
 
-	"ztfs/convert"
 	"ztfs/formats/model"
 	"ztfs/formats/step"
 	"ztfs/fs/internal/disk"
@@ -48,7 +47,7 @@ func (m *Manifest) version() int {
 // Settings are the user's choices for a pack.
 type Settings struct {
 	Format      string            `json:"format,omitempty"`
-	DType       convert.DType     `json:"dtype,omitempty"`
+	DType       step.Types        `json:"dtype,omitempty"`
 	Compression model.Compression `json:"compression,omitzero"`
 	MaxError    float64           `json:"max_error,omitempty"`
 	Force       bool              `json:"force,omitempty"`

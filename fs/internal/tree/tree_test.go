@@ -31,7 +31,7 @@ func sampleTree(t testing.TB) *Tree {
 	}))
 	cache := mmapio.NewCache(0, t.TempDir())
 	t.Cleanup(func() { require.NoError(t, cache.Close()) })
-	return New(Config{Steps: step.Start(base.Model, step.Env{Cache: cache}), Base: base, Area: overlay.NewArea(base, time.Time{}, nil), Log: log.New(io.Discard, "", 0)})
+	return New(Config{Steps: step.Start(base.Model, step.Env{Cache: cache, Allowed: model.Allowed{model.Overflow}}), Base: base, Area: overlay.NewArea(base, time.Time{}, nil), Log: log.New(io.Discard, "", 0)})
 }
 
 func TestExportedGGUFKeepsVectorsWide(t *testing.T) {

@@ -128,7 +128,7 @@ func (s *stage) narrow(file string) *stage {
 func (s *stage) folder(p viewPath) listing.Dir {
 	switch {
 	case p.choosing != nil:
-		return choices{p.choosing}
+		return choices{p.choosing, s.chain.Model}
 	case p.fileView != "":
 		return s.fileViews[p.fileView]()
 	}
@@ -148,16 +148,14 @@ func (s *stage) Find(path string) (mmapio.Source, bool) {
 }
 
 // choices is the folder between a view and its argument.
-type choices struct{ *step.Step }
+type choices struct {
+	step  *step.Step
+	model *model.Model
+}
 
 func (choices) Find(string) (mmapio.Source, bool) { return nil, true }
 
-func (c choices) List(string) []string {
-	if c.Choices == nil {
-		return nil
-	}
-	return c.Choices()
-}
+func (c choices) List(string) []string { return c.step.ChoicesFor(c.model) }
 
 // resolveView returns the whole folder that the views in path lead to, and the rest of the path.
 func (t *Tree) resolveView(path string) (dir listing.Dir, rest string, err error) {

@@ -73,9 +73,7 @@ func withValues(t *model.Tensor, from convert.DType, values mmapio.Source, input
 	}
 	part := model.Part{DType: from, Data: values}
 	if from != t.DType() {
-		part, _ = compute.As(part, t.Shape, t.DType(), func(int) {
-			notices.AddAbout("merged values too large for "+string(t.DType())+" became infinities in: %s; merge into a wider type", t.Name)
-		})
+		part, _ = compute.As(part, t.Shape, t.DType(), &compute.Rules{Tensor: t.Name, Notices: notices})
 	}
 	changed := *t
 	changed.Parts = []model.Part{part}
