@@ -3,14 +3,12 @@ package formats
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"path"
 	"slices"
 	"strings"
 	"sync"
 
 	"ztfs/formats/internal/locate"
-	"ztfs/formats/model"
 	"ztfs/mmapio"
 )
 
@@ -89,26 +87,6 @@ func (f *folder) join(names []string) (_ mmapio.Source, err error) {
 		}
 	}
 	return mmapio.Join(pieces...), nil
-}
-
-// readBeside is the Beside of a model that was named by its file.
-func (f *folder) readBeside(name string) (mmapio.Source, error) {
-	name = path.Join(f.dir, name)
-	object, err := f.finder.Open(name)
-	if err != nil {
-		// A server may deny what is not there, and a signed address is good for one file only.
-		_, isLocal := f.finder.Store.(mmapio.Local)
-		if !isLocal && !f.finder.IsOutage(err) {
-			err = fs.ErrNotExist
-		}
-		return nil, err
-	}
-	defer object.Close()
-	if err := f.confine(name); err != nil {
-		return nil, err
-	}
-	text, err := model.ReadText(path.Base(name), object)
-	return mmapio.Bytes(text), err
 }
 
 // opened must not be called while the container is being read.

@@ -129,7 +129,7 @@ func (m *Opened) read(chosen locate.Candidate, cache *mmapio.Cache) error {
 func (m *Opened) lookAround(dir, entry string) error {
 	finder := m.siblings.finder
 	if !m.Folder {
-		m.Beside = m.siblings.readBeside
+		m.Beside = m.readBeside
 		if len(m.LocalFiles) == 1 {
 			m.PartOf = finder.IndexOf(entry, m.Format)
 		}

@@ -34,11 +34,11 @@ func (v *Volume) inputs() (inputs []input) {
 		models = append(models, other.Opened)
 	}
 	for _, m := range models {
-		for _, object := range m.Objects {
+		for i, object := range m.Objects {
 			if file, isLocal := object.(*mmapio.File); isLocal {
 				inputs = append(inputs, input{disk.FingerprintOf(file.Info()), m.Path})
 			} else {
-				inputs = append(inputs, input{disk.Fingerprint{Size: object.Size(), Version: object.Version()}, m.Path})
+				inputs = append(inputs, input{remoteFingerprint(m, i, len(v.options.Steps) > 0), m.Path})
 			}
 		}
 		if len(v.options.Steps) > 0 && len(m.LocalFiles) > 0 {
@@ -66,6 +66,9 @@ func (v *Volume) changedInput(recorded []disk.Fingerprint) string {
 		return "the set of files that make up " + v.Source()
 	}
 	for i, in := range inputs {
+		if mmapio.SameVersion(recorded[i].Version, in.Version) {
+			in.Version = recorded[i].Version
+		}
 		if in.Fingerprint != recorded[i] {
 			return in.name
 		}
@@ -90,6 +93,9 @@ func (v *Volume) checkOutdated(job pack.Job) error {
 	case len(mixed) > 0:
 		return job.Allowed.Check(model.ChangedSource, "%s has changed since it was mounted, and these staged files "+
 			"would take some of its new bytes: %s; restore it", v.outdated, printable.Some(mixed))
+	case len(v.options.Steps) > 0 || mmapio.IsRemote(v.options.Source):
+		return job.Allowed.Check(model.ChangedSource, "%s, or a file beside it, has changed since it was mounted, "+
+			"so the pack would differ from what the mount showed; restore it", v.outdated)
 	}
 	return nil
 }

@@ -80,6 +80,9 @@ func (v *Volume) prepare(request Request) (*pack.Plan, error) {
 		return nil, err
 	}
 	plan, err := pack.Prepare(job)
+	if err == nil {
+		v.makeRoom(plan)
+	}
 	if err == nil && v.outdated != "" {
 		plan.Report.Warnings = append(plan.Report.Warnings, v.outdated+" has changed since it was mounted, and is taken as it is now")
 	}

@@ -3,6 +3,7 @@ package fs
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"maps"
@@ -11,6 +12,8 @@ import (
 	"ztfs/formats"
 	"ztfs/formats/model"
 	"ztfs/formats/step"
+	"ztfs/fs/internal/disk"
+	"ztfs/fs/internal/pack"
 	"ztfs/mmapio"
 )
 
@@ -61,7 +64,7 @@ func (v *Volume) locate(source string) (l location, err error) {
 		notify := func(notice string) { o.Log.Print("warning: ", notice) }
 		v.network, err = mmapio.NewNetwork(mmapio.NetworkOptions{
 			Memory: memory, Disk: mmapio.DiskCache(o.CacheDir), DiskSize: o.DiskCacheSize,
-			AllowUnversioned: o.Allowed.Has(model.Unversioned), Notify: notify,
+			Notify: notify, Unversioned: o.checkUnversioned, TrustCopies: o.MountPoint != "",
 		})
 		if err != nil {
 			return l, err
@@ -69,6 +72,47 @@ func (v *Volume) locate(source string) (l location, err error) {
 	}
 	l.store, l.name, err = v.network.FindStore(v.ctx, source)
 	return l, err
+}
+
+func (o Options) checkUnversioned(address string) error {
+	return o.Allowed.Check(model.Unversioned, "%s has neither an ETag nor a time, so ztfs would mix two versions "+
+		"of it if it changed while being read; download it", address)
+}
+
+// settingsFiles are what steps read beside a model that was named by its file.
+var settingsFiles = []string{
+	model.ConfigFile, "adapter_config.json", "quantize_config.json", "quant_config.json", "hf_quant_config.json",
+}
+
+// remoteFingerprint stands for one file of a remote model. That of the first
+// also covers the names of the files around it, and the settings that steps read.
+func remoteFingerprint(m *formats.Opened, i int, hasSteps bool) disk.Fingerprint {
+	fingerprint := disk.Fingerprint{Size: m.Objects[i].Size(), Version: m.Objects[i].Version()}
+	if i > 0 {
+		return fingerprint
+	}
+	around := sha256.New()
+	for _, file := range m.Files {
+		fmt.Fprintln(around, file.Name, file.Data.Size())
+	}
+	if hasSteps {
+		for _, name := range settingsFiles {
+			settings, err := m.Settings(name)
+			fmt.Fprintln(around, string(model.AppendJSON(nil, settings)), err == nil)
+		}
+	}
+	fingerprint.Version += fmt.Sprintf("%s%.16x", mmapio.VersionSeparator, around.Sum(nil))
+	return fingerprint
+}
+
+// makeRoom keeps the disk cache from taking the room that a pack needs.
+func (v *Volume) makeRoom(plan *pack.Plan) {
+	if v.network == nil {
+		return
+	}
+	for dir, need := range plan.Expected() {
+		v.network.Yield(dir, need)
+	}
 }
 
 // checkDest refuses a URL as a place to write.

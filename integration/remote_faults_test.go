@@ -152,6 +152,16 @@ func TestAFullCacheDiskStopsNoRead(t *testing.T) {
 	s.Run("ztfs cache clear --cache-dir disk; head -c 900000 /dev/zero >disk/room")
 }
 
+func TestTheCacheLeavesRoomForTheOutput(t *testing.T) {
+	s, _ := withLargeRemote(t)
+	needRoot(t)
+	s.Run("mkdir disk; mount -t tmpfs -o size=5m tmpfs disk")
+	t.Cleanup(func() { assert.NoError(t, exec.Command("umount", "-l", s.Path("disk")).Run()) })
+	const cached = largeRemote + " --cache-dir disk --disk-cache-size 1GiB "
+	s.Run("ztfs convert " + cached + "disk/out.safetensors; rm disk/out.safetensors")
+	s.Run("ztfs verify " + cached + "; ztfs convert " + cached + "disk/out.safetensors")
+}
+
 func TestProcessesShareACacheAndCrash(t *testing.T) {
 	s, server := withLargeRemote(t)
 	const compare = "ztfs diff repo " + largeRemote + " --disk-cache-size 3MiB"

@@ -1,12 +1,14 @@
 package integration
 
 import (
+	"bytes"
 	"fmt"
 	"net/http"
 	"os"
 	"path"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -41,6 +43,10 @@ func layers(count int, size int64) *model.Container {
 		c.Tensors = append(c.Tensors, modeltest.Random(fmt.Sprintf("layer.%d", i), convert.Float32, size/256, 64))
 	}
 	return c
+}
+
+func containerOf(tensors ...*model.Tensor) *model.Container {
+	return &model.Container{Tensors: tensors}
 }
 
 func fetchedBy(s *harness.Shell, dir string) int64 {
@@ -118,6 +124,56 @@ func TestAnAddressSignedForOneFile(t *testing.T) {
 	s.Run("ztfs info " + source + "; ztfs meta ls " + source + "; ztfs convert --dequant " + source + " out/")
 	s.Mount(source, "mnt")
 	s.Run("cp -r mnt/.export copy; ztfs diff repo copy/model.safetensors")
+}
+
+func TestADeniedConfigIsNotGuessed(t *testing.T) {
+	t.Parallel()
+	s := harness.New(t)
+	s.WriteModel("repo/model.safetensors", containerOf(
+		modeltest.Random("l.weight", convert.Float8E4M3FN, 192, 192), modeltest.Random("l.weight_scale_inv", convert.Float32, 2, 2)))
+	s.WriteModel("base.safetensors", containerOf(modeltest.Random("l.weight", convert.Float32, 4, 4)))
+	s.WriteModel("repo/adapter.safetensors", containerOf(
+		modeltest.Random("l.lora_A.weight", convert.Float32, 1, 4), modeltest.Random("l.lora_B.weight", convert.Float32, 4, 1)))
+	publish(s).Fail(remotetest.Status(http.StatusForbidden).If(func(r *http.Request) bool { return path.Ext(r.URL.Path) == ".json" }))
+	s.Fails(1, "ztfs convert $WEB/model.safetensors out.safetensors --dequant", "config.json", "whole folder")
+	s.Fails(1, "ztfs convert base.safetensors out.safetensors --lora $WEB/adapter.safetensors", "adapter_config.json")
+}
+
+func TestAnUnversionedFileMustBeAllowed(t *testing.T) {
+	s := withoutFUSE(t, "repo/model.safetensors")
+	content := s.Read("repo/model.safetensors")
+	publish(s).Fail(remotetest.Answer(func(w http.ResponseWriter, r *http.Request) {
+		http.ServeContent(w, r, "", time.Time{}, bytes.NewReader(content))
+	}))
+	s.Fails(1, "ztfs ls $WEB/model.safetensors", "neither an ETag nor a time", "--allow unversioned")
+	s.Run("ztfs ls $WEB/model.safetensors --allow unversioned")
+}
+
+func TestARankOfAComputedTensorFetchesItsShare(t *testing.T) {
+	t.Parallel()
+	s := harness.New(t)
+	s.WriteModel("repo/model.safetensors", layers(1, 16<<20))
+	server := publish(s)
+	for _, view := range []string{".as/float16/.rank/0-of-8", ".as/float16/.as/float64/.rank/3-of-8"} {
+		before := server.Sent()
+		s.Run("ztfs cat --disk-cache-size 0 $WEB/model.safetensors " + view + "/layer.0.bin >got")
+		s.Run("ztfs cat repo " + view + "/layer.0.bin | cmp - got")
+		assert.InDelta(t, 2<<20, server.Sent()-before, 512<<10, view)
+	}
+}
+
+func TestEditsAreNotPackedWithAChangedRemoteConfig(t *testing.T) {
+	s := withSample(t, "base.safetensors")
+	s.WriteModel("repo/adapter_model.safetensors", containerOf(
+		modeltest.Random("layer.lora_A.weight", convert.Float32, 2, 32), modeltest.Random("layer.lora_B.weight", convert.Float32, 64, 2)))
+	s.Write("repo/adapter_config.json", []byte(`{"peft_type": "LORA", "r": 2, "lora_alpha": 4}`))
+	server := publish(s)
+	daemon := s.Mount("base.safetensors --lora $WEB/adapter_model.safetensors --output out.safetensors", "mnt")
+	s.Run(editBias)
+	s.Kill(daemon)
+	s.Try("ztfs umount mnt")
+	server.Put("adapter_config.json", []byte(`{"peft_type": "LORA", "r": 2, "lora_alpha": 8}`))
+	s.Fails(1, "ztfs commit out.safetensors", "has changed", "--allow changed-source")
 }
 
 func TestAnIndexTakesAFewRequests(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 // again. The fourth kind is [errors.ErrUnsupported]: sound data that ztfs cannot read.
 var (
 	// ErrCorrupt is damage in the data itself, which reading again will not mend.
-	ErrCorrupt = errors.New("the data is damaged")
+	ErrCorrupt = errkind.ErrCorrupt
 	// ErrChanged reports that another program wrote to a file after it was opened.
 	ErrChanged = errkind.ErrChanged
 	// ErrTemporary is a failure that may pass, such as a network that is away.

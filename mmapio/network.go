@@ -33,7 +33,7 @@ var scheme = regexp.MustCompile(`^([a-zA-Z][a-zA-Z0-9+]+)://`)
 // IsRemote reports whether source is a URL rather than a path.
 func IsRemote(source string) bool { return scheme.MatchString(source) }
 
-// Redact returns text with the user, password and query taken out of every web address in it.
+// Redact returns text with the user, password and query taken out of every address in it.
 func Redact(text string) string { return remote.Redact(text) }
 
 // NetworkOptions say what a [Network] may use.
@@ -43,14 +43,19 @@ type NetworkOptions struct {
 	Disk   DiskCache
 	// DiskSize is 20 GiB if 0. If it is negative, nothing is kept.
 	DiskSize int64
-	// AllowUnversioned accepts a server that gives a file neither an ETag nor a time.
-	AllowUnversioned bool
 	// Notify, if set, is told of what does not stop a read, such as a full disk.
 	Notify func(notice string)
+	// Unversioned, if set, may refuse a file whose server cannot tell when it changes.
+	Unversioned func(address string) error
+	// TrustCopies spares the files in the Hub's local cache the check of their digests, so that the kernel can serve them.
+	TrustCopies bool
 }
 
 // Network finds remote stores, and fetches for them all.
-type Network struct{ client *remote.Client }
+type Network struct {
+	client  *remote.Client
+	options NetworkOptions
+}
 
 // NewNetwork makes no request and touches no file.
 func NewNetwork(options NetworkOptions) (*Network, error) {
@@ -66,10 +71,11 @@ func NewNetwork(options NetworkOptions) (*Network, error) {
 	}
 	if dir, err := options.Disk.Dir(); err == nil && options.DiskSize >= 0 {
 		config.Disk = diskcache.New(dir, cmp.Or(options.DiskSize, defaultDiskCacheSize))
+		config.Disk.Modest = options.DiskSize == 0
 	} else if options.DiskSize >= 0 {
 		config.Notify(fmt.Sprintf("fetched data is not being kept: %v", err))
 	}
-	return &Network{remote.NewClient(config)}, nil
+	return &Network{remote.NewClient(config), options}, nil
 }
 
 // FindStore returns the store that holds a source that [IsRemote], and its name there.
@@ -92,11 +98,18 @@ func (n *Network) FindStore(ctx context.Context, source string) (store Store, na
 	if err != nil {
 		return nil, "", err
 	}
-	return remoteStore{remote.NewStore(backend)}, name, nil
+	return remoteFiles{remote.NewCatalog(backend), n.options}, name, nil
 }
 
 // Fetched returns how many bytes of files have come over the network.
 func (n *Network) Fetched() int64 { return n.client.Fetched() }
+
+// Yield makes the disk cache leave need bytes free in dir, if it lies on that disk.
+func (n *Network) Yield(dir string, need int64) {
+	if n.client.Disk != nil {
+		n.client.Disk.Yield(dir, need)
+	}
+}
 
 // Close ends all requests. Reads fail from then on.
 func (n *Network) Close() { n.client.Close() }

@@ -23,6 +23,8 @@ func Slice(src Source, off, length int64) Source {
 		return src.remote().slice(off, length)
 	case *deferred:
 		return src.slice(off, length)
+	case *derived:
+		return src.slice(off, length)
 	}
 	return &slice{src, off, length}
 }

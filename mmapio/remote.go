@@ -4,20 +4,33 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"ztfs/mmapio/internal/remote"
 )
 
-// remoteStore is the [Store] of a repository, a bucket or a web server.
-type remoteStore struct{ store *remote.Store }
+// SameVersion reports whether a remote file is as it was recorded. Earlier releases recorded less of a version.
+func SameVersion(recorded, now string) bool {
+	first, _, _ := strings.Cut(now, VersionSeparator)
+	return recorded == now || recorded == first
+}
 
-func (s remoteStore) Address(name string) string { return s.store.Address(name) }
+// VersionSeparator comes before whatever is added to a remote file's version.
+const VersionSeparator = remote.VersionSeparator
+
+// remoteFiles is the [Store] of a repository, a bucket or a web server.
+type remoteFiles struct {
+	catalog *remote.Catalog
+	options NetworkOptions
+}
+
+func (s remoteFiles) Address(name string) string { return s.catalog.Address(name) }
 
 // Pinned returns an address of name that leads to the same content later on, if
 // the store has such addresses, as the Hub has commits. Otherwise it is the usual address.
 func Pinned(store Store, name string) string {
-	if s, ok := store.(remoteStore); ok {
-		if backend, ok := s.store.Backend.(interface{ Pinned(string) string }); ok {
+	if s, ok := store.(remoteFiles); ok {
+		if backend, ok := s.catalog.Backend.(interface{ Pinned(string) string }); ok {
 			return backend.Pinned(name)
 		}
 	}
@@ -31,43 +44,74 @@ func fromRemote(entry remote.Entry) Entry {
 	return Entry{Name: entry.Name, Size: entry.Object.Size}
 }
 
-func (s remoteStore) Stat(ctx context.Context, name string) (Entry, error) {
-	entry, err := s.store.Stat(ctx, name)
+func (s remoteFiles) Stat(ctx context.Context, name string) (Entry, error) {
+	entry, err := s.catalog.Stat(ctx, name)
 	return fromRemote(entry), err
 }
 
-func (s remoteStore) List(ctx context.Context, dir string) (entries []Entry, err error) {
-	found, err := s.store.List(ctx, dir)
+func (s remoteFiles) List(ctx context.Context, dir string) (entries []Entry, err error) {
+	found, err := s.catalog.List(ctx, dir)
 	for _, entry := range found {
 		entries = append(entries, fromRemote(entry))
 	}
 	return entries, err
 }
 
-func (s remoteStore) Open(ctx context.Context, name string) (Object, error) {
-	entry, err := s.store.Stat(ctx, name)
+func (s remoteFiles) Open(ctx context.Context, name string) (Object, error) {
+	entry, err := s.catalog.Stat(ctx, name)
 	switch {
 	case err != nil:
 		return nil, err
 	case entry.IsDir:
 		return nil, fmt.Errorf("%s is a folder, not a file", s.Address(name))
 	case entry.Local != "":
-		file, err := Open(entry.Local)
-		if err != nil {
+		return s.openCopy(entry)
+	case entry.Object.Unversioned && entry.Object.Size > 0 && s.options.Unversioned != nil:
+		if err := s.options.Unversioned(s.Address(name)); err != nil {
 			return nil, err
 		}
-		return localCopy{file, entry.Object.Version}, nil
 	}
-	return remoteObject{remoteRange{ctx, s.store.Open(name, entry.Object).Whole()}, entry.Object.Version}, nil
+	return remoteObject{remoteRange{ctx, s.catalog.Open(name, entry.Object).Whole()}, entry.Object.Version}, nil
 }
 
-// localCopy is a remote file that another program has downloaded.
+// openCopy opens a remote file that another program has downloaded.
+func (s remoteFiles) openCopy(entry remote.Entry) (Object, error) {
+	file, err := Open(entry.Local)
+	if err != nil {
+		return nil, err
+	}
+	plain := localCopy{file, entry.Object.Version}
+	checker := remote.NewChecker(entry.Object.Digest, file.Size(), func() string {
+		return "remove this copy, or download it again with `hf download --force-download`"
+	})
+	if checker == nil || s.options.TrustCopies {
+		return plain, nil
+	}
+	return checkedCopy{plain, checker, entry.Local}, nil
+}
+
 type localCopy struct {
 	*File
 	version string
 }
 
 func (c localCopy) Version() string { return c.version }
+
+// checkedCopy is no plain range of a file, so that all its bytes pass the checker.
+type checkedCopy struct {
+	Object
+	checker *remote.Checker
+	path    string
+}
+
+func (c checkedCopy) ReadAt(p []byte, off int64) (int, error) {
+	n, err := c.Object.ReadAt(p, off)
+	reread := func(p []byte, off, _ int64) error { return ReadFull(c.Object, p, off) }
+	if damage := c.checker.Saw(p[:n], off, reread); damage != nil {
+		return 0, fmt.Errorf("%s: %w", c.path, damage)
+	}
+	return n, err
+}
 
 type remoteObject struct {
 	remoteRange
@@ -99,7 +143,7 @@ func (r remoteRange) ReadAt(p []byte, off int64) (int, error) {
 	switch err := r.bounds.Fill(r.ctx, p, off); {
 	case err == nil:
 		return len(p), end
-	case errors.Is(err, ErrChanged):
+	case errors.Is(err, ErrChanged), errors.Is(err, ErrCorrupt):
 		return 0, err
 	default:
 		return 0, Mark(ErrTemporary, err) // Even a refusal is no fault of the data.

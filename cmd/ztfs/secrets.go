@@ -4,6 +4,7 @@ import (
 	"io"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"unsafe"
 
@@ -30,12 +31,16 @@ func allSigned(steps step.Flags) bool {
 	return true
 }
 
+// secretArguments has pairs of an argument as a message may quote it, and as it may be shown.
+var secretArguments []string
+
 // hideSecretArguments takes passwords and signed queries out of the process list, which any
 // user can read. That shows the memory in which os.Args lies, so os.Args gets copies.
 func hideSecretArguments() {
 	for i, argument := range os.Args {
 		if shown := withoutSecrets(argument); shown != argument {
 			os.Args[i] = strings.Clone(argument)
+			secretArguments = append(secretArguments, os.Args[i], shown, strconv.Quote(argument), strconv.Quote(shown))
 			listed := unsafe.Slice(unsafe.StringData(argument), len(argument))
 			clear(listed[copy(listed, shown):])
 		}
@@ -46,6 +51,7 @@ func hideSecretArguments() {
 type redacting struct{ io.Writer }
 
 func (w redacting) Write(line []byte) (int, error) {
-	_, err := io.WriteString(w.Writer, mmapio.Redact(string(line)))
+	text := strings.NewReplacer(secretArguments...).Replace(string(line))
+	_, err := io.WriteString(w.Writer, mmapio.Redact(text))
 	return len(line), err
 }

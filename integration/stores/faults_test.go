@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -167,8 +168,12 @@ func TestTwoVersionsAreNeverMixed(t *testing.T) {
 		"If-Match is ignored": {"web", remotetest.Ignore("If-Match"), mib},
 		"weak ETag":           {"web", withValidators(func(header http.Header, etag string) { header.Set("ETag", "W/"+etag) }), mib},
 		"only a time":         {"web", dated, mib},
-		"only a size":         {"web", withValidators(func(http.Header, string) {}), mib + 1},
-		"cut short":           {"web", withValidators(func(http.Header, string) {}), 10},
+		"a time and one ETag": {"web", func(w http.ResponseWriter, r *http.Request, sound http.Handler) {
+			r.Header.Del("If-Match")
+			dated(validators{w, func(header http.Header, _ string) { header.Set("ETag", `"1"`) }}, r, sound)
+		}, mib},
+		"only a size": {"web", withValidators(func(http.Header, string) {}), mib + 1},
+		"cut short":   {"web", withValidators(func(http.Header, string) {}), 10},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, mib)
@@ -196,9 +201,68 @@ func TestAFileWithoutAVersionIsNotReused(t *testing.T) {
 }
 
 func TestAnAnswerWithOtherBytesIsRefused(t *testing.T) {
-	r := newRig(t, mib)
+	r := newRig(t, 4*mib).impatient()
 	object := r.open(r.Web(weights))
 	r.Fail(remotetest.Ignore("Range"))
-	_, err := mmapio.ReadAll(mmapio.Slice(object, mib/2, 100))
+	_, err := mmapio.ReadAll(mmapio.Slice(object, 2*mib, 100))
 	require.ErrorContains(t, err, "does not serve ranges")
+}
+
+func TestARangeThatIsIgnoredOnceIsAskedForAgain(t *testing.T) {
+	r := newRig(t, 4*mib)
+	r.Fail(remotetest.Ignore("Range").Times(1))
+	object := r.open(r.Web(weights))
+	r.Fail(remotetest.Ignore("Range").Times(1))
+	requireContent(t, r.content[2*mib:], mmapio.Slice(object, 2*mib, 2*mib))
+}
+
+func TestASmallFileNeedsNoRanges(t *testing.T) {
+	r := newRig(t, 300_000)
+	r.Fail(remotetest.Ignore("Range"))
+	requireContent(t, r.content, r.open(r.Web(weights)))
+}
+
+// likeNginx gives every file of one size the same validators.
+var likeNginx = withValidators(func(header http.Header, _ string) {
+	header.Set("ETag", `"65920080-4b"`)
+	header.Set("Last-Modified", "Mon, 01 Jan 2024 00:00:00 GMT")
+})
+
+func TestFilesWithOneETagStayApart(t *testing.T) {
+	r := newRig(t, mib)
+	other := version(mib, 1)
+	r.Put("other.bin", other)
+	var latest atomic.Value
+	latest.Store(weights)
+	r.Fail(func(w http.ResponseWriter, request *http.Request, sound http.Handler) {
+		request.Header.Del("If-Match")
+		if name := request.FormValue("policy"); name != "" {
+			request.URL.Path = "/web/" + name
+		}
+		if request.URL.Path == "/web/latest" {
+			http.Redirect(w, request, r.Signed(latest.Load().(string)), http.StatusFound)
+			return
+		}
+		likeNginx(w, request, sound)
+	})
+	requireContent(t, r.content, r.open(r.Web("x?policy="+weights)))
+	requireContent(t, other, r.open(r.Web("x?policy=other.bin")))
+
+	before := r.open(r.Web("latest"))
+	requireContent(t, r.content[:100], mmapio.Slice(before, 0, 100))
+	latest.Store("other.bin")
+	r.ExpireURLs()
+	_, err := mmapio.ReadAll(before)
+	require.ErrorIs(t, err, mmapio.ErrChanged)
+	requireContent(t, other, r.open(r.Web("latest")))
+}
+
+func TestWaitsForANewURLDoNotAddUp(t *testing.T) {
+	r := newRig(t, 16*mib).impatient()
+	object := r.open(onHub + "/" + weights)
+	before := len(r.Requests())
+	r.Fail(remotetest.Status(http.StatusServiceUnavailable))
+	_, err := mmapio.ReadAll(object)
+	require.ErrorIs(t, err, mmapio.ErrTemporary)
+	require.Less(t, len(r.Requests())-before, 16, "all ranges share the tries of one")
 }

@@ -288,20 +288,17 @@ func TestNamesFromAServerStayWithinTheCaches(t *testing.T) {
 	require.ErrorContains(t, r.tryRead(onHub+"/outside"), "names no commit")
 }
 
-func TestS3FindsTheRegionOfABucket(t *testing.T) {
-	r := newRig(t, 100)
-	r.Fail(remotetest.Status(http.StatusMovedPermanently, "X-Amz-Bucket-Region", "eu-north-1").If(func(r *http.Request) bool {
-		return !strings.Contains(r.Header.Get("Authorization"), "/eu-north-1/")
-	}))
-	requireContent(t, r.content, r.open(inS3+"/"+weights))
-}
-
 func TestRedact(t *testing.T) {
 	for text, want := range map[string]string{
 		"https://u:p@host/a.gguf?sig=1#x":         "https://host/a.gguf",
 		`get "HTTP://host/a?sig=1": refused`:      `get "HTTP://host/a": refused`,
 		"--lora=0.5:https://host/a?x=1&y=2: gone": "--lora=0.5:https://host/a: gone",
 		"https://user:p@ss@host/a@b":              "https://host/a@b",
+		"http://me:ab/cd@host/a":                  "http://host/a",
+		"https://me:12/c?d@example.com/a":         "https://example.com/a",
+		"https://me:a@b/c@example.com/a":          "https://example.com/a",
+		"s3://key:ab/cd@bucket/a":                 "s3://bucket/a",
+		"http://minio:9000/b/model@v1.0/a":        "http://minio:9000/b/model@v1.0/a",
 		"hf://owner/name@v1 and what?.gguf":       "hf://owner/name@v1 and what?.gguf",
 	} {
 		require.Equal(t, want, mmapio.Redact(text))

@@ -20,10 +20,12 @@ var Scratches = sync.Pool{New: func() any { return new(Scratch) }}
 
 // Units is [mmapio.Units] of what fill makes from the inputs. It is broken if one of them is.
 func Units(size, unit int64, fill func(dst []byte, first int64) error, inputs ...model.Part) mmapio.Source {
-	for _, input := range inputs {
+	sources := make([]mmapio.Source, len(inputs))
+	for i, input := range inputs {
+		sources[i] = input.Data
 		if err := mmapio.Err(input.Data); err != nil {
 			return mmapio.Broken(size, err)
 		}
 	}
-	return mmapio.Units(size, unit, fill)
+	return mmapio.Derived(mmapio.Units(size, unit, fill), sources...)
 }

@@ -70,7 +70,7 @@ func misfit(t *model.Tensor, format string, args ...any) error {
 
 // finish returns the weight that the layer's operations make of values.
 func (l *layer) finish(name string, shape []int64, values mmapio.Source) *model.Tensor {
-	data := compute.Elementwise(values, l.operations...)
+	data := mmapio.Derived(compute.Elementwise(values, l.operations...), l.codes.Data())
 	for _, input := range append(l.helpers, l.codes) {
 		if err := mmapio.Err(input.Data()); err != nil {
 			data = mmapio.Broken(data.Size(), err)

@@ -40,6 +40,15 @@ func (p *Plan) sizeOf(c *model.Model) (least, estimate int64) {
 	return least, estimate
 }
 
+// Expected returns about how many bytes will be written in each folder.
+func (p *Plan) Expected() map[string]int64 {
+	expected := map[string]int64{}
+	for _, out := range p.outputs {
+		expected[filepath.Dir(firstMissing(paths.Real(out.path)))] += out.estimate
+	}
+	return expected
+}
+
 // CheckSpace fails if the new files are sure not to fit beside the old ones.
 func (p *Plan) CheckSpace() error {
 	needed := map[string]int64{}

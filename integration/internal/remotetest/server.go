@@ -57,6 +57,7 @@ func New(t testing.TB, files map[string][]byte) *Server {
 	main.HandleFunc("/hub/api/models/"+Repository+"/tree/{revision}", s.listTree)
 	main.HandleFunc("/hub/api/models/"+Repository+"/tree/{revision}/{name...}", s.listTree)
 	main.HandleFunc("/hub/", func(w http.ResponseWriter, _ *http.Request) { HubError(w, http.StatusUnauthorized, "RepoNotFound", "") })
+	main.HandleFunc("/s3/{bucket}", s.serveBucket)
 	main.HandleFunc("/s3/{bucket}/{name...}", s.serveBucket)
 	storage := http.NewServeMux()
 	storage.HandleFunc("/{commit}/{name...}", s.serveSigned)

@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -31,17 +32,24 @@ const (
 	folderName = "ztfs-blocks-v1"
 	// usageName is a file that holds an upper bound of the room that the segments take.
 	usageName = "usage"
+	// fullDisk is the free room below which the user is told why nothing is kept.
+	fullDisk = 16 << 20
 )
 
 var segmentName = regexp.MustCompile(`^([0-9a-f]{32})-\d+$`)
 
 // Cache is a folder of segments. When it is full, those read least recently go.
 type Cache struct {
-	dir   string
-	limit int64
-	owned atomic.Bool
+	// Modest keeps the cache within a quarter of the room that its disk would have without it.
+	Modest bool
 
-	mu sync.Mutex // spares this process's threads the wait for the lock on the usage file
+	dir   string
+	owned atomic.Bool
+	// writing is the room that this process has charged, and not yet filled.
+	writing atomic.Int64
+
+	mu    sync.Mutex // spares this process's threads the wait for the lock on the usage file
+	limit int64
 	// counted says that this process has measured the usage, which a crash may have left too low.
 	counted bool
 }
@@ -64,15 +72,82 @@ func (c *Cache) check() error {
 	return err
 }
 
-// charge adds to the usage what has been written.
-func (c *Cache) charge(room int64) error {
-	return c.updateUsage(func(usage int64) (int64, error) {
-		if c.counted && usage >= 0 && usage <= c.limit-room {
-			return usage + room, nil
+// charge makes room for a write, and adds it to the usage. It reports whether the write fits.
+func (c *Cache) charge(room int64) (fits bool, err error) {
+	err = c.updateUsage(func(usage int64) (_ int64, err error) {
+		if !c.counted || usage < 0 {
+			if usage, err = c.shrink(math.MaxInt64); err != nil {
+				return 0, err
+			}
+			c.counted = true
 		}
-		c.counted = true
+		limit := c.limit
+		if c.Modest {
+			limit = min(limit, (usage+freeRoom(c.dir))/4)
+		}
+		if usage > limit-room {
+			writing := c.writing.Load()
+			usage, err = c.shrink(limit - room - writing)
+			usage += writing
+		}
+		fits = err == nil && usage <= limit-room
+		if fits {
+			c.writing.Add(room)
+			usage += room
+		}
+		return usage, err
+	})
+	if err == nil && !fits && freeRoom(c.dir) < fullDisk {
+		err = syscall.ENOSPC
+	}
+	return fits, err
+}
+
+// freeRoom returns more than any cache takes if the filesystem does not say.
+func freeRoom(dir string) int64 {
+	var disk unix.Statfs_t
+	if unix.Statfs(dir, &disk) != nil || disk.Blocks == 0 {
+		return math.MaxInt64 / 2
+	}
+	return int64(disk.Bavail) * int64(disk.Bsize)
+}
+
+// Yield leaves need bytes free in dir, as far as the cache is to blame. It evicts now, and stays that small.
+func (c *Cache) Yield(dir string, need int64) {
+	ours := c.dir
+	for ; !exists(ours); ours = filepath.Dir(ours) {
+		if ours == filepath.Dir(ours) {
+			return
+		}
+	}
+	var a, b unix.Stat_t
+	if unix.Stat(ours, &a) != nil || unix.Stat(dir, &b) != nil || a.Dev != b.Dev {
+		return
+	}
+	// Half of the spare room is left too, since need is an estimate.
+	lower := func(usage int64) { c.limit = min(c.limit, max(usage+freeRoom(dir)-need, 0)/2) }
+	if c.check() != nil {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		lower(0)
+		return
+	}
+	_ = c.updateUsage(func(int64) (int64, error) { // Whoever needs the room reports that it is missing.
+		usage, err := c.shrink(math.MaxInt64)
+		if err != nil {
+			return 0, err
+		}
+		lower(usage)
+		if freeRoom(dir) >= need+need/8 {
+			return usage, nil
+		}
 		return c.shrink(c.limit)
 	})
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
 }
 
 // updateUsage runs update under the lock that all processes share. The usage is negative if it is unknown.
@@ -91,7 +166,8 @@ func (c *Cache) updateUsage(update func(usage int64) (int64, error)) error {
 	if binary.Read(file, binary.LittleEndian, &usage) != nil {
 		usage = -1
 	}
-	if usage, err = update(usage); err != nil {
+	usage, err = update(usage)
+	if err != nil {
 		return err
 	}
 	return binary.Write(io.NewOffsetWriter(file, 0), binary.LittleEndian, usage)

@@ -117,7 +117,12 @@ func (e *Entry) Write(p []byte, off int64) error {
 		piece := withinSegment(p, off)
 		// Labels and checksums take room too, in whole pages.
 		room := int64(len(piece) + pages(piece)*checksumSize + 4*PageSize)
-		if err := errors.Join(e.store(piece, off), e.cache.charge(room)); err != nil {
+		fits, err := e.cache.charge(room)
+		if fits {
+			err = errors.Join(err, e.store(piece, off))
+			e.cache.writing.Add(-room)
+		}
+		if err != nil {
 			return err
 		}
 		p, off = p[len(piece):], off+int64(len(piece))
@@ -143,4 +148,11 @@ func (e *Entry) store(p []byte, off int64) error {
 		_, err = file.WriteAt(table, tableOffset(off))
 	}
 	return errors.Join(err, file.Close())
+}
+
+// Remove drops all that is kept of the file.
+func (e *Entry) Remove() {
+	for off := int64(0); off < e.label.Size && e.cache.check() == nil; off += segmentSize {
+		_ = os.Remove(e.path(off)) // Most segments may never have been written.
+	}
 }

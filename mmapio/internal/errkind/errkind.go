@@ -8,6 +8,7 @@ import (
 
 // See the variables of the same names in package mmapio.
 var (
+	ErrCorrupt   = errors.New("the data is damaged")
 	ErrChanged   = errors.New("the file was changed by another program after ztfs opened it; open or mount it again")
 	ErrTemporary = errors.New("the failure may pass; try again")
 )

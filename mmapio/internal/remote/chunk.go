@@ -138,6 +138,7 @@ func (k *chunk) load() {
 		}
 		if f.disk != nil && fetched > 0 {
 			c.keep(f.disk, k.data[from:from+fetched], off)
+			f.forget() // The damage may have been found meanwhile.
 		}
 	}
 
@@ -193,10 +194,15 @@ func (k *chunk) read(ctx context.Context, p []byte, off int64) (int, error) {
 	if k.filled < to {
 		return 0, cmp.Or(k.err, ctx.Err(), c.ctx.Err())
 	}
-	if k.served += int64(to - from); k.shelf != nil {
-		c.shelve(k, c.shelfFor(k))
-	}
 	c.mu.Unlock()
 	defer c.mu.Lock()
 	return copy(p, k.data[from:to]), nil
+}
+
+// spend notes that n bytes of k were read.
+func (k *chunk) spend(n int) {
+	k.served += int64(n)
+	if c := k.file.client; k.shelf != nil {
+		c.shelve(k, c.shelfFor(k))
+	}
 }

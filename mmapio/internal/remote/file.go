@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"sort"
+	"sync/atomic"
 	"time"
 
 	"ztfs/mmapio/internal/diskcache"
@@ -31,6 +32,9 @@ type File struct {
 	disk    *diskcache.Entry // nil without a disk cache
 	chunks  []*chunk         // in order, and apart
 	sweeps  sweeps
+	shares  []Range // see [Range.Expect]; the latest first
+	checker *Checker
+	damaged atomic.Bool
 }
 
 func newFile(o *Object, address string) *File {
@@ -38,7 +42,19 @@ func newFile(o *Object, address string) *File {
 	if disk := f.client.Disk; disk != nil {
 		f.disk = disk.Entry(cmp.Or(o.Key, rand.Text()), address, o.Size)
 	}
+	f.checker = NewChecker(o.Digest, o.Size, func() string {
+		f.damaged.Store(true)
+		f.forget()
+		return "ztfs keeps none of them, so run the command or mount it again"
+	})
 	return f
+}
+
+// forget takes a damaged file out of the disk cache.
+func (f *File) forget() {
+	if f.disk != nil && f.damaged.Load() {
+		f.disk.Remove()
+	}
 }
 
 // Range is a part of a file that means something to its reader, such as a tensor or a rank's share
@@ -62,21 +78,46 @@ func (r Range) Slice(off, length int64) Range {
 	return Range{file: r.file, start: r.start + off, end: r.start + off + length}
 }
 
+// Expect says that r is about to be read through a wider range, as a rank's share of a converted tensor is.
+func (r Range) Expect() {
+	f := r.file
+	f.client.mu.Lock()
+	defer f.client.mu.Unlock()
+	if !slices.Contains(f.shares, r) {
+		f.shares = slices.Insert(f.shares[:min(len(f.shares), maxReaders)], 0, r)
+	}
+}
+
+// narrowed returns the expected part of r that a read lies in, or else r.
+func (r Range) narrowed(off, end int64) Range {
+	for _, share := range r.file.shares {
+		if r.sequence == nil && r.start <= share.start && share.start <= off && end <= share.end && share.end <= r.end {
+			return share
+		}
+	}
+	return r
+}
+
 // Fill fills p with the bytes at off, which lie within r.
 func (r Range) Fill(ctx context.Context, p []byte, off int64) error {
+	f := r.file
+	reread := func(p []byte, off, rest int64) error { return f.reread(ctx, p, off, rest) }
 	for off += r.start; len(p) > 0; {
 		n := min(len(p), maxStep)
-		if err := cmp.Or(ctx.Err(), r.file.client.ctx.Err()); err != nil {
+		if err := cmp.Or(ctx.Err(), f.client.ctx.Err()); err != nil {
 			return err
 		}
 		began := time.Now()
 		err := r.step(ctx, p[:n], off, int64(len(p)-n))
-		if errors.Is(err, errOutOfPatience) && time.Since(began) < r.file.client.Patience*3/4 {
+		if errors.Is(err, errOutOfPatience) && time.Since(began) < f.client.Patience*3/4 {
 			// The read joined an older request, but is owed a wait of its own.
 			err = r.step(ctx, p[:n], off, int64(len(p)-n))
 		}
+		if err == nil {
+			err = f.checker.Saw(p[:n], off, reread)
+		}
 		if err != nil {
-			return fmt.Errorf("%s: %w", r.file.address, err)
+			return fmt.Errorf("%s: %w", f.address, err)
 		}
 		p, off = p[n:], off+int64(n)
 	}
@@ -88,38 +129,65 @@ func (r Range) step(ctx context.Context, p []byte, off, rest int64) error {
 	f, c, end := r.file, r.file.client, off+int64(len(p))
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	r = r.narrowed(off, end)
 	reader := c.readers.note(r, off, end)
 	// A reader whom the disk serves starts no request, so reading the same again fetches nothing.
-	if i := f.search(off); (i == len(f.chunks) || f.chunks[i].start >= end) && f.readDisk(p, off) {
+	if f.readDisk(p, off) {
 		return nil
 	}
 	// Whoever reads a few bytes, of an index or of a small tensor, is likely to want their neighbours.
 	f.enqueue(off, end, min(off+nearGap, max(r.end, r.start+nearGap)), minChunk)
-	chunks := slices.Clone(f.chunks[f.search(off) : f.search(end-1)+1])
-	for _, k := range chunks {
-		k.users++
-		defer k.release()
-	}
-	for _, k := range chunks {
-		c.demand(k)
-	}
+	chunks := f.demand(off, end)
 	if slices.ContainsFunc(chunks, func(k *chunk) bool { return k.served == 0 }) || rest > 0 {
 		reader.fetchAhead(end, rest, c.Memory*3/4/c.readers.active())
 	}
-	c.dispatch()
+	return f.readChunks(ctx, chunks, p, off, (*chunk).spend)
+}
+
+// reread is a [Reread]. It says nothing of what readers want, and so leaves their record alone.
+func (f *File) reread(ctx context.Context, p []byte, off, rest int64) error {
+	c, end := f.client, off+int64(len(p))
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if f.readDisk(p, off) {
+		return nil
+	}
+	ahead := end + min(rest, c.Memory/4)
+	f.enqueue(off, ahead, min(ahead+maxStep, end+rest), maxStep)
+	return f.readChunks(ctx, f.demand(off, end), p, off, func(*chunk, int) {})
+}
+
+// demand starts the queued chunks from off to end, and holds them for [File.readChunks].
+func (f *File) demand(off, end int64) []*chunk {
+	chunks := slices.Clone(f.chunks[f.search(off) : f.search(end-1)+1])
+	for _, k := range chunks {
+		k.users++
+	}
+	for _, k := range chunks {
+		f.client.demand(k)
+	}
+	return chunks
+}
+
+func (f *File) readChunks(ctx context.Context, chunks []*chunk, p []byte, off int64, count func(*chunk, int)) error {
+	for _, k := range chunks {
+		defer k.release()
+	}
+	f.client.dispatch()
 	for _, k := range chunks {
 		n, err := k.read(ctx, p, off)
 		if err != nil {
 			return err
 		}
+		count(k, n)
 		p, off = p[n:], off+int64(n)
 	}
 	return nil
 }
 
-// readDisk fills p if the disk cache has all of it. It releases the client's lock meanwhile.
+// readDisk fills p if the disk cache has all of it, and memory none. It releases the client's lock meanwhile.
 func (f *File) readDisk(p []byte, off int64) bool {
-	if f.disk == nil {
+	if i := f.search(off); f.disk == nil || i < len(f.chunks) && f.chunks[i].start < off+int64(len(p)) {
 		return false
 	}
 	start := pageStart(off)

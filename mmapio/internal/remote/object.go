@@ -1,37 +1,41 @@
 package remote
 
 import (
-	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"net/url"
+	"regexp"
 	"strings"
-	"sync"
-	"time"
+	"sync/atomic"
+
+	"golang.org/x/sync/singleflight"
 
 	"ztfs/mmapio/internal/errkind"
 )
+
+// maxWhole is the largest file that is taken from a server that ignores ranges, as some do for text.
+const maxWhole = 512 << 10
 
 // Object is one version of a file on a server.
 type Object struct {
 	Site *Site
 	Size int64
-	// Version tells this content from the file's others.
-	Version string
+	// Version tells this content from the file's others. It is random if the file is Unversioned.
+	Version     string
+	Unversioned bool
 	// Key names the content in the disk cache, among all servers. If it is empty, no other process reuses the content.
-	Key string
-	// Locate returns a URL that serves ranges. That is kept until it is refused, as a signed one will be.
-	Locate func(context.Context) (*url.URL, error)
+	Key    string
+	Digest Digest
+	// Location is a URL that serves ranges. Locate finds one if there is
+	// none yet, and after a refusal, since a signature may have expired.
+	Location atomic.Pointer[url.URL]
+	Locate   func(context.Context) (*url.URL, error)
 
-	// etag and lastModified are what every answer must have, where they are not empty.
-	etag, lastModified string
-
-	mu       sync.Mutex // held while locating, so that parallel ranges ask once
-	location *url.URL
+	pinned   validators
+	locating singleflight.Group
 }
 
 var (
@@ -44,57 +48,46 @@ var (
 
 // Probe finds the present version of the file at address. It asks for one byte, since a URL
 // that is signed for GET refuses HEAD. resource names the file among all servers.
-func (s *Site) Probe(ctx context.Context, address *url.URL, resource string) (*Object, error) {
-	o := &Object{Site: s, Locate: At(address)}
-	var response *http.Response
-	err := s.retry(ctx, func() (_ bool, err error) {
-		response, err = s.send(ctx, Request{URL: address, Header: rangeHeader(0, 1)})
-		return false, err
-	})
+func (s *Site) Probe(ctx context.Context, address *url.URL, resource string) (object *Object, err error) {
+	for range blindTries { // A cache that lacks the file may ignore the range at first.
+		err = s.Retry(ctx, func() error {
+			object, err = s.probe(ctx, address, resource)
+			return err
+		})
+		if !errors.Is(err, errNoRanges) {
+			break
+		}
+	}
+	return object, err
+}
+
+func (s *Site) probe(ctx context.Context, address *url.URL, resource string) (*Object, error) {
+	o := &Object{Site: s, Locate: func(context.Context) (*url.URL, error) { return address, nil }}
+	response, err := s.send(ctx, Request{URL: address, Header: rangeHeader(0, 1)})
 	if StatusOf(err) == http.StatusRequestedRangeNotSatisfiable {
 		return o, nil // Only an empty file lacks a first byte.
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	defer discard(response)
-	if _, _, o.Size, err = rangeOf(response); err != nil || response.StatusCode == http.StatusOK && o.Size > 1 {
-		if strings.HasPrefix(response.Header.Get("Content-Type"), "text/html") {
-			return nil, errWebPage
-		}
-		return nil, cmp.Or(err, errNoRanges)
+	isWhole := response.StatusCode == http.StatusOK
+	if isWhole && strings.HasPrefix(response.Header.Get("Content-Type"), "text/html") {
+		return nil, errWebPage
 	}
-	o.location = response.Request.URL
-	o.Identify(resource, response.Header)
+	if _, _, o.Size, err = rangeOf(response); err != nil {
+		return nil, err
+	}
+	if isWhole && o.Size > maxWhole {
+		return nil, errNoRanges
+	}
+	var target *url.URL
+	if response.Request.URL.String() != address.String() {
+		target = response.Request.URL
+	}
+	o.Location.Store(response.Request.URL)
+	o.Identify(resource, response.Header, target)
 	return o, nil
-}
-
-// At returns the [Object.Locate] of a file whose URL does not change.
-func At(address *url.URL) func(context.Context) (*url.URL, error) {
-	return func(context.Context) (*url.URL, error) { return address, nil }
-}
-
-// Identify pins the version that an answer's header describes.
-func (o *Object) Identify(resource string, header http.Header) {
-	// The servers behind one name may agree on a strong ETag and yet differ in their times.
-	if o.etag = header.Get("ETag"); !isStrong(o.etag) {
-		o.lastModified = header.Get("Last-Modified")
-	}
-	o.Version = cmp.Or(o.etag+o.lastModified, rand.Text())
-	if isStrong(o.etag) || isSettled(header) {
-		o.Key = resource + " " + o.Version
-	}
-}
-
-func isStrong(etag string) bool { return etag != "" && !strings.HasPrefix(etag, "W/") }
-
-// isSettled reports whether the second of the last change is over, so that another change would show in its time.
-func isSettled(header http.Header) bool {
-	modified, err := http.ParseTime(header.Get("Last-Modified"))
-	now, dateErr := http.ParseTime(header.Get("Date"))
-	if dateErr != nil {
-		now = time.Now()
-	}
-	return err == nil && now.Sub(modified) >= time.Second
 }
 
 // StatusOf returns the status of the [Refusal] in err, or 0.
@@ -109,10 +102,14 @@ func rangeHeader(off, length int64) http.Header {
 	return http.Header{"Range": {fmt.Sprintf("bytes=%d-%d", off, off+length-1)}}
 }
 
+// compressed matches the values of Content-Encoding that change the bytes.
+// Stores also repeat what an uploader put there, such as aws-chunked or utf-8.
+var compressed = regexp.MustCompile(`(?i)\b(gzip|deflate|compress|br|zstd)\b`)
+
 // rangeOf returns which bytes an answer holds, of a file of what size.
 func rangeOf(response *http.Response) (start, end, size int64, err error) {
-	if encoding := response.Header.Get("Content-Encoding"); encoding != "" && encoding != "identity" {
-		return 0, 0, 0, fmt.Errorf("the server sends the file encoded as %.20q, which cannot be read by range; download it first", encoding)
+	if encoding := compressed.FindString(strings.Join(response.Header.Values("Content-Encoding"), ",")); encoding != "" {
+		return 0, 0, 0, fmt.Errorf("the server sends the file encoded as %q, which cannot be read by range; download it first", encoding)
 	}
 	if response.StatusCode == http.StatusOK && response.ContentLength >= 0 {
 		return 0, response.ContentLength, response.ContentLength, nil
@@ -135,7 +132,8 @@ func (o *Object) fetch(ctx context.Context, p []byte, off int64, arrived func(do
 		defer body.Close()
 		for end := done + int(length); done < end && err == nil; {
 			var n int
-			if n, err = body.Read(p[done:end]); n > 0 {
+			n, err = body.Read(p[done:end])
+			if n > 0 {
 				done, progress = done+n, true
 				o.Site.fetched.Add(int64(n))
 				arrived(done)
@@ -149,69 +147,68 @@ func (o *Object) fetch(ctx context.Context, p []byte, off int64, arrived func(do
 		}
 		return progress, err
 	}
-	var refused *url.URL
-	for {
-		location, err := o.locate(ctx, refused)
+	for renewed := false; ; renewed = true {
+		location, err := o.locate(ctx)
 		if err != nil {
 			return err
 		}
 		before := done
 		err = o.Site.retry(ctx, func() (bool, error) { return attempt(location) })
 		// Not every refusal is an expired signature, so a new URL that fares no better ends it.
-		if StatusOf(err) == 0 || errors.Is(err, errkind.ErrTemporary) || refused != nil && done == before {
+		if StatusOf(err) == 0 || errors.Is(err, errkind.ErrTemporary) || renewed && done == before {
 			return err
 		}
-		refused = location
+		o.Location.CompareAndSwap(location, nil)
 	}
 }
 
-func (o *Object) locate(ctx context.Context, refused *url.URL) (_ *url.URL, err error) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if o.location == nil || o.location == refused {
-		o.location, err = o.Locate(ctx)
-	}
-	return o.location, err
+// locate asks once for all parallel ranges. They share a failure too, so that their waits do not add up.
+func (o *Object) locate(ctx context.Context) (*url.URL, error) {
+	found, err, _ := o.locating.Do("", func() (any, error) {
+		if known := o.Location.Load(); known != nil {
+			return known, nil
+		}
+		location, err := o.Locate(ctx)
+		if err == nil {
+			o.Location.Store(location)
+		}
+		return location, err
+	})
+	return found.(*url.URL), err
 }
 
 // request returns a body that starts with the next bytes of this version at off, and how many of length it has.
 func (o *Object) request(ctx context.Context, location *url.URL, off, length int64) (io.ReadCloser, int64, error) {
 	header := rangeHeader(off, length)
-	if isStrong(o.etag) {
-		header.Set("If-Match", o.etag)
+	if isStrong(o.pinned.etag) {
+		header.Set("If-Match", o.pinned.etag)
 	}
 	response, err := o.Site.send(ctx, Request{URL: location, Header: header})
 	if status := StatusOf(err); status == http.StatusPreconditionFailed || status == http.StatusRequestedRangeNotSatisfiable {
 		return nil, 0, errChanged
-	} else if err != nil {
-		return nil, 0, err
 	}
-	differs := func(name, pinned string) bool {
-		now := response.Header.Get(name)
-		return pinned != "" && now != "" && strings.Trim(now, `"`) != strings.Trim(pinned, `"`)
+	if err != nil {
+		return nil, 0, err
 	}
 	start, end, size, err := rangeOf(response)
 	switch {
 	case err != nil:
-	case size != o.Size || differs("ETag", o.etag) || differs("Last-Modified", o.lastModified):
+	case size != o.Size || !o.pinned.match(response):
 		err = errChanged
-	case start != off:
+	case start > off || end <= off || off-start > maxWhole:
 		err = errNoRanges
+	default:
+		_, err = io.CopyN(io.Discard, response.Body, off-start)
+	}
+	if errors.Is(err, errNoRanges) {
+		err = errkind.Mark(errkind.ErrTemporary, err) // It has served a range before.
 	}
 	if err != nil {
 		response.Body.Close()
 		return nil, 0, err
 	}
-	o.follow(location, response.Request.URL)
-	return response.Body, min(end-start, length), nil
-}
-
-// follow spares later ranges the redirects that led from one URL to another.
-func (o *Object) follow(from, to *url.URL) {
-	if from != to && o.mu.TryLock() { // Whoever holds the lock is finding a newer URL.
-		defer o.mu.Unlock()
-		if o.location == from {
-			o.location = to
-		}
+	if final := response.Request.URL; final.String() != location.String() {
+		o.Location.CompareAndSwap(location, final) // Later ranges are spared the redirects.
 	}
+	return response.Body, min(end-off, length), nil
 }

@@ -8,7 +8,6 @@ import (
 	"io"
 	"io/fs"
 	"net/http"
-	"net/url"
 	"regexp"
 	"strconv"
 	"strings"
@@ -25,6 +24,8 @@ type Refusal struct {
 	Header http.Header
 	// Host gave the answer.
 	Host string
+	// Method is that of the request.
+	Method string
 	// Code and Message are the server's own, if it gave any.
 	Code, Message string
 
@@ -40,7 +41,10 @@ func newRefusal(response *http.Response, service Service) *Refusal {
 		strings.HasPrefix(response.Header.Get("Content-Type"), "text/plain") {
 		said.Message = string(body)
 	}
-	r := &Refusal{Status: response.StatusCode, Header: response.Header, Host: response.Request.URL.Host, pause: pauseOf(response.Header)}
+	r := &Refusal{
+		Status: response.StatusCode, Header: response.Header, pause: pauseOf(response.Header),
+		Host: response.Request.URL.Host, Method: response.Request.Method,
+	}
 	r.Code = withoutSecrets(cmp.Or(r.Header.Get("X-Error-Code"), said.Code), response.Request)
 	r.Message = withoutSecrets(cmp.Or(r.Header.Get("X-Error-Message"), said.Message, said.Error), response.Request)
 	r.text = service.Explain(r)
@@ -102,25 +106,3 @@ func pauseOf(header http.Header) time.Duration {
 	}
 	return 0
 }
-
-// withoutSecrets cleans a server's words of whatever they echo of the request's credentials.
-func withoutSecrets(text string, request *http.Request) string {
-	_, credentials, _ := strings.Cut(request.Header.Get("Authorization"), " ")
-	secrets := []string{request.URL.RawQuery, credentials, request.Header.Get("X-Amz-Security-Token")}
-	for pair := range strings.SplitSeq(request.URL.RawQuery, "&") {
-		raw := pair[strings.Index(pair, "=")+1:]
-		decoded, _ := url.QueryUnescape(raw)
-		secrets = append(secrets, raw, decoded)
-	}
-	for _, secret := range secrets {
-		if len(secret) >= 6 { // Shorter ones are no secrets, and would match ordinary words.
-			text = strings.ReplaceAll(text, secret, "...")
-		}
-	}
-	return strings.TrimSpace(Redact(text))
-}
-
-var secretsOfURL = regexp.MustCompile(`(?i)\b(https?://)(?:[^\s/?#"]*@)?([^\s?#"]*)(?:[?#][^\s"]*[^\s":;,)])?`)
-
-// Redact returns text with the user, password, query and fragment taken out of every web address.
-func Redact(text string) string { return secretsOfURL.ReplaceAllString(text, "$1$2") }

@@ -23,7 +23,12 @@ const (
 
 var errOutOfPatience = errors.New("the request was tried for as long as the user allows")
 
-// retry runs attempt until it succeeds, fails for good, or has made no progress for the client's patience.
+// Retry runs attempt until it succeeds, fails for good, or has failed for the client's patience.
+func (s *Site) Retry(ctx context.Context, attempt func() error) error {
+	return s.retry(ctx, func() (bool, error) { return false, attempt() })
+}
+
+// retry is [Site.Retry] with new patience after each attempt that made progress.
 func (s *Site) retry(ctx context.Context, attempt func() (progress bool, err error)) error {
 	var wait time.Duration
 	since, backoff, pauses := time.Now(), firstBackoff, 0

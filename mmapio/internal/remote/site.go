@@ -10,7 +10,6 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -105,16 +104,29 @@ func (s *Site) send(ctx context.Context, request Request) (*http.Response, error
 }
 
 func (s *Site) exchange(ctx context.Context, r Request) (*http.Response, error) {
-	ctx, cancel := context.WithCancelCause(ctx)
 	request := (&http.Request{Method: cmp.Or(r.Method, http.MethodGet), URL: r.URL, Header: http.Header{}}).WithContext(ctx)
 	maps.Copy(request.Header, r.Header)
 	request.Header.Set("Accept-Encoding", "identity")
 	request.Header.Set("User-Agent", "ztfs")
 	if err := s.service.Authorize(request); err != nil {
-		cancel(nil)
 		return nil, err
 	}
-	body := &watchedBody{ctx: ctx, cancel: cancel, host: r.URL.Host, silence: min(s.Patience/2, maxSilence)}
+	return s.roundTrip(request)
+}
+
+// Do makes one attempt at a request that another client has authorized. Any answer but a success is a [Refusal].
+func (s *Site) Do(request *http.Request) (*http.Response, error) {
+	response, err := s.roundTrip(request)
+	if err == nil && response.StatusCode >= 300 {
+		return nil, newRefusal(response, s.service)
+	}
+	return response, err
+}
+
+func (s *Site) roundTrip(request *http.Request) (*http.Response, error) {
+	ctx, cancel := context.WithCancelCause(request.Context())
+	request = request.WithContext(ctx)
+	body := &watchedBody{ctx: ctx, cancel: cancel, host: request.URL.Host, silence: min(s.Patience/2, maxSilence)}
 	body.timer = time.AfterFunc(body.silence, func() { cancel(fmt.Errorf("it was silent for %v", body.silence)) })
 	response, err := s.transport.RoundTrip(request)
 	if err != nil {
@@ -171,6 +183,3 @@ func discard(response *http.Response) {
 	}
 	response.Body.Close()
 }
-
-// SameOrigin reports whether two URLs have one scheme, host and port, so that one's credentials may go to the other.
-func SameOrigin(a, b *url.URL) bool { return a.Scheme == b.Scheme && strings.EqualFold(a.Host, b.Host) }

@@ -69,6 +69,8 @@ func withValues(t *model.Tensor, from convert.DType, values mmapio.Source, input
 	for _, input := range append(inputs, t) {
 		if err := mmapio.Err(input.Data()); err != nil {
 			values = mmapio.Broken(values.Size(), err)
+		} else if slices.Equal(input.Shape, t.Shape) {
+			values = mmapio.Derived(values, input.Data())
 		}
 	}
 	part := model.Part{DType: from, Data: values}

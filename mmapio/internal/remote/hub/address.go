@@ -31,7 +31,8 @@ var (
 	webForm = regexp.MustCompile(repositoryPattern + `(?:/(?:blob|resolve|tree|raw)/` + revisionPattern + `(?:/(.*))?)?/?$`)
 	// plainFile matches DIR/FILE.EXT, which a mirror's host may serve besides repositories.
 	plainFile = regexp.MustCompile(`^[^/]*/[^/]*\.[a-z]+$`)
-	isCommit  = regexp.MustCompile(`^[0-9a-f]{40}$`).MatchString
+	// isHash matches a SHA-1 or a SHA-256, by which commits and contents are named.
+	isHash = regexp.MustCompile(`^(?:[0-9a-f]{40}|[0-9a-f]{64})$`).MatchString
 )
 
 // Matches reports whether source is hf://, or the web address of something in a repository.

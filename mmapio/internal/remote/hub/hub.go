@@ -4,14 +4,13 @@ package hub
 import (
 	"cmp"
 	"context"
-	"encoding/json"
+	"crypto/sha1"
 	"errors"
 	"fmt"
 	"io/fs"
 	"net/http"
 	"net/url"
 	"path"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -24,7 +23,8 @@ type repository struct {
 	snapshot
 	site     *remote.Site
 	endpoint *url.URL
-	token    string
+	token    func() string
+	listings listings
 }
 
 // Find returns the repository of a source that [Matches], and the source's name in it.
@@ -40,20 +40,23 @@ func Find(ctx context.Context, client *remote.Client, source string) (remote.Bac
 		}
 		return cached, name, nil
 	}
-	r := &repository{snapshot: snapshot{address: a}, token: findToken()}
+	r := &repository{snapshot: cached, token: findToken(), listings: listings{folders: map[string][]item{}}}
 	if r.endpoint, err = endpointURL(); err != nil {
 		return nil, "", err
 	}
 	r.site = client.Site(r, nil)
-	commit, err := r.findCommit(ctx, name)
-	switch {
-	case errors.Is(err, errkind.ErrTemporary) && isCached:
+	r.commit, err = r.findCommit(ctx, name)
+	if errors.Is(err, errkind.ErrTemporary) && isCached {
+		standIn := newStandIn(cached, err)
+		if entry, err := standIn.Stat(ctx, name); err != nil || entry.IsDir && !standIn.hasAll(name) {
+			return nil, "", fmt.Errorf("%s: %w", a.of(name), standIn.outage)
+		}
 		client.Notify(fmt.Sprintf("%s is read from the Hub's local cache, at commit %s: %v", a.of(name), cached.commit, err))
-		return cached, name, nil
-	case err != nil:
+		return standIn, name, nil
+	}
+	if err != nil {
 		return nil, "", fmt.Errorf("%s: %w", a.of(name), err)
 	}
-	r.snapshot = a.at(commit)
 	return r, name, nil
 }
 
@@ -75,13 +78,16 @@ func (r *repository) findCommit(ctx context.Context, name string) (string, error
 		likely = "config.json"
 	}
 	commit, err := commitOf(likely)
-	if !isCommit(commit) && errors.Is(err, fs.ErrNotExist) {
-		items, _ := r.tree(ctx, revision, name, "recursive=true") // The first failure says more.
+	if !isHash(commit) && errors.Is(err, fs.ErrNotExist) {
+		items, listErr := r.tree(ctx, revision, name, true)
+		if errors.Is(listErr, errkind.ErrTemporary) { // Otherwise the first failure says more.
+			return "", listErr
+		}
 		if i := slices.IndexFunc(items, func(i item) bool { return i.Type == "file" }); i >= 0 {
 			commit, err = commitOf(items[i].Path)
 		}
 	}
-	if isCommit(commit) {
+	if isHash(commit) {
 		return commit, nil
 	}
 	return "", cmp.Or(err, fmt.Errorf("%s names no commit, as the Hub does; check HF_ENDPOINT", r.endpoint.Host))
@@ -109,16 +115,19 @@ func (r *repository) resolve(ctx context.Context, revision, name string) (*http.
 	return response, err
 }
 
-// isDigest matches a Git blob's SHA-1 or a large file's SHA-256.
-var isDigest = regexp.MustCompile(`^(?:[0-9a-f]{40}|[0-9a-f]{64})$`).MatchString
-
-// file is given the hash of the content, so that all commits that have it share its place in the disk cache.
-func (r *repository) file(name string, size int64, hash string) remote.Entry {
-	if !isDigest(hash) {
-		hash = "" // A mirror's ETag may be a time and a size, which another file can have too.
+// digestOf returns none for a mirror's ETag that is no hash: another file can have the same.
+func digestOf(hash string, isLarge bool) remote.Digest {
+	if !isHash(hash) {
+		return remote.Digest{}
 	}
-	o := r.object(size)
-	o.Site, o.Key = r.site, r.endpoint.Host+" "+cmp.Or(hash, r.Pinned(name))
+	return remote.Digest{Hex: hash, MayBeGit: !isLarge || len(hash) == 2*sha1.Size}
+}
+
+// file has one version whether it is fetched or found in the Hub's cache.
+// All commits that have its content share a place in the disk cache.
+func (r *repository) file(name string, size int64, digest remote.Digest) remote.Entry {
+	o := &remote.Object{Site: r.site, Size: size, Version: r.commit, Digest: digest}
+	o.Key = r.endpoint.Host + r.endpoint.Path + " " + cmp.Or(digest.Hex, r.Pinned(name))
 	o.Locate = func(ctx context.Context) (*url.URL, error) {
 		response, err := r.resolve(ctx, r.commit, name)
 		switch {
@@ -129,7 +138,7 @@ func (r *repository) file(name string, size int64, hash string) remote.Entry {
 		}
 		return response.Request.URL, nil
 	}
-	return remote.Entry{Name: path.Base(name), Object: o, Local: r.copyOf(name, size)}
+	return remote.Entry{Name: path.Base(name), Object: o, Local: r.copyOf(name, size, digest)}
 }
 
 func (r *repository) Stat(ctx context.Context, name string) (remote.Entry, error) {
@@ -138,8 +147,12 @@ func (r *repository) Stat(ctx context.Context, name string) (remote.Entry, error
 	}
 	response, err := r.resolve(ctx, r.commit, name)
 	if errors.Is(err, fs.ErrNotExist) {
-		if entries, _ := r.List(ctx, name); len(entries) > 0 { // Git has no empty folders.
+		entries, listErr := r.List(ctx, name)
+		if len(entries) > 0 { // Git has no empty folders.
 			return remote.Entry{IsDir: true}, nil
+		}
+		if errors.Is(listErr, errkind.ErrTemporary) {
+			err = listErr
 		}
 	}
 	if err != nil {
@@ -158,68 +171,21 @@ func (r *repository) Stat(ctx context.Context, name string) (remote.Entry, error
 		}
 		size = probed.Size
 	}
-	return r.file(name, size, hash), nil
-}
-
-// item is an entry of the Hub's tree.
-type item struct {
-	Type, Path string
-	blob
-	// LFS describes the content of a large file, where the item's own fields may describe its pointer.
-	LFS *blob
-}
-
-type blob struct {
-	OID  string
-	Size int64
-}
-
-var nextPage = regexp.MustCompile(`<([^>]*)>\s*;\s*rel="?next`)
-
-func (r *repository) tree(ctx context.Context, revision, dir, query string) (all []item, err error) {
-	page := r.url("api/"+r.kind+"/"+r.id+"/tree", revision, dir)
-	page.RawQuery = query
-	for range remote.MaxPages {
-		response, body, err := r.site.Get(ctx, remote.Request{URL: page})
-		if err != nil {
-			return nil, err
-		}
-		var items []item
-		if json.Unmarshal(body, &items) != nil {
-			return nil, fmt.Errorf("%s does not list files as the Hub does; check HF_ENDPOINT, or name the model's file", r.endpoint.Host)
-		}
-		all = append(all, items...)
-		link := nextPage.FindStringSubmatch(strings.Join(response.Header.Values("Link"), ","))
-		if link == nil {
-			return all, nil
-		}
-		if page, err = response.Request.URL.Parse(link[1]); err != nil {
-			return nil, fmt.Errorf("%s links to a malformed page of its listing; check HF_ENDPOINT", r.endpoint.Host)
-		}
-	}
-	return nil, remote.ErrEndlessListing
-}
-
-func (r *repository) List(ctx context.Context, dir string) (entries []remote.Entry, err error) {
-	items, err := r.tree(ctx, r.commit, dir, "")
-	for _, i := range items {
-		entry := remote.Entry{IsDir: true}
-		if content := cmp.Or(i.LFS, &i.blob); i.Type != "directory" {
-			entry = r.file(i.Path, content.Size, content.OID)
-		}
-		entry.Name = strings.TrimPrefix(i.Path, dir+"/")
-		entries = append(entries, entry)
-	}
-	return entries, err
+	return r.file(name, size, digestOf(hash, size > maxGitFile)), nil
 }
 
 func (r *repository) Authorize(request *http.Request) error {
-	if strings.ContainsFunc(r.token, func(c rune) bool { return c <= ' ' || c > '~' }) {
+	if !remote.SameOrigin(request.URL, r.endpoint) {
+		return nil
+	}
+	token := r.token()
+	if strings.ContainsFunc(token, func(c rune) bool { return c <= ' ' || c > '~' }) {
 		return errors.New("the Hub token holds a character that no token has; check HF_TOKEN, or run `hf auth login`")
 	}
-	if r.token != "" && remote.SameOrigin(request.URL, r.endpoint) {
-		request.Header.Set("Authorization", "Bearer "+r.token)
+	if token != "" {
+		request.Header.Set("Authorization", "Bearer "+token)
 	}
+	remote.Login(request, r.endpoint) // As in huggingface_hub, a mirror's password wins over the token.
 	return nil
 }
 
@@ -240,7 +206,7 @@ func (r *repository) Explain(refusal *remote.Refusal) string {
 		return refusal.Describe("the repository does not exist, or is private", "check its name, or for a private one "+logIn)
 	case status == http.StatusForbidden:
 		return refusal.Describe("access is denied", "check the name, and "+logIn+" with a token that may read the repository")
-	case status == http.StatusTooManyRequests && r.token == "":
+	case status == http.StatusTooManyRequests && r.token() == "":
 		return refusal.Describe("there were too many requests", "for a higher limit, "+logIn)
 	}
 	return refusal.Generic()

@@ -4,103 +4,113 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
-	"regexp"
+	"os"
+	"slices"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/aws/aws-sdk-go-v2/config"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/smithy-go/logging"
+	"gopkg.in/ini.v1"
 
 	"ztfs/mmapio/internal/errkind"
+	"ztfs/mmapio/internal/remote"
 )
 
 // emptyPayload is the SHA-256 of no bytes.
 const emptyPayload = "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
 
-var regionName = regexp.MustCompile(`^[a-z0-9-]+$`)
+// signer signs a path as it is sent, as S3 alone wants it.
+var signer = v4.NewSigner(func(o *v4.SignerOptions) { o.DisableURIPathEscaping = true })
 
-// account is where S3 is and who asks, as the AWS CLI would find them.
+// account is where a bucket is and who asks, as the AWS CLI would find them.
 type account struct {
-	custom      *url.URL // nil for AWS itself
-	region      atomic.Pointer[string]
-	tls         *tls.Config
-	credentials aws.CredentialsProvider
+	client *s3.Client
+	// options are the client's, and endpoint is the bucket's URL.
+	options  s3.Options
+	endpoint *url.URL
+	tls      *tls.Config
 	// anonymous says why there are no credentials. A public bucket needs none.
 	anonymous error
-	signer    *v4.Signer
 }
 
-func findAccount(ctx context.Context) (*account, error) {
+// findAccount reads the settings. region, unless it is empty, is where the bucket is known to be.
+func findAccount(ctx context.Context, bucket, region string, sender s3.HTTPClient) (*account, error) {
 	settings, err := config.LoadDefaultConfig(ctx, config.WithLogger(logging.Nop{}))
 	if err != nil {
 		return nil, fmt.Errorf("the AWS settings cannot be read: %w", err)
 	}
-	// S3 alone signs a path as it is sent, without escaping it again.
-	a := &account{credentials: settings.Credentials, signer: v4.NewSigner(func(o *v4.SignerOptions) { o.DisableURIPathEscaping = true })}
-	a.region.Store(new(cmp.Or(settings.Region, "us-east-1")))
+	a := &account{}
 	if client, ok := settings.HTTPClient.(*awshttp.BuildableClient); ok {
 		a.tls = &tls.Config{RootCAs: client.GetTransport().TLSClientConfig.RootCAs} // from AWS_CA_BUNDLE
 	}
-	if endpoint := customEndpoint(ctx, settings); endpoint != "" {
-		if a.custom, err = url.Parse(endpoint); err != nil || a.custom.Host == "" {
-			return nil, errors.New("AWS_ENDPOINT_URL is no web address; write it as https://HOST[:PORT]")
-		}
+	if _, a.anonymous = settings.Credentials.Retrieve(ctx); a.anonymous != nil {
+		settings.Credentials = aws.AnonymousCredentials{}
 	}
-	_, a.anonymous = a.credentials.Retrieve(ctx)
+	a.client = s3.NewFromConfig(settings, func(o *s3.Options) {
+		o.Region = cmp.Or(region, o.Region, "us-east-1")
+		if aws.ToString(o.BaseEndpoint) == "" {
+			o.BaseEndpoint = nil
+		}
+		style := addressingStyle()
+		o.UsePathStyle = style == "path" || o.BaseEndpoint != nil && style != "virtual"
+		o.HTTPClient, o.Retryer = sender, aws.NopRetryer{} // The site tries again, for as long as the user allows.
+		// Other stores refuse the checksums that the SDK sends by default.
+		o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
+		o.ContinueHeaderThresholdBytes = -1
+	})
+	a.options = a.client.Options()
+	if a.endpoint, err = endpointOf(ctx, bucket, a.options); err != nil {
+		return nil, fmt.Errorf("the bucket has no address (%s); write AWS_ENDPOINT_URL as https://HOST[:PORT], and check AWS_REGION",
+			remote.Redact(err.Error()))
+	}
 	return a, ctx.Err()
 }
 
-// customEndpoint prefers the environment to the profile, and within each an endpoint for S3 to one for all services.
-func customEndpoint(ctx context.Context, settings aws.Config) string {
-	if ignored, _, _ := config.GetIgnoreConfiguredEndpoints(ctx, settings.ConfigSources); ignored {
-		return ""
+func endpointOf(ctx context.Context, bucket string, o s3.Options) (*url.URL, error) {
+	endpoint, err := o.EndpointResolverV2.ResolveEndpoint(ctx, s3.EndpointParameters{
+		Bucket: &bucket, Region: &o.Region, Endpoint: o.BaseEndpoint, ForcePathStyle: &o.UsePathStyle,
+		UseFIPS:      new(o.EndpointOptions.UseFIPSEndpoint == aws.FIPSEndpointStateEnabled),
+		UseDualStack: new(o.EndpointOptions.UseDualStackEndpoint == aws.DualStackEndpointStateEnabled),
+	})
+	return &endpoint.URI, err
+}
+
+// addressingStyle returns that setting of the profile, which the AWS CLI reads and the SDK does not.
+func addressingStyle() string {
+	path := cmp.Or(os.Getenv("AWS_CONFIG_FILE"), config.DefaultSharedConfigFilename())
+	file, err := ini.LoadSources(ini.LoadOptions{AllowNestedValues: true, SkipUnrecognizableLines: true}, path)
+	if err != nil {
+		return "" // The SDK has read the file, if there is one.
 	}
-	for _, source := range settings.ConfigSources {
-		var own, general string
-		switch source := source.(type) {
-		case config.EnvConfig:
-			own, _, _ = source.GetServiceBaseEndpoint(ctx, "S3")
-			general = source.BaseEndpoint
-		case config.SharedConfig:
-			own, _, _ = source.GetServiceBaseEndpoint(ctx, "S3")
-			general = source.BaseEndpoint
-		}
-		if endpoint := cmp.Or(own, general); endpoint != "" {
-			return endpoint
+	profile := cmp.Or(os.Getenv("AWS_PROFILE"), os.Getenv("AWS_DEFAULT_PROFILE"), "default")
+	nested := func(section string) []string { return file.Section(section).Key("s3").NestedValues() }
+	for _, line := range slices.Concat(nested("profile "+profile), nested(profile)) {
+		if key, value, _ := strings.Cut(line, "="); strings.TrimSpace(key) == "addressing_style" {
+			return strings.TrimSpace(value)
 		}
 	}
 	return ""
 }
 
-func (a *account) endpoint() url.URL {
-	if a.custom != nil {
-		return *a.custom
-	}
-	region, domain := *a.region.Load(), "amazonaws.com"
-	if strings.HasPrefix(region, "cn-") {
-		domain += ".cn"
-	}
-	return url.URL{Scheme: "https", Host: "s3." + region + "." + domain}
-}
-
+// sign authorizes a request of the range reader.
 func (a *account) sign(request *http.Request) error {
-	if a.anonymous != nil {
+	if a.anonymous != nil || !remote.SameOrigin(request.URL, a.endpoint) {
 		return nil
 	}
-	credentials, err := a.credentials.Retrieve(request.Context())
+	credentials, err := a.options.Credentials.Retrieve(request.Context())
 	if err != nil {
 		return errkind.Mark(errkind.ErrTemporary, fmt.Errorf("the AWS credentials cannot be renewed: %w", err))
 	}
 	// The signer rewrites the URL, which parallel requests share.
 	request.URL = new(*request.URL)
 	request.Header.Set("X-Amz-Content-Sha256", emptyPayload)
-	return a.signer.SignHTTP(request.Context(), credentials, request, emptyPayload, "s3", *a.region.Load(), time.Now())
+	return signer.SignHTTP(request.Context(), credentials, request, emptyPayload, "s3", a.options.Region, time.Now())
 }

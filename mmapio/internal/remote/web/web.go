@@ -8,9 +8,6 @@ import (
 	"net/http"
 	"net/url"
 	"path"
-	"regexp"
-	"slices"
-	"strings"
 
 	"ztfs/mmapio/internal/errkind"
 	"ztfs/mmapio/internal/remote"
@@ -27,8 +24,9 @@ type folder struct {
 // Find returns the folder of the file at source, and the file's name there.
 func Find(client *remote.Client, source string) (remote.Backend, string, error) {
 	address, err := url.Parse(source)
-	if err != nil || address.Host == "" { // The error would show the query.
-		return nil, "", errors.New("the web address is malformed; write it as https://HOST/PATH, with % as %25")
+	if err != nil || address.Host == "" || remote.HasUnescapedPassword(source) { // The error would show the query.
+		return nil, "", errors.New("the web address is malformed; write it as https://HOST/PATH, " +
+			"with % as %25, and in a password with / as %2F, ? as %3F and # as %23")
 	}
 	_, name := path.Split(address.Path)
 	f := &folder{source: address, name: cmp.Or(name, ".")}
@@ -50,20 +48,11 @@ func (f *folder) Address(name string) string {
 	return (&url.URL{Scheme: u.Scheme, Host: u.Host, Path: u.Path, RawPath: u.RawPath}).String()
 }
 
-// signature matches the parameters by which S3, CloudFront, Google Cloud and Azure sign a URL.
-var signature = regexp.MustCompile(`(?i)^(x-amz-.*|x-goog-.*|signature|expires|policy|key-pair-id|awsaccesskeyid|googleaccessid|sig|s[etprv]|sk[a-z]+)$`)
-
 func (f *folder) Stat(ctx context.Context, name string) (remote.Entry, error) {
 	if name == "." {
 		return remote.Entry{IsDir: true}, nil
 	}
-	// A file is the same under a new signature, but any other parameter may choose another.
-	query := strings.FieldsFunc(f.source.RawQuery, func(r rune) bool { return r == '&' })
-	query = slices.DeleteFunc(query, func(pair string) bool {
-		key, _, _ := strings.Cut(pair, "=")
-		return signature.MatchString(key)
-	})
-	object, err := f.site.Probe(ctx, f.url(name), f.Address(name)+"?"+strings.Join(query, "&"))
+	object, err := f.site.Probe(ctx, f.url(name), remote.Unsigned(f.url(name)))
 	return remote.Entry{Object: object}, err
 }
 
@@ -72,10 +61,7 @@ func (f *folder) List(context.Context, string) ([]remote.Entry, error) {
 }
 
 func (f *folder) Authorize(request *http.Request) error {
-	if user := f.source.User; user != nil && remote.SameOrigin(request.URL, f.source) {
-		password, _ := user.Password()
-		request.SetBasicAuth(user.Username(), password)
-	}
+	remote.Login(request, f.source)
 	return nil
 }
 
