@@ -68,7 +68,7 @@ type shelf struct {
 }
 
 // NewCache returns a cache of size bytes of memory, or 4 MiB if that is more, that
-// spills to an unlinked file in dir. The empty dir is $TMPDIR, /var/tmp or /tmp.
+// spills to an unlinked file in dir. The empty dir is $TMPDIR, or else /var/tmp.
 func NewCache(size int64, dir string) *Cache {
 	c := &Cache{size: max(size, minCacheSize), blocks: map[blockKey]*block{}, spill: spill{dir: dir, limit: maxSpill}}
 	c.changed.L = &c.mu

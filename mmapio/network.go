@@ -119,12 +119,7 @@ func (n *Network) Close() { n.client.Close() }
 type DiskCache string
 
 // CachedFile is what a [DiskCache] holds of one version of a remote file.
-type CachedFile struct {
-	Address string `json:"address"`
-	Size    int64  `json:"size"`
-	// Bytes is the room that it takes on disk.
-	Bytes int64 `json:"bytes"`
-}
+type CachedFile = diskcache.File
 
 // Dir returns the folder, which need not exist.
 func (c DiskCache) Dir() (string, error) {
@@ -144,12 +139,7 @@ func (c DiskCache) List() ([]CachedFile, error) {
 	if err != nil {
 		return nil, err
 	}
-	found, err := diskcache.New(dir, 0).List()
-	files := make([]CachedFile, len(found))
-	for i, file := range found {
-		files[i] = CachedFile(file)
-	}
-	return files, err
+	return diskcache.New(dir, 0).List()
 }
 
 // Clear removes all that ztfs keeps in the folder, and nothing else. It does no harm to running mounts.

@@ -1,5 +1,5 @@
-// Package mmapio supplies bytes: mapped files, ranges, joined ranges, cached
-// decompression, and durable replacement of files. It knows nothing of tensors.
+// Package mmapio supplies bytes: local and remote files, slices and joins of them,
+// a cache of decoded data, and a buffered writer. It knows nothing of tensors.
 package mmapio
 
 import (

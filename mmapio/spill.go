@@ -123,12 +123,8 @@ func (sp *spill) canGrow() bool {
 }
 
 func (sp *spill) create() error {
-	const pattern = "ztfs-spill-"
 	// /tmp is often held in memory, which is what the spill is there to spare.
-	file, err := os.CreateTemp(cmp.Or(sp.dir, os.Getenv("TMPDIR"), "/var/tmp"), pattern)
-	if err != nil && sp.dir == "" {
-		file, err = os.CreateTemp("/tmp", pattern)
-	}
+	file, err := os.CreateTemp(cmp.Or(sp.dir, os.Getenv("TMPDIR"), "/var/tmp"), "ztfs-spill-")
 	if err != nil {
 		return err
 	}

@@ -22,16 +22,7 @@ FILES = ["model.safetensors", "config.json", "tokenizer*.json", "vocab.json", "m
 @pytest.fixture(scope="session")
 def cache_folder():
     """Returns a function that gives the folder of a model in the Hugging Face cache."""
-
-    def download(name):
-        try:
-            return Path(snapshot_download(name, allow_patterns=FILES))
-        except OSError as error:
-            if name != SMOLLM:
-                raise
-            pytest.skip(f"{name} cannot be downloaded: {error}")
-
-    return download
+    return lambda name: Path(snapshot_download(name, allow_patterns=FILES))
 
 
 def add_llama_settings(writer, config):

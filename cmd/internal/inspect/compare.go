@@ -3,7 +3,6 @@ package inspect
 
 import (
 	"fmt"
-	"os"
 	"slices"
 
 	"ztfs/convert"
@@ -81,7 +80,7 @@ const cacheBytes = 32 << 20
 // Compare compares a with b, in bounded memory. progress, if not nil, is told
 // how many bytes of a's tensors are done so far, up to the sum of their sizes.
 func Compare(a, b *model.Model, progress func(bytes int64)) (Differences, error) {
-	c := &comparer{progress: progress, cache: mmapio.NewCache(cacheBytes, os.TempDir())}
+	c := &comparer{progress: progress, cache: mmapio.NewCache(cacheBytes, "")}
 	defer c.cache.Close()
 	a, b = formats.Comparable(a), formats.Comparable(b)
 	result := Differences{Changed: []Change{}}
