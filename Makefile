@@ -95,7 +95,7 @@ define lay-out
 	install -m 755 $(1) $(2)/bin/ztfs
 	ln -sf ../bin/ztfs $(2)/sbin/mount.ztfs
 	ln -sf ../bin/ztfs $(2)/sbin/umount.fuse.ztfs
-	./ztfs manual >$(2)/share/man/man1/ztfs.1
+	./ztfs manual $(2)/share/man/man1
 	./ztfs completion bash >$(2)/share/bash-completion/completions/ztfs
 	./ztfs completion zsh >$(2)/share/zsh/site-functions/_ztfs
 	./ztfs completion fish >$(2)/share/fish/vendor_completions.d/ztfs.fish
@@ -110,7 +110,7 @@ install: $(if $(shell command -v go),ztfs)
 	for helper in $(HELPERS); do test ! -w /sbin || ln -sf "$(PREFIX)/bin/ztfs" $$helper || exit; done
 
 uninstall:
-	cd "$(DESTDIR)$(PREFIX)" && rm -f bin/ztfs sbin/mount.ztfs sbin/umount.fuse.ztfs share/man/man1/ztfs.1 share/bash-completion/completions/ztfs \
+	cd "$(DESTDIR)$(PREFIX)" && rm -f bin/ztfs sbin/mount.ztfs sbin/umount.fuse.ztfs share/man/man1/ztfs.1 share/man/man1/ztfs-*.1 share/bash-completion/completions/ztfs \
 		share/zsh/site-functions/_ztfs share/fish/vendor_completions.d/ztfs.fish $(HELPERS)
 
 dist: dist-amd64 dist-arm64
