@@ -156,7 +156,7 @@ func TestShardsThatTheIndexDoesNotFit(t *testing.T) {
 		homes[tensor.Name] = tensor.Parts[0].Stored.File
 	}
 	require.Equal(t, map[string]string{"a": shard1, "moved": shard2, "twice": shard2, "unlisted": shard2}, homes)
-	require.Contains(t, m.Origin.Notices[0], "ghost")
+	require.Contains(t, m.Origin.Incomplete[0], "ghost")
 	require.Equal(t, [2]string{"twice", shard1}, [2]string{m.Origin.LeftOut[0].Name, m.Origin.LeftOut[0].File})
 
 	_, err = open(t, files{"m-1-of-3.safetensors": holding(t, "a"), "m-3-of-3.safetensors": holding(t, "b")}.create(t))

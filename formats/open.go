@@ -119,9 +119,15 @@ func (m *Opened) read(chosen locate.Candidate, cache *mmapio.Cache) error {
 	if pieces != nil {
 		m.Origin.Notices = append(m.Origin.Notices, fmt.Sprintf("%s was cut into %d pieces, up to %s, "+
 			"which are read as one file", in.Name, len(pieces), path.Base(pieces[len(pieces)-1])))
-	} else if m.Folder {
-		m.Origin.Notices = append(m.Origin.Notices, locate.DoubtsOfShards(in.Name, len(m.Objects))...)
+	} else if m.Format.First == nil { // Otherwise the file itself says how many parts it has.
+		// Whoever names one shard may mean only that. A folder means the model.
+		if doubt, sure := locate.DoubtsOfShards(in.Name, len(m.Objects)); sure && m.Folder {
+			m.Origin.Incomplete = append(m.Origin.Incomplete, doubt)
+		} else if doubt != "" {
+			m.Origin.Notices = append(m.Origin.Notices, doubt)
+		}
 	}
+	m.Origin.Notices = append(m.Origin.Notices, m.Origin.Incomplete...)
 	return nil
 }
 

@@ -3,6 +3,7 @@ package formats
 import (
 	"context"
 	"errors"
+	"strings"
 
 	"ztfs/formats/internal/locate"
 	"ztfs/formats/internal/numpy"
@@ -20,6 +21,8 @@ type Saved struct {
 	// Files are the names of the files that make it up, its own first.
 	Files     []string
 	Container *model.Container
+	// IsTrainerState and IsAdapter go by its name.
+	IsTrainerState, IsAdapter bool
 }
 
 // ReadSaved reads the containers among files, which it finds as it would in a folder. A file
@@ -41,7 +44,14 @@ func ReadSaved(files []model.File, cache *mmapio.Cache) (saved []Saved, failures
 			failures[c.Name] = errors.Unwrap(err) // The caller names the file.
 			continue
 		}
-		s := Saved{Container: &m.Container}
+		if doubt, sure := locate.DoubtsOfShards(c.Name, len(m.Objects)); sure && m.Format.First == nil {
+			m.Origin.Incomplete = append(m.Origin.Incomplete, doubt)
+		}
+		s := Saved{
+			Container:      &m.Container,
+			IsTrainerState: locate.IsTrainerState(c.Name),
+			IsAdapter:      strings.HasPrefix(c.Name, "adapter_model."),
+		}
 		for _, part := range m.siblings.opened() {
 			s.Files, taken[part.name] = append(s.Files, part.name), true
 			delete(failures, part.name)

@@ -49,7 +49,7 @@ func (v *Volume) openOther(source string) (*model.Model, error) {
 	}
 	v.others = append(v.others, other{m, source, found})
 	v.tellOf(m)
-	return m.Model, nil
+	return m.Model, v.options.Allowed.CheckComplete(m.Origin)
 }
 
 // absoluteSteps returns the volume's steps in a form that means the same in any working directory.

@@ -62,3 +62,53 @@ func TestIdenticalBytesRewriteNothing(t *testing.T) {
 	s.Mount("--rw src", "mnt")
 	assert.Contains(t, s.Run("cp -r x/. mnt/; ztfs umount mnt").Stdout, "nothing changed")
 }
+
+func holdingTensors(names ...string) *model.Container {
+	c := &model.Container{}
+	for _, name := range names {
+		c.Tensors = append(c.Tensors, modeltest.Random(name, convert.Float32, 2))
+	}
+	return c
+}
+
+func TestHalfASaveIsNotImported(t *testing.T) {
+	s := withSample(t, "m.safetensors")
+	s.WriteModel("save/model-00001-of-00002.safetensors", holdingTensors("embed"))
+	s.WriteModel("save/model-00002-of-00002.safetensors", holdingTensors("layer.bias"))
+	s.Mount("--rw m.safetensors", "mnt")
+	s.Fails(1, "cp save/*-00001-* mnt/; ztfs umount mnt", "one shard of 2", "--allow incomplete")
+	assert.Contains(t, s.Run("cp save/*-00002-of* mnt/; ztfs umount mnt").Stdout, "2 replaced")
+}
+
+func TestAWholeSavedModelReplacesTheWeights(t *testing.T) {
+	s := withFolder(harness.NewWithFUSE(t))
+	s.WriteModel("save/model.safetensors", holdingTensors("transformer.embed"))
+	s.WriteModel("save/optimizer.safetensors", holdingTensors("state.0.exp_avg"))
+	s.WriteModel("save/adapter_model.safetensors", holdingTensors("embed.lora_A.weight"))
+	s.Write("save/config.json", []byte(`{"saved": true}`))
+	s.Mount("src --output tuned/", "mnt")
+	s.Run("cp save/* mnt/; ztfs umount mnt")
+	listed := s.Run("ztfs ls tuned/model.safetensors").Stdout
+	assert.Contains(t, listed, "transformer.embed")
+	assert.NotRegexp(t, "layer|exp_avg|lora", listed)
+	s.Run("for f in config.json optimizer.safetensors adapter_model.safetensors; do cmp save/$f tuned/$f; done")
+}
+
+func TestAnImportDoesNotUndoARemoval(t *testing.T) {
+	s := withSample(t, "m.safetensors")
+	s.WriteModel("tuned.zt", holdingTensors("embed", "layer.bias"))
+	s.Mount("--rw m.safetensors", "mnt")
+	s.Fails(1, "cp tuned.zt mnt/; rm mnt/embed.*; ztfs umount mnt", "tuned.zt has tensors that were removed: embed")
+	assert.Contains(t, s.Run("rm mnt/layer.*; ztfs umount mnt; ztfs ls m.safetensors").Stdout, "embed")
+}
+
+func TestWrittenAttributesAreKept(t *testing.T) {
+	s := harness.NewWithFUSE(t)
+	for _, name := range []string{"m.safetensors", "m.tsar"} {
+		s.WriteModel(name, harness.Sample())
+		s.Mount("--rw "+name, "mnt")
+		s.Write("mnt/layer.bias.json", []byte(`{"dtype": "float32", "shape": [64], "attributes": {"run": 7}}`))
+		s.Run("ztfs umount mnt")
+		assert.JSONEq(t, `{"layer.bias": {"run": 7}}`, string(s.Read(name+".files/attributes.json")))
+	}
+}

@@ -19,6 +19,8 @@ func Slice(src Source, off, length int64) Source {
 		return Broken(length, src.cause)
 	case *slice:
 		return &slice{src.whole, src.start + off, length}
+	case checked:
+		return checked{Slice(src.Source, off, length), src.offset + off, src.check}
 	case fetched:
 		return src.remote().slice(off, length)
 	case *deferred:

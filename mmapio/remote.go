@@ -153,7 +153,7 @@ func (r remoteRange) ReadAt(p []byte, off int64) (int, error) {
 // boundsOf returns the remote ranges among sources, and their places there.
 func boundsOf(sources []Source) (ranges []remote.Range, places []int) {
 	for i, src := range sources {
-		if f, ok := src.(fetched); ok {
+		if f, ok := Unchecked(src).(fetched); ok {
 			ranges, places = append(ranges, f.remote().bounds), append(places, i)
 		}
 	}
@@ -165,7 +165,11 @@ func linkRemote(pieces []Source) {
 	ranges, places := boundsOf(pieces)
 	remote.Link(ranges)
 	for i, place := range places {
-		pieces[place] = remoteRange{pieces[place].(fetched).remote().ctx, ranges[i]}
+		var linked Source = remoteRange{Unchecked(pieces[place]).(fetched).remote().ctx, ranges[i]}
+		if c, ok := pieces[place].(checked); ok {
+			linked = checked{linked, c.offset, c.check}
+		}
+		pieces[place] = linked
 	}
 }
 
@@ -178,7 +182,7 @@ func Prefetch(sources ...Source) {
 
 // IsFetched reports whether src is a plain range of a remote file, so that each scattered read costs a request.
 func IsFetched(src Source) bool {
-	_, ok := src.(fetched)
+	_, ok := Unchecked(src).(fetched)
 	return ok
 }
 

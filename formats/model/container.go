@@ -30,6 +30,8 @@ type Origin struct {
 	LeftOut []Omission
 	// Notices are what else the user should know of how the source was read.
 	Notices []string
+	// Incomplete says why the source is only a part of its model, if it is. It can be read, but not passed on.
+	Incomplete []string
 	// Rewrite says how a rewritten file would differ in form, if it would: "GGUF version 1 is rewritten as version 3".
 	Rewrite string
 	// Compression is what the container uses, and so what edited tensors get by default.

@@ -36,8 +36,10 @@ type Format struct {
 	Codecs []string
 	// Lossy says whether the format takes --max-error.
 	Lossy bool
-	// HoldsFiles and HoldsAttributes say what the format carries besides tensors and metadata.
-	HoldsFiles, HoldsAttributes bool
+	// HoldsFiles says that the format carries files besides tensors and metadata.
+	HoldsFiles bool
+	// HoldsAttribute reports whether it carries a tensor's attribute. It is nil if it carries none.
+	HoldsAttribute func(key string) bool
 	// OnlyStrings says that other metadata values are held as text.
 	OnlyStrings bool
 	// KeyType, if set, returns the type that the format's runtime demands of a key in m with such a value, or "".
@@ -110,6 +112,13 @@ const NoCodec = "none"
 type Findings struct {
 	Problems []string
 	Warnings []string
+	// Losses are problems, unless the user accepts them.
+	Losses []*LossError
+}
+
+// Lossf records a loss that the pack would cause. It names any remedy that loses nothing.
+func (f *Findings) Lossf(loss Loss, format string, args ...any) {
+	f.Losses = append(f.Losses, &LossError{Loss: loss, Cause: fmt.Errorf(format, args...)})
 }
 
 // Problemf records something that prevents the pack. It names the remedy.

@@ -78,3 +78,11 @@ func (e *LossError) Error() string {
 }
 
 func (e *LossError) Unwrap() error { return e.Cause }
+
+// CheckComplete refuses to write from a source that is only a part of its model, since the result would not show that.
+func (a Allowed) CheckComplete(origin Origin) error {
+	if len(origin.Incomplete) == 0 {
+		return nil
+	}
+	return a.Check(Incomplete, "the source is incomplete: %s", strings.Join(origin.Incomplete, "; "))
+}

@@ -68,6 +68,9 @@ func (chain Chain) take(links ...link) (Chain, error) {
 // For returns the model as it is to be written in format, which may keep some tensors wide or in other shapes.
 func (chain Chain) For(format *model.Format) (*model.Model, error) {
 	m := chain.Model
+	if err := chain.env.Allowed.CheckComplete(m.Origin); err != nil {
+		return nil, err
+	}
 	first := slices.IndexFunc(chain.links, func(l link) bool { return l.step.dependsOnFormat })
 	if first >= 0 {
 		earlier := chain.before(first)

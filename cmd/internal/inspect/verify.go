@@ -77,6 +77,9 @@ func Verify(c *model.Model, progress func(done, total int64)) ([]Fault, error) {
 	}
 
 	faults := []Fault{}
+	for _, cause := range c.Origin.Incomplete {
+		faults = append(faults, Fault{Error: cause})
+	}
 	for _, check := range checks {
 		if check.fault.Error != "" {
 			faults = append(faults, check.fault)

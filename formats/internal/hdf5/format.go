@@ -104,9 +104,15 @@ func (r *reader) readArchive(src mmapio.Source, ignoreChecksums bool) error {
 		}
 	}
 	r.Origin.Verify = r.member.Verify
-	if err := r.readFile(r.member.Data(r.cache), ignoreChecksums); err != nil {
+	weights := r.member.Data(r.cache)
+	if err := r.readFile(weights, ignoreChecksums); err != nil {
 		return fmt.Errorf("%s: %w", kerasWeights, err)
 	}
+	var stored int64
+	for _, t := range r.Tensors {
+		stored += t.Parts[0].Stored.Size
+	}
+	mmapio.CheckAfter(weights, stored)
 	r.Origin.LeftOut = append(r.Origin.LeftOut, archive.Trailing...)
 	return nil
 }
@@ -126,7 +132,7 @@ func (r *reader) readFile(src mmapio.Source, ignoreChecksums bool) (err error) {
 	if r.base, err = findSuperblock(src); err != nil {
 		return err
 	}
-	_, r.local = mmapio.Locate(src, 0)
+	_, r.local = mmapio.Locate(mmapio.Unchecked(src), 0)
 	r.parser = newParser(file{src: mmapio.Slice(src, r.base, src.Size()-r.base), ignoreChecksums: ignoreChecksums})
 	end := r.base + r.superblock()
 	if r.err == nil && end > src.Size() {

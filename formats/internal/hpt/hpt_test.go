@@ -77,7 +77,11 @@ func TestStructFieldsAreNamedByTheirPath(t *testing.T) {
 		model.NewTensor("gains.0", convert.Int16, []int64{2}, mmapio.Bytes([]byte("abcd"))),
 	}, c.Tensors)
 	require.Equal(t, `{"name": "tiny", "pool": {"shape": [1], "size": 2}, "body.layers.0.bias": null}`, string(model.AppendJSON(nil, c.Metadata)))
-	require.Contains(t, c.Origin.Rewrite, "struct")
+	var inPlace, elsewhere model.Findings
+	check(c, model.Options{Replaces: c}, &inPlace)
+	check(c, model.Options{}, &elsewhere)
+	require.ErrorContains(t, inPlace.Losses[0], "--allow left-out")
+	require.Empty(t, elsewhere.Losses)
 	require.Equal(t, loneName, mustRead(t, file([]byte("abcd"), field)).Tensors[0].Name)
 }
 

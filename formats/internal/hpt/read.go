@@ -15,6 +15,9 @@ import (
 // loneName is the name of a tensor that was saved by itself, and so has none.
 const loneName = "tensor"
 
+// savedStruct is the Native of a container that is not the named kind, which alone can be written.
+type savedStruct struct{}
+
 func read(in model.Input) (*model.Container, error) {
 	offset, header, err := readHeader(in.Source)
 	if err != nil {
@@ -30,7 +33,7 @@ func read(in model.Input) (*model.Container, error) {
 	c := &w.container
 	c.Origin.Format, c.Origin.LeftOut = formatName, formatkit.Trailing(in.Name, w.data, w.end, "they lie between the last tensor and the header")
 	if !w.named {
-		c.Origin.Rewrite = "an hpt struct is rewritten as named tensors, which TensorLoader reads and the struct's own load does not"
+		c.Origin.Native = savedStruct{}
 	} else if w.bigEndian {
 		c.Origin.Rewrite = "big-endian hpt tensors are rewritten as little-endian"
 	}

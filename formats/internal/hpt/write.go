@@ -18,6 +18,10 @@ import (
 const chunkLimit = 1<<20 - 1
 
 func check(c *model.Container, options model.Options, findings *model.Findings) {
+	if options.Replaces != nil && options.Replaces.Origin.Native == (savedStruct{}) {
+		findings.Lossf(model.LeftOut, "an hpt struct would be rewritten as named tensors, which TensorLoader reads "+
+			"and the struct's own load does not; write another file with --output")
+	}
 	chosen := compression(c, options)
 	if findCodec(chosen.Codec) == nil || chosen.Level < 0 || chosen.Level > flate.BestCompression {
 		findings.Problemf("hpt takes the codecs gzip, deflate and zlib, with levels from 1 to %d; change --compress", flate.BestCompression)

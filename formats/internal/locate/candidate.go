@@ -37,8 +37,12 @@ var indexNames = map[*model.Format][]string{
 	partitioned.Format:        {"metadata.json"},
 }
 
-var trainerState = regexp.MustCompile(
-	`^(training_args|optimizer|scheduler|scaler|(rng_state|random_states)(_\d+)?)\.(bin|pt|pth|pkl)$`)
+// trainerState matches what transformers, Accelerate and torchtune save so that training can go on.
+var trainerState = regexp.MustCompile(`^(training_args|optimizer|scheduler|scaler|sampler|rng_state|random_states|` +
+	`dl_state_dict|custom_checkpoint|recipe_state)(_\d+)?\.(bin|pt|pth|pkl|safetensors|npz)$`)
+
+// IsTrainerState reports whether a file is, by its name, a trainer's state and no weights.
+func IsTrainerState(name string) bool { return trainerState.MatchString(path.Base(name)) }
 
 func isIndexName(format *model.Format, name string) bool {
 	return slices.ContainsFunc(indexNames[format], func(pattern string) bool {
@@ -94,7 +98,7 @@ func (c Candidate) stem() string {
 	return stem
 }
 
-func (c Candidate) isTrainerState() bool { return trainerState.MatchString(c.base()) }
+func (c Candidate) isTrainerState() bool { return IsTrainerState(c.Name) }
 
 // isLastResort reports whether c is the model of its folder only if no usual file of weights is there.
 func (c Candidate) isLastResort() bool {

@@ -82,16 +82,18 @@ func (c *Candidate) fillSet() {
 	}
 }
 
-// DoubtsOfShards warns if the number in the name of a model's first file calls for more files than were opened.
-func DoubtsOfShards(name string, opened int) []string {
+// DoubtsOfShards says why the number in the name of a model's first file calls for more files than were opened.
+// It is sure for a lone shard. The doubt is empty if there is none.
+func DoubtsOfShards(name string, opened int) (doubt string, sure bool) {
 	switch shard, isShard := parseShardName(name); {
-	case isShard && opened == 1 && shard.count != 1:
-		return []string{name + " is named as one of several shards, but the others are not in its folder"}
+	case isShard && opened == 1 && shard.count > 1:
+		return fmt.Sprintf("%s is one shard of %d, and holds only a part of the model; "+
+			"the whole is a folder with all of them", name, shard.count), true
 	case isShard && shard.number == 0 && opened == shard.count:
-		return []string{fmt.Sprintf("its shards count from 0 and have no index, so ztfs cannot tell whether %s "+
-			"is missing; if the model has that file, download it too", shard.nth(shard.count))}
+		return fmt.Sprintf("its shards count from 0 and have no index, so ztfs cannot tell whether %s "+
+			"is missing; if the model has that file, download it too", shard.nth(shard.count)), false
 	}
-	return nil
+	return "", false
 }
 
 // firstPart returns the file by which the model of the given one is read. Opening reports what is wrong with it.

@@ -128,10 +128,12 @@ func readArchive(c *model.Container, in model.Input) error {
 }
 
 func addEntry(c *model.Container, entry *zipfile.Entry, in model.Input) error {
-	a, err := readMember(entry, entry.Data(in.Cache))
+	data := entry.Data(in.Cache)
+	a, err := readMember(entry, data)
 	if err != nil {
 		return err
 	}
+	mmapio.CheckAfter(data, a.data.Size())
 	stored := model.Stored{File: in.Name, Offset: entry.Offset, Size: entry.Stored.Size(), Encoding: entry.Encoding(), Verify: entry.Verify}
 	c.Tensors = append(c.Tensors, a.storedTensor(strings.TrimSuffix(entry.Name, extension), stored, in.Cache))
 	c.Origin.LeftOut = append(c.Origin.LeftOut, formatkit.Trailing(in.Name, a.rest, 0, fmt.Sprintf("they follow the array of %q", entry.Name))...)

@@ -17,6 +17,7 @@ var le = binary.LittleEndian
 type record struct {
 	data      mmapio.Source
 	stored    model.Stored
+	viewed    int64 // bytes in the tensors that view it
 	bigEndian bool
 	// shown is set once a tensor or a notice has accounted for it.
 	shown bool

@@ -157,6 +157,8 @@ func (r *record) tensor(v view, start int64, cache *mmapio.Cache) (*model.Tensor
 	if part.Data, err = v.rowMajor(r.data, start, cache); err != nil {
 		return nil, err
 	}
+	r.viewed = min(r.viewed+part.Data.Size(), r.data.Size())
+	mmapio.CheckAfter(r.data, r.viewed) // A storage may have more than its tensors show.
 	if r.bigEndian && v.element.size > 1 {
 		part.Data = formatkit.FromBigEndian(part.DType, part.Data)
 	}

@@ -129,7 +129,9 @@ func archiveEnd(src mmapio.Source, archive *zipfile.Archive) (int64, error) {
 func entryRecord(in model.Input, entry *zipfile.Entry, bigEndian bool) *record {
 	r := &record{data: entry.Data(in.Cache), bigEndian: bigEndian}
 	r.stored = model.Stored{File: in.Name, Offset: entry.Offset, Size: entry.Stored.Size(), Encoding: entry.Encoding()}
-	if hasCRC(entry) {
+	if entry.Method == zipfile.Store {
+		r.stored.Verify = func() error { return mmapio.CheckNow(r.data) }
+	} else if hasCRC(entry) {
 		// Many tensors may share one storage.
 		verify := mmapio.Once(func() (struct{}, error) { return struct{}{}, entry.Verify() })
 		r.stored.Verify = func() error { _, err := verify(); return err }

@@ -196,8 +196,8 @@ func (x *Index) join() *model.Container {
 	}
 	absent := slices.DeleteFunc(slices.Sorted(maps.Keys(x.shardOf)), func(name string) bool { return present[name] })
 	if len(absent) > 0 {
-		c.Origin.Notices = append(c.Origin.Notices, fmt.Sprintf("the index lists tensors that no shard holds: %s; "+
-			"if the model needs them, take the index and all shards from one revision", printable.Some(absent)))
+		c.Origin.Incomplete = append(c.Origin.Incomplete, fmt.Sprintf("the index lists tensors that no shard "+
+			"holds: %s; take the index and all shards from one revision", printable.Some(absent)))
 	}
 	return c
 }

@@ -35,6 +35,12 @@ func (x *Index) Update(shards []Shard) ([]byte, error) {
 	before, after := contentsOf(x.Shards), contentsOf(shards)
 	fields := x.fields
 	if !maps.Equal(before.shardOf, after.shardOf) {
+		// The index must go on showing that the model lacks these.
+		for name, shard := range x.shardOf {
+			if before.shardOf[name] == "" && after.shardOf[name] == "" {
+				after.shardOf[name] = shard
+			}
+		}
 		fields = fields.With(model.Entry{Key: weightMapKey, Value: weightMap(after.shardOf)})
 	}
 	if totals, ok := fields.Get("metadata").(model.Metadata); ok {

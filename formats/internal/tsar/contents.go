@@ -10,6 +10,7 @@ import (
 	"ztfs/convert"
 	"ztfs/formats/internal/formatkit"
 	"ztfs/formats/model"
+	"ztfs/internal/printable"
 	"ztfs/mmapio"
 )
 
@@ -111,7 +112,7 @@ func check(c *model.Container, _ model.Options, findings *model.Findings) {
 			findings.Problemf("%v", err)
 		}
 	}
-	all.warnOfPrograms(c, findings)
+	all.checkPrograms(c, findings)
 }
 
 func checkTensor(t *model.Tensor, b *blob, findings *model.Findings) {
@@ -130,15 +131,18 @@ func checkTensor(t *model.Tensor, b *blob, findings *model.Findings) {
 	if _, _, err := targetOf(t); err != nil {
 		findings.Problemf("%v", err)
 	}
-	if others := t.Attributes.Without(blobKey, targetKey, offsetKey); len(others) > 0 {
-		findings.Warnf("tensor %q: tsar cannot carry its attribute %q", t.Name, others[0].Key)
-	}
 }
 
-// warnOfPrograms names the edits after which a program no longer finds what it expects in a target file.
-func (all *contents) warnOfPrograms(c *model.Container, findings *model.Findings) {
+// checkPrograms finds the edits after which a program no longer finds what it expects in a target file.
+func (all *contents) checkPrograms(c *model.Container, findings *model.Findings) {
+	const remedy = "; keep them as they were, or write the weights in another format"
+	var gone, changed []string
 	for _, l := range all.dropped {
-		findings.Warnf("%q still expects %q (blob %q), which is gone or has lost its attributes", l.program, l.key, l.blob)
+		gone = append(gone, l.key)
+	}
+	if len(gone) > 0 {
+		findings.Lossf(model.LeftOut, "the graph %q would no longer load, since it expects tensors that are gone "+
+			"or have lost their attributes: %s"+remedy, all.dropped[0].program, printable.Some(gone))
 	}
 	old, ok := c.Origin.Native.(*storedArchive)
 	if !ok {
@@ -149,9 +153,13 @@ func (all *contents) warnOfPrograms(c *model.Container, findings *model.Findings
 		before[b.name] = b
 	}
 	for i, b := range all.blobs {
-		if was := before[b.name]; was != nil && b.target != "" && (was.dtype() != b.dtype() || !slices.Equal(was.dims, b.dims)) {
-			findings.Warnf("tensor %q was %s %s; whatever reads %q still expects that",
-				all.tensors[i].Name, was.dtype(), convert.FormatShape(was.dims), b.target)
+		was := before[b.name]
+		if was != nil && b.target != "" && (was.dtype() != b.dtype() || !slices.Equal(was.dims, b.dims)) {
+			changed = append(changed, all.tensors[i].Name)
 		}
+	}
+	if len(changed) > 0 {
+		findings.Lossf(model.LeftOut, "the archive's graph would no longer load, since it expects the former type "+
+			"and shape of %s"+remedy, printable.Some(changed))
 	}
 }

@@ -64,7 +64,7 @@ func decodeZstd(cache *mmapio.Cache, chunk *zipfile.Entry, size int64, streams i
 	if size < 0 || size/maxZstdRatio > chunk.Size {
 		return nil, fmt.Errorf("%d bytes of zstd are too few for its shape", chunk.Size)
 	}
-	stored := chunk.Data(cache)
+	stored := mmapio.Unchecked(chunk.Data(cache)) // Both decoders check the CRC themselves.
 	stream := cache.Stream(size, func() (io.ReadCloser, error) {
 		return mmapio.OpenZstdAmong(&summed{Source: stored, want: chunk.CRC}, streams)
 	})

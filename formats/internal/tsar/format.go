@@ -31,16 +31,16 @@ const formatName = "tsar"
 
 // Format is the row of this format in the table.
 var Format = &model.Format{
-	Name:            formatName,
-	Extensions:      []string{".tsar"},
-	Detect:          detect,
-	Read:            read,
-	Codecs:          []string{"zstd"},
-	Lossy:           true,
-	HoldsFiles:      true,
-	HoldsAttributes: true,
-	Check:           check,
-	Layout:          formatkit.Streamed(write),
+	Name:           formatName,
+	Extensions:     []string{".tsar"},
+	Detect:         detect,
+	Read:           read,
+	Codecs:         []string{"zstd"},
+	Lossy:          true,
+	HoldsFiles:     true,
+	HoldsAttribute: func(key string) bool { return key == blobKey || key == targetKey || key == offsetKey },
+	Check:          check,
+	Layout:         formatkit.Streamed(write),
 }
 
 func detect(head []byte, src mmapio.Source) bool {

@@ -159,17 +159,16 @@ func TestEditsTheNameMapThatChanges(t *testing.T) {
 
 func TestCheck(t *testing.T) {
 	for want, edit := range map[string]func(c *model.Container){
-		"has no bool":           func(c *model.Container) { c.Tensors[3] = modeltest.Random("t", convert.Bool) },
-		"--dtype":               func(c *model.Container) { c.Tensors[3] = modeltest.Random("t", convert.Q8_0, 32) },
-		"layout":                func(c *model.Container) { c.Tensors[3].Layout = model.SparseCOO },
-		"UTF-8":                 func(c *model.Container) { c.Tensors[3].Name = "\xff" },
-		"overlap":               func(c *model.Container) { c.Tensors[3].Attributes = c.Tensors[0].Attributes },
-		"relative path":         func(c *model.Container) { c.Tensors[3].Attributes = model.Metadata{{Key: targetKey, Value: "../x"}} },
-		"cannot carry":          func(c *model.Container) { c.Tensors[3].Attributes = model.Metadata{{Key: "other"}} },
-		"outside .tsar/":        func(c *model.Container) { c.Files[0].Name = bundleEntry },
-		"also the target":       func(c *model.Container) { c.Files[0].Name = "a.data" },
-		`still expects "bias"`:  func(c *model.Container) { c.Tensors[1].Attributes = nil },
-		`"bias" was uint8 [2];`: func(c *model.Container) { c.Tensors[1].Shape = []int64{1, 2} },
+		"has no bool":       func(c *model.Container) { c.Tensors[3] = modeltest.Random("t", convert.Bool) },
+		"--dtype":           func(c *model.Container) { c.Tensors[3] = modeltest.Random("t", convert.Q8_0, 32) },
+		"layout":            func(c *model.Container) { c.Tensors[3].Layout = model.SparseCOO },
+		"UTF-8":             func(c *model.Container) { c.Tensors[3].Name = "\xff" },
+		"overlap":           func(c *model.Container) { c.Tensors[3].Attributes = c.Tensors[0].Attributes },
+		"relative path":     func(c *model.Container) { c.Tensors[3].Attributes = model.Metadata{{Key: targetKey, Value: "../x"}} },
+		"outside .tsar/":    func(c *model.Container) { c.Files[0].Name = bundleEntry },
+		"also the target":   func(c *model.Container) { c.Files[0].Name = "a.data" },
+		"attributes: bias":  func(c *model.Container) { c.Tensors[1].Attributes = nil },
+		"and shape of bias": func(c *model.Container) { c.Tensors[1].Shape = []int64{1, 2} },
 	} {
 		c := open(t, twoModels().bytes(t))
 		edit(c)

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"hash"
 	"hash/crc32"
 	"io"
 
@@ -72,16 +73,36 @@ func (e *Entry) unreadable() (err error) {
 	return mmapio.Mark(errors.ErrUnsupported, err)
 }
 
-// Data returns the content: a plain range of the archive if it is stored, else a
-// stream whose CRC is checked. It is [mmapio.Broken] for any other method.
+// Data returns the content, whose CRC is checked once all of it has been read.
+// It is [mmapio.Broken] if the entry is neither stored nor deflated.
 func (e *Entry) Data(cache *mmapio.Cache) mmapio.Source {
 	if err := e.unreadable(); err != nil {
 		return mmapio.Broken(e.Size, err)
 	}
 	if e.Method == Store {
-		return e.Stored
+		return e.checkedBytes()
 	}
 	return cache.Stream(e.Size, e.Open)
+}
+
+// checkedBytes returns Stored, with a check of the CRC if that covers those bytes. PyTorch may write 0 for none.
+func (e *Entry) checkedBytes() mmapio.Source {
+	if e.Method != Store || e.encrypted || e.CRC == 0 {
+		return e.Stored
+	}
+	return mmapio.Checked(e.Stored, func() mmapio.Digest { return entryDigest{crc32.NewIEEE(), e} })
+}
+
+type entryDigest struct {
+	hash.Hash32
+	entry *Entry
+}
+
+func (d entryDigest) Check() error {
+	if d.Sum32() != d.entry.CRC {
+		return damaged("entry %q fails its CRC checksum", d.entry.Name)
+	}
+	return nil
 }
 
 // Open reads the content from its start, and checks its size and CRC at the end.

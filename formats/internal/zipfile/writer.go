@@ -76,7 +76,7 @@ func (w *Writer) Copy(e *Entry) error {
 	}
 	d := w.Start(e.Name, e.Method, max(e.Size, e.Stored.Size()))
 	d.CRC, d.Size = e.CRC, e.Size
-	if err := w.out.Copy(e.Stored); err != nil {
+	if err := w.out.Copy(e.checkedBytes()); err != nil {
 		return err
 	}
 	return d.Finish()

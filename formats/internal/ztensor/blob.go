@@ -18,6 +18,8 @@ type blob struct {
 	encoding   string // the manifest's id, or empty for raw bytes
 	// digest covers the stored bytes in generation 1, and the decoded ones in 2. It may be empty.
 	digest     string
+	digested   mmapio.Source    // those bytes with their check, if the algorithm is known
+	tensor     string           // its name
 	attributes storedAttributes // of the tensor
 	bigEndian  bool             // only in 0.1
 	unsized    bool             // it cannot be decoded, and the manifest gives no decoded size
@@ -78,6 +80,8 @@ func (b *blob) verifyDigest(data mmapio.Source) error {
 	switch {
 	case b.digest == "":
 		return nil
+	case b.digested != nil && b.digested.Size() > 0:
+		return mmapio.CheckNow(b.digested)
 	case b.generation == generation1:
 		return verifyDigest(b.digest, b.stored)
 	}

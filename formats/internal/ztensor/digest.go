@@ -3,7 +3,6 @@ package ztensor
 import (
 	"cmp"
 	"crypto/sha256"
-	"errors"
 	"fmt"
 	"hash"
 	"hash/crc32"
@@ -17,8 +16,6 @@ import (
 
 // chunkSize is how much is read at once to hash, compare or check a part.
 const chunkSize = 256 << 10
-
-var errUnknownDigest = errors.New("ztfs does not know its algorithm")
 
 // digester computes a digest as manifests spell it.
 type digester struct {
@@ -40,25 +37,58 @@ func (d digester) readFrom(src mmapio.Source) error {
 	})
 }
 
-func verifyDigest(want string, src mmapio.Source) error {
-	var d digester
-	switch algorithm, _, _ := strings.Cut(want, ":"); algorithm {
-	case "xxh3":
-		d = newXXH3()
-	case "crc32c":
-		d = newCRC32C()
-	case "sha256":
-		d = digester{sha256.New(), "sha256:%x"}
-	default:
-		return fmt.Errorf("its digest %.80q cannot be checked: %w", want, errUnknownDigest)
+// digesters are the algorithms that ztfs can check.
+var digesters = map[string]func() digester{
+	"xxh3":   newXXH3,
+	"crc32c": newCRC32C,
+	"sha256": func() digester { return digester{sha256.New(), "sha256:%x"} },
+}
+
+// expectation is a [mmapio.Digest].
+type expectation struct {
+	digester
+	want string
+	// blob, if set, is named in the error.
+	blob *blob
+}
+
+func (e expectation) Check() error {
+	got := e.String()
+	if strings.EqualFold(got, e.want) {
+		return nil
 	}
-	if err := d.readFrom(src); err != nil {
+	err := fmt.Errorf("its digest should be %.80q but is %q; download or copy the file again", e.want, got)
+	if e.blob != nil {
+		return fmt.Errorf("%q in %s is damaged: %w", e.blob.tensor, e.blob.place.file.name, err)
+	}
+	return err
+}
+
+func digesterOf(digest string) func() digester {
+	algorithm, _, _ := strings.Cut(digest, ":")
+	return digesters[algorithm]
+}
+
+// checked returns the bytes that the digest of b covers, with a check that reading all of them sets off.
+func (b *blob) checked(src mmapio.Source) mmapio.Source {
+	start := digesterOf(b.digest)
+	if start == nil {
+		return src
+	}
+	b.digested = mmapio.Checked(src, func() mmapio.Digest { return expectation{start(), b.digest, b} })
+	return b.digested
+}
+
+func verifyDigest(want string, src mmapio.Source) error {
+	start := digesterOf(want)
+	if start == nil {
+		return fmt.Errorf("its digest %.80q cannot be checked: ztfs does not know its algorithm", want)
+	}
+	e := expectation{digester: start(), want: want}
+	if err := e.readFrom(src); err != nil {
 		return err
 	}
-	if got := d.String(); !strings.EqualFold(got, want) {
-		return fmt.Errorf("its digest should be %.80q but is %q; download or copy the file again", want, got)
-	}
-	return nil
+	return e.Check()
 }
 
 func eachChunk(src mmapio.Source, visit func(chunk []byte, off int64) error) error {

@@ -32,13 +32,13 @@ var Format = &model.Format{
 	Name:       string(generation2),
 	Extensions: []string{".zt"},
 	// The rest of the magic is there to be damaged by a transfer in text mode, and read2 says so.
-	Detect:          func(head []byte, _ mmapio.Source) bool { return bytes.HasPrefix(head, []byte(magic2[:4])) },
-	Read:            read2,
-	Shards:          shardFiles,
-	Codecs:          []string{zstdCodec},
-	HoldsAttributes: true,
-	Check:           generation2.check,
-	Layout:          formatkit.Streamed(write2),
+	Detect:         func(head []byte, _ mmapio.Source) bool { return bytes.HasPrefix(head, []byte(magic2[:4])) },
+	Read:           read2,
+	Shards:         shardFiles,
+	Codecs:         []string{zstdCodec},
+	HoldsAttribute: func(string) bool { return true },
+	Check:          generation2.check,
+	Layout:         formatkit.Streamed(write2),
 }
 
 // Format1 reads versions 0.1 to 1.2, and writes 1.2.
@@ -47,9 +47,9 @@ var Format1 = &model.Format{
 	Detect: func(head []byte, _ mmapio.Source) bool {
 		return bytes.HasPrefix(head, []byte(magic0)) || bytes.HasPrefix(head, []byte(magic1))
 	},
-	Read:            read1,
-	Codecs:          []string{zstdCodec},
-	HoldsAttributes: true,
-	Check:           generation1.check,
-	Layout:          formatkit.Streamed(write1),
+	Read:           read1,
+	Codecs:         []string{zstdCodec},
+	HoldsAttribute: func(string) bool { return true },
+	Check:          generation1.check,
+	Layout:         formatkit.Streamed(write1),
 }

@@ -61,6 +61,7 @@ func (g generation) finishObject(t *model.Tensor, encodedAttributes item) (err e
 		}
 	}
 	for i, part := range t.Parts {
+		blobOf(part).tensor = t.Name
 		part.Stored.Verify = func() error { return g.verifyPart(t, t.Parts[i]) }
 	}
 	return nil

@@ -2,7 +2,6 @@ package ztensor
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"unicode/utf8"
 
@@ -49,17 +48,6 @@ func (p plan) newCompressor() (*compressor, error) {
 		return nil, nil
 	}
 	return p.generation.newCompressor(p.compression.Level)
-}
-
-// retireDigest checks the digest of a part that is about to get a new one, which
-// would otherwise vouch for any damage.
-func retireDigest(part model.Part) error {
-	if b := blobOf(part); b != nil {
-		if err := b.verifyDigest(part.Data); !errors.Is(err, errUnknownDigest) {
-			return err
-		}
-	}
-	return nil
 }
 
 func (g generation) fileAttributes(c *model.Container) item {

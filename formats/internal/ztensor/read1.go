@@ -146,6 +146,7 @@ func (r *reader1) readPart(t *model.Tensor, role string, component component1) (
 		return model.Part{}, err
 	}
 	b.digest = component.Digest
+	b.stored = b.checked(b.stored)
 	if component.Encoding == "" || component.Encoding == model.Raw {
 		return b.part(role, dtype, b.stored, model.Raw), nil
 	}

@@ -167,11 +167,12 @@ func (r *reader2) readPart(role string, part part2) (model.Part, error) {
 	case (part.Encoding == "") != (part.DecodedLength == nil):
 		return model.Part{}, errors.New("a part must have both an encoding and a decoded_length, or neither")
 	case part.Encoding == "":
+		b.stored = b.checked(b.stored)
 		return b.part(role, dtype, b.stored, model.Raw), nil
 	}
 	size, err := decodedSize(*part.DecodedLength)
 	if b.encoding == seekableEncoding {
-		return b.part(role, dtype, openSeekable(r.cache, b.stored, size), zstdCodec), err
+		return b.part(role, dtype, b.checked(openSeekable(r.cache, b.stored, size)), zstdCodec), err
 	}
 	return b.part(role, dtype, undecodable(size, b.encoding), b.encoding), err
 }

@@ -72,9 +72,6 @@ func (w *writer1) writeBlob(part model.Part) (encoding, digest string, err error
 	if b := w.plan.copyable(part); b != nil {
 		return b.encoding, b.digest, w.Copy(b.stored)
 	}
-	if err := retireDigest(part); err != nil {
-		return "", "", err
-	}
 	sum := newCRC32C()
 	if w.compressor != nil {
 		encoding, err = zstdCodec, w.compressor.writeStream(io.MultiWriter(w, sum), part.Data)

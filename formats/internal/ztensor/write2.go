@@ -114,9 +114,6 @@ func (w *writer2) writePart(part model.Part) (*payload, error) {
 	}
 	b := blobOf(part)
 	if b == nil || b.generation != generation2 {
-		if err := retireDigest(part); err != nil {
-			return nil, err
-		}
 		return p, w.store(p)
 	}
 	p.digest = b.digest // It covers the decoded bytes, so it holds however they are stored.

@@ -60,7 +60,7 @@ func TestCanonicalForm(t *testing.T) {
 
 func TestEqualDigestsDoNotTieDifferentBytes(t *testing.T) {
 	object := func(offset int) fields {
-		return dense2(fields{"blob": []int{offset, 4}, "digest": "xxh3:00"})["objects"].(fields)["t"].(fields)
+		return dense2(fields{"blob": []int{offset, 4}, "digest": "unknown:00"})["objects"].(fields)["t"].(fields)
 	}
 	c := read(t, Format, file2(t, fields{"objects": fields{"a": object(4096), "b": object(8192)}}, []byte("this"), []byte("that")))
 	modeltest.RequireSameTensors(t, c.Tensors, read(t, Format, modeltest.Write(t, Format, c, asStored)).Tensors)

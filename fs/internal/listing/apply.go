@@ -69,6 +69,10 @@ func (l *Listing) Apply(changes []Change) (*model.Model, *Edit) {
 	c.Files = applyFiles(c.Files, maps.Clone(result.Files))
 	c.Tensors = l.applyTensors(edits, result)
 	if len(imports) > 0 {
+		l.checkRemovals(imports, edits, &result.Findings)
+		if isWholeModel(imports, changes) {
+			dropReplaced(&c, imports, edits)
+		}
 		importTensors(&c, imports, edits, &result.Findings)
 		c.Metadata = importMetadata(c.Metadata, imports, metadataEdited)
 	}

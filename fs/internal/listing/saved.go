@@ -20,8 +20,11 @@ func (l *Listing) takeSaved(strays []model.File, edits map[string]*tensorEdit, r
 		candidates = append(candidates, edits[stem].unexplained()...)
 	}
 	saved, failures := formats.ReadSaved(candidates, l.Cache)
-	// Trainers save their arguments and their scheduler as checkpoints without tensors.
-	imports := slices.DeleteFunc(slices.Clone(saved), func(s formats.Saved) bool { return len(s.Container.Tensors) == 0 })
+	imports := l.weightsAmong(saved)
+	// A trainer's state and an adapter are files of the model, even if nothing else was saved.
+	isSave := len(imports) > 0 || slices.ContainsFunc(saved, func(s formats.Saved) bool {
+		return s.IsTrainerState || s.IsAdapter
+	})
 	imported := map[string]bool{}
 	for _, s := range imports {
 		for _, name := range s.Files {
@@ -32,7 +35,7 @@ func (l *Listing) takeSaved(strays []model.File, edits map[string]*tensorEdit, r
 		stem, suffix := splitName(file.Name)
 		switch failure, isStray := failures[file.Name], i < len(strays); {
 		case imported[file.Name]:
-		case !isStray && (len(imports) == 0 || failure != nil && suffix == dataSuffix):
+		case !isStray && (!isSave || failure != nil && suffix == dataSuffix):
 			if failure != nil && suffix == sidecarSuffix {
 				result.Problemf("%s cannot be imported: %v", file.Name, failure)
 				break
@@ -40,7 +43,7 @@ func (l *Listing) takeSaved(strays []model.File, edits map[string]*tensorEdit, r
 			continue // The rules for tensors say what it lacks.
 		case failure != nil:
 			result.Problemf("%s cannot be imported: %v; to keep it as it is, move it into %s/", file.Name, failure, FilesDir)
-		case len(imports) == 0:
+		case !isSave:
 			result.Problemf("%s is not NAME.bin, NAME.json, NAME.npy or a container in the root; remove it, or move it into %s/", file.Name, FilesDir)
 		default:
 			result.addFile(file)
@@ -50,6 +53,9 @@ func (l *Listing) takeSaved(strays []model.File, edits map[string]*tensorEdit, r
 		}
 	}
 	for _, s := range imports {
+		for _, cause := range s.Container.Origin.Incomplete {
+			result.Lossf(model.Incomplete, "the save is incomplete: %s; finish it, or remove %s", cause, s.Files[0])
+		}
 		for _, file := range s.Container.Files {
 			result.addFile(file)
 		}
@@ -59,6 +65,71 @@ func (l *Listing) takeSaved(strays []model.File, edits map[string]*tensorEdit, r
 		}
 	}
 	return imports
+}
+
+// weightsAmong returns the saved containers that belong in the model's weights.
+func (l *Listing) weightsAmong(saved []formats.Saved) (weights []formats.Saved) {
+	isOld := func(t *model.Tensor) bool { return l.tensor(Stem(t.Name)) != nil }
+	// Trainers save their arguments and their scheduler as checkpoints without tensors.
+	for _, s := range saved {
+		if len(s.Container.Tensors) > 0 && !s.IsTrainerState && !s.IsAdapter {
+			weights = append(weights, s)
+		}
+	}
+	for _, s := range saved {
+		isFirst := len(weights)+len(l.Model.Tensors) == 0 && len(s.Container.Tensors) > 0
+		if s.IsAdapter && (isFirst || slices.ContainsFunc(s.Container.Tensors, isOld)) {
+			weights = append(weights, s)
+		}
+	}
+	return weights
+}
+
+// isWholeModel reports whether the imports were saved with their config, as save_pretrained does.
+func isWholeModel(imports []formats.Saved, changes []Change) bool {
+	config := model.ConfigFile
+	if imports[0].IsAdapter {
+		config = "adapter_config.json"
+	}
+	return slices.ContainsFunc(changes, func(c Change) bool { return c.Path == config && c.Data != nil })
+}
+
+// dropReplaced removes the tensors that a whole saved model does not have, unless the user wrote them.
+func dropReplaced(c *model.Model, imports []formats.Saved, edits map[string]*tensorEdit) {
+	isSaved := map[string]bool{}
+	for _, s := range imports {
+		for _, t := range s.Container.Tensors {
+			isSaved[t.Name] = true
+		}
+	}
+	c.Tensors = slices.DeleteFunc(c.Tensors, func(t *model.Tensor) bool {
+		return !isSaved[t.Name] && edits[Stem(t.Name)] == nil
+	})
+}
+
+// checkRemovals refuses to guess whether a tensor was removed before or after a container brought it again.
+// Removing all of them can only have been to make room.
+func (l *Listing) checkRemovals(imports []formats.Saved, edits map[string]*tensorEdit, findings *model.Findings) {
+	isRemoved := func(t *model.Tensor) bool {
+		edit := edits[Stem(t.Name)]
+		return edit != nil && edit.old != nil && len(edit.data) == 0 && edit.array == nil
+	}
+	if !slices.ContainsFunc(l.Model.Tensors, func(t *model.Tensor) bool { return !isRemoved(t) }) {
+		return
+	}
+	for _, s := range imports {
+		var removed []string
+		for _, t := range s.Container.Tensors {
+			if isRemoved(t) {
+				removed = append(removed, t.Name)
+			}
+		}
+		if len(removed) > 0 {
+			findings.Problemf("%s has tensors that were removed: %s; to drop them, replace it by a copy made with "+
+				"`ztfs convert --exclude`; to have them, move it out, pack, and copy it in again",
+				s.Files[0], printable.Some(removed))
+		}
+	}
 }
 
 // unexplained returns the edit's one file if that is new, and no half of a tensor by itself:

@@ -15,7 +15,6 @@ import (
 	"ztfs/fs/internal/listing"
 	"ztfs/fs/internal/replace"
 	"ztfs/fs/internal/staging"
-	"ztfs/internal/printable"
 	"ztfs/mmapio"
 )
 
@@ -81,6 +80,9 @@ func Prepare(job Job) (*Plan, error) {
 		p.prepareNew(edited)
 	}
 	p.keepScratch(edit.Aside)
+	for _, loss := range p.findings.Losses {
+		p.refuse(loss.Loss, "%w", loss.Cause)
+	}
 	p.Report.Written = []string{}
 	for _, out := range p.outputs {
 		p.Report.Written = append(p.Report.Written, out.path)
@@ -171,13 +173,14 @@ func (p *Plan) prepareInPlace(c *model.Model) {
 		p.findings.Problemf("%v; pack to another file with --output", err)
 		return
 	}
+	p.options.Replaces = &source.Container
 	if !changed || !p.check(c) {
 		return
 	}
 	if notice := source.Origin.Rewrite; notice != "" {
 		p.findings.Warnf("%s", notice)
 	}
-	if p.options.Replaces = &source.Container; p.job.Patch {
+	if p.job.Patch {
 		if err := p.preparePatches(c); err != nil {
 			p.findings.Problemf("%v", err)
 		}
@@ -199,15 +202,7 @@ func (p *Plan) check(c *model.Model) bool {
 		p.options.Compression.Codec = cmp.Or(p.options.Compression.Codec, "gzip")
 	}
 	p.format.Check(&c.Container, p.options, p.findings)
-	var attributed []string
-	for _, t := range c.Tensors {
-		if len(t.Attributes) > 0 && !p.format.HoldsAttributes {
-			attributed = append(attributed, t.Name)
-		}
-	}
-	if len(attributed) > 0 {
-		p.findings.Warnf("%s cannot carry attributes, so those of these tensors are left out: %s", p.format.Name, printable.Some(attributed))
-	}
+	p.keepAttributes(c)
 	return len(p.findings.Problems) == 0
 }
 

@@ -152,6 +152,7 @@ func (t *translation) finish(c *model.Model, format string, metadata model.Metad
 	result := c.WithTensors(t.result)
 	result.Metadata, result.Files = metadata, t.folder.Rest()
 	result.Origin = model.Origin{Format: format, LeftOut: c.Origin.LeftOut, Verify: c.Origin.Verify, Native: translated{}}
+	result.Origin.Incomplete = c.Origin.Incomplete
 	return result, nil
 }
 
