@@ -1,7 +1,10 @@
 package fs
 
 import (
+	"errors"
 	"fmt"
+	"os"
+	"os/exec"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -9,6 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"ztfs/fs/internal/disk"
+	"ztfs/fs/internal/replace"
+	"ztfs/internal/modeltest"
 )
 
 // failing returns d, except that a call fails if fails says so of its number, counted from 1 once armed is set.
@@ -68,5 +73,57 @@ func TestEveryCallOfThePackFailsInTurn(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+// tearShard leaves the shard a.safetensors of a new model half patched.
+func tearShard(t *testing.T) (dir string) {
+	dir = t.TempDir()
+	options := jobs["shards"].setUp(t, dir, smallTensor)
+	writes := 0
+	options.Settings.Patch, options.disk.Intercept = true, func(call, path string) error {
+		if call == "write" && path == dir+"/shards/a.safetensors" {
+			writes++
+		}
+		if writes > 1 {
+			return syscall.EIO
+		}
+		return nil
+	}
+	v, err := Open(t.Context(), options)
+	require.NoError(t, err)
+	require.NoError(t, errors.Join(write("a.bin", 0, "head")(v), write("a.bin", 4*smallTensor-4, "tail")(v)))
+	_, err = v.Pack(Request{}, noProgress)
+	require.ErrorIs(t, err, replace.ErrUnfinished)
+	_ = v.Close() // Its disk is dead.
+	return dir
+}
+
+func TestTornFileIsMendedByWhateverNameItIsRead(t *testing.T) {
+	for name, link := range map[string]func(string, string) error{"symbolic": os.Symlink, "hard": os.Link} {
+		dir := tearShard(t)
+		if name == "hard" && replace.PatchingPlan(dir+"/shards/a.safetensors") == "" {
+			t.Skip("this needs a temporary folder with extended attributes")
+		}
+		require.NoError(t, link(dir+"/shards/a.safetensors", dir+"/link.safetensors"))
+		v, err := Open(t.Context(), Options{Source: dir + "/link.safetensors", Log: quiet})
+		require.NoError(t, err)
+		require.Equal(t, "tail", string(modeltest.Bytes(t, v.Container().Tensors[0].Data())[4*smallTensor-4:]), name)
+		require.NoError(t, v.Close())
+	}
+}
+
+func TestTornFileOfAnotherUserIsRefused(t *testing.T) {
+	if os.Geteuid() != 0 {
+		t.Skip("only root can give files away")
+	}
+	dir := tearShard(t)
+	info, err := os.Stat(dir + "/shards/model.safetensors.index.json.staging")
+	require.NoError(t, err)
+	require.Equal(t, os.FileMode(0o711), info.Mode().Perm(), "others can see the plan, and list nothing")
+	require.NoError(t, exec.CommandContext(t.Context(), "chown", "-R", "61001", dir+"/shards").Run())
+	for _, source := range []string{"shards", "shards/a.safetensors"} {
+		_, err := Open(t.Context(), Options{Source: dir + "/" + source, Log: quiet})
+		require.ErrorContains(t, err, "half written", source)
 	}
 }

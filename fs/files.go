@@ -23,16 +23,10 @@ func (v *Volume) FS() iofs.FS { return tree.FS{Tree: v.tree} }
 // Sidecar returns the fields of a tensor's NAME.json.
 func Sidecar(t *model.Tensor) model.Metadata { return listing.Describe(t) }
 
-// Extract writes the tree of c into dir as plain files, and returns how many.
-// dir must be new or empty unless replace is set.
-func Extract(c *model.Model, dir string, replace bool, progress Progress) (files int, err error) {
-	if err := checkLocal(dir); err != nil {
-		return 0, err
-	}
-	return unpacked.Extract(listing.New(c), dir, replace, progress)
-}
+// WriteTree makes the request write the volume's tree as plain files, into the folder that is its output.
+func (r *Request) WriteTree() { r.tree = true }
 
-// AddFolder makes the request also pack the files in dir, which are laid out as [Extract] does.
+// AddFolder makes the request also pack the files in dir, which are laid out as [Request.WriteTree] does.
 func (r *Request) AddFolder(dir, dest string) error {
 	changes, err := unpacked.Read(dir, dest)
 	r.changes = append(r.changes, changes...)

@@ -19,7 +19,7 @@ import (
 
 // input is a file that the volume's root is made from.
 type input struct {
-	disk.Fingerprint
+	disk.Stamp
 	// name is the path to give in a message. For a shard, it is the model's.
 	name string
 }
@@ -36,9 +36,9 @@ func (v *Volume) inputs() (inputs []input) {
 	for _, m := range models {
 		for i, object := range m.Objects {
 			if file, isLocal := object.(*mmapio.File); isLocal {
-				inputs = append(inputs, input{disk.FingerprintOf(file.Info()), m.Path})
+				inputs = append(inputs, input{disk.StampOf(file), m.Path})
 			} else {
-				inputs = append(inputs, input{remoteFingerprint(m, i, len(v.options.Steps) > 0), m.Path})
+				inputs = append(inputs, input{disk.Stamp{Fingerprint: remoteFingerprint(m, i, len(v.options.Steps) > 0)}, m.Path})
 			}
 		}
 		if len(v.options.Steps) > 0 && len(m.LocalFiles) > 0 {
@@ -53,14 +53,14 @@ func configsIn(dir string) (configs []input) {
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
 		if path := filepath.Join(dir, entry.Name()); strings.HasSuffix(path, "config.json") {
-			configs = append(configs, input{disk.FingerprintAt(path), path})
+			configs = append(configs, input{disk.StampAt(path), path})
 		}
 	}
 	return configs
 }
 
 // changedInput names an input that is no longer as it was recorded, or returns "".
-func (v *Volume) changedInput(recorded []disk.Fingerprint) string {
+func (v *Volume) changedInput(recorded []disk.Stamp) string {
 	inputs := v.inputs()
 	if len(inputs) != len(recorded) {
 		return "the set of files that make up " + v.Source()
@@ -69,7 +69,7 @@ func (v *Volume) changedInput(recorded []disk.Fingerprint) string {
 		if mmapio.SameVersion(recorded[i].Version, in.Version) {
 			in.Version = recorded[i].Version
 		}
-		if in.Fingerprint != recorded[i] {
+		if !in.Matches(recorded[i]) {
 			return in.name
 		}
 	}

@@ -80,10 +80,10 @@ func TestPlanOfVersion1IsFinished(t *testing.T) {
 
 func TestLaterLayoutIsLeftAlone(t *testing.T) {
 	files := maps.Clone(layout1)
-	files["m.safetensors.staging/manifest.json"] = `{"version": 3, "source": {}}`
+	files["m.safetensors.staging/manifest.json"] = `{"version": 4, "source": {}}`
 	source := layOut(t, files)
 	_, err := Open(t.Context(), Options{Source: source, Access: tree.ReadWrite, Leftovers: Resume, Log: quiet})
-	require.ErrorContains(t, err, "layout version 3")
+	require.ErrorContains(t, err, "layout version 4")
 	require.FileExists(t, source+".staging/data/2")
 
 	v, err := Open(t.Context(), Options{Source: source, Log: quiet})

@@ -6,12 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"os"
 	"path/filepath"
 	"slices"
 
 	"ztfs/formats"
 	"ztfs/formats/model"
 	"ztfs/fs/internal/disk"
+	"ztfs/fs/internal/pack"
 	"ztfs/fs/internal/staging"
 	"ztfs/fs/internal/tree"
 	"ztfs/internal/paths"
@@ -170,6 +172,7 @@ func (v *Volume) adopt(file string) (err error) {
 	}
 	recorded := v.folder.Manifest
 	source := string(recorded.Source)
+	v.edited = string(recorded.Edited)
 	if recorded.InPlace {
 		source = filepath.Join(filepath.Dir(v.folder.Path), source)
 		switch inFolder := filepath.Join(paths.Real(filepath.Dir(file)), filepath.Base(file)); {
@@ -198,6 +201,64 @@ func (v *Volume) adopt(file string) (err error) {
 	}
 	o.Settings, o.Allowed = override(recorded.Settings, o.Settings), o.Allowed.With(recorded.Allowed...)
 	return nil
+}
+
+// redirected reports whether a mount has taken up changes to one file, and is to pack them to another.
+func (v *Volume) redirected() bool {
+	return v.folder != nil && v.Dest != "" && v.options.MountPoint != "" && v.folder.File() != paths.Real(v.Dest)
+}
+
+// moveChanges stages the adopted changes beside Dest, so that neither they nor later ones can be packed over the source.
+func (v *Volume) moveChanges() error {
+	manifest, old := v.newManifest(), v.folder
+	manifest.Files, manifest.Loose = old.Manifest.Files, old.Manifest.Loose
+	folder, err := old.CopyFor(v.Dest, v.options.MountPoint, manifest)
+	if err != nil {
+		return fmt.Errorf("%s: %w", v.Dest, err)
+	}
+	v.folder = folder
+	if err := old.Remove(); err != nil {
+		v.options.Log.Printf("warning: the changes are now staged for %s, but a copy is left: %v", v.Dest, err)
+	}
+	return nil
+}
+
+// checkPendingAround fails if the job would replace files to which changes are pending in another staging folder.
+// Two packs must not wait for each other, so one that may have begun is impatient.
+func (v *Volume) checkPendingAround(job pack.Job, impatient bool) error {
+	dest := paths.Real(filepath.Join(job.Dest, job.Folder))
+	if _, err := os.Lstat(dest); job.Dest == "" || err != nil && job.MaxShardSize == 0 {
+		return nil
+	}
+	staged := staging.Around(dest)
+	if job.Folder != "" {
+		for _, file := range staging.FilesIn(dest) {
+			if file = paths.Real(file); paths.Within(dest, file) { // The target of a link is left alone.
+				staged = append(staged, file)
+			}
+		}
+	}
+	recovery := v.recovery()
+	recovery.Impatient = impatient
+	for _, file := range staged {
+		if own := v.heldFolder(); own != nil && own.File() == file {
+			continue
+		}
+		pending, err := recovery.Recover(v.ctx, file)
+		if err != nil {
+			return err
+		}
+		if pending != nil {
+			return PendingError(file, pending)
+		}
+	}
+	return nil
+}
+
+func (v *Volume) heldFolder() *staging.Folder {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return v.folder
 }
 
 func (v *Volume) resume() error {
@@ -245,11 +306,22 @@ func (v *Volume) claim() (*staging.Folder, error) {
 	if v.folder != nil {
 		return v.folder, nil
 	}
+	folder, err := staging.Claim(v.options.disk, v.File(), v.options.MountPoint, v.newManifest())
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", v.File(), err)
+	}
+	v.folder = folder
+	return folder, nil
+}
+
+func (v *Volume) newManifest() staging.Manifest {
 	o := v.options
-	manifest := staging.Manifest{Source: disk.Path(o.Source), InPlace: v.Dest == "", Loose: v.loose, Steps: v.absoluteSteps(), Settings: o.Settings}
-	manifest.Allowed = o.Allowed
+	manifest := staging.Manifest{
+		Source: disk.Path(o.Source), InPlace: v.Dest == "", Edited: disk.Path(v.edited), Loose: v.loose,
+		Steps: v.absoluteSteps(), Allowed: o.Allowed, Settings: o.Settings,
+	}
 	for _, in := range v.inputs() {
-		manifest.Files = append(manifest.Files, in.Fingerprint)
+		manifest.Files = append(manifest.Files, in.Stamp)
 	}
 	if mmapio.IsRemote(o.Source) {
 		manifest.Source = disk.Path(v.origin.pinned())
@@ -259,12 +331,7 @@ func (v *Volume) claim() (*staging.Folder, error) {
 		relative, _ := filepath.Rel(filepath.Dir(paths.Real(v.File())), source) // Both are absolute.
 		manifest.Source = disk.Path(relative)
 	}
-	folder, err := staging.Claim(o.disk, v.File(), o.MountPoint, manifest)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", v.File(), err)
-	}
-	v.folder = folder
-	return folder, nil
+	return manifest
 }
 
 // DiscardLeftovers drops the changes to file that were left behind. It needs neither the source nor a sound journal.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"strings"
 
 	"ztfs/formats/model"
 	"ztfs/fs/internal/listing"
@@ -26,6 +27,7 @@ type Request struct {
 	Patch *bool `json:"patch,omitempty"`
 
 	changes []listing.Change // packed besides the staged ones
+	tree    bool
 }
 
 func override(settings, given staging.Settings) staging.Settings {
@@ -43,14 +45,16 @@ func override(settings, given staging.Settings) staging.Settings {
 	}
 }
 
-// redirect adapts the settings that were chosen for one file to another. Leave to
-// replace the first says nothing of the second, and a new format has its own flags.
+// redirect adapts the settings that were chosen for one destination to another. --force for
+// the old one does not apply to the new one, and a new format has its own flags.
 func redirect(settings staging.Settings, from, to string) staging.Settings {
-	before, _ := pack.FormatFor(from, staging.Settings{Folder: settings.Folder})
-	settings.Force, settings.Folder = false, ""
-	if after, err := pack.FormatFor(to, staging.Settings{}); err == nil && after != before {
+	before, _ := pack.FormatFor(from, settings)
+	after, err := pack.FormatFor(to, staging.Settings{})
+	keepsFormat := err != nil || after == before || strings.HasSuffix(to, "/") && (settings.Format != "" || settings.Partitions > 0)
+	if !keepsFormat {
 		return staging.Settings{DType: settings.DType}
 	}
+	settings.Force, settings.Folder = false, ""
 	return settings
 }
 
@@ -58,6 +62,7 @@ func (v *Volume) prepare(request Request) (*pack.Plan, error) {
 	changes, _ := v.tree.Area.Changes()
 	job := pack.Job{
 		Source: v.Model, Base: v.tree.Base, Changes: append(changes, request.changes...), Loose: v.loose,
+		Inputs: v.localFiles(), Tree: request.tree,
 		Dest: v.Dest, Settings: v.options.Settings, Allowed: v.options.Allowed.With(request.Allowed...),
 	}
 	if request.Output != "" {
@@ -77,6 +82,9 @@ func (v *Volume) prepare(request Request) (*pack.Plan, error) {
 	}
 	job.Force = job.Force || request.Force
 	if err := cmp.Or(v.checkFolder(), v.checkComplete(job.Allowed), v.checkReadable(), v.checkOutdated(job)); err != nil {
+		return nil, err
+	}
+	if err := v.checkPendingAround(job, true); err != nil {
 		return nil, err
 	}
 	plan, err := pack.Prepare(job)

@@ -1,8 +1,13 @@
 package fs
 
 import (
+	"archive/tar"
 	"archive/zip"
+	"bytes"
+	"compress/gzip"
+	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -70,4 +75,62 @@ func TestChangesStagedByTheFirstReleaseAreCommitted(t *testing.T) {
 		"b 2 int8[4] 01020304, w float32[2 2] 0000803f585900400000404000008040, n int16[2] 6e657721")
 	require.True(t, commit(t, disk.Disk{}, created, packAll))
 	requireContent(t, created, releasedMetadata, "w float16[2 2] 003c004000420044")
+}
+
+// interruptedByReleases unpacks, with exact times, what the first two releases left behind. The archive never changes.
+//
+//	*/renames/                   two shards, of which an interrupted pack has replaced one
+//	*/forced.safetensors         a mount with --force, in which the only tensor was removed
+//	second/torn.safetensors      half patched, with its redo log
+//	second/stepped.staging       a mount of /mnt/source.safetensors with a step, and a sharded folder as --output
+func interruptedByReleases(t *testing.T) string {
+	compressed, err := os.ReadFile("testdata/interrupted.tar.gz")
+	require.NoError(t, err)
+	plain, err := gzip.NewReader(bytes.NewReader(compressed))
+	require.NoError(t, err)
+	dir, archive := t.TempDir(), tar.NewReader(plain)
+	for {
+		header, err := archive.Next()
+		if errors.Is(err, io.EOF) {
+			return dir
+		}
+		require.NoError(t, err)
+		file := filepath.Join(dir, header.Name)
+		if header.Typeflag == tar.TypeDir {
+			require.NoError(t, os.Mkdir(file, 0o700))
+			continue
+		}
+		data, err := io.ReadAll(archive)
+		require.NoError(t, errors.Join(err, os.WriteFile(file, data, 0o600), os.Chtimes(file, time.Time{}, header.ModTime)))
+	}
+}
+
+func TestPacksThatEarlierReleasesBeganAreFinished(t *testing.T) {
+	dir := interruptedByReleases(t)
+	requireContent(t, dir+"/first/renames", "", "a uint8[4] 41616161, b uint8[4] 42626262")
+	requireContent(t, dir+"/second/renames", "", "a uint8[4] 41616161, b uint8[4] 42626262")
+	requireContent(t, dir+"/second/torn.safetensors", "", "a uint8[20000] 58"+strings.Repeat("61", 19998)+"59")
+}
+
+func TestStepsAndFolderOfLayout2AreCommitted(t *testing.T) {
+	dir := interruptedByReleases(t) + "/second"
+	manifest, err := os.ReadFile(dir + "/stepped.staging/manifest.json")
+	require.NoError(t, err)
+	manifest = bytes.Replace(manifest, []byte("/mnt"), []byte(dir), 1)
+	require.NoError(t, os.WriteFile(dir+"/stepped.staging/manifest.json", manifest, 0o600))
+	require.True(t, commit(t, disk.Disk{}, dir+"/stepped", packAll))
+	requireContent(t, dir+"/stepped/model.safetensors.index.json", "", "c uint8[4] 43616161, b uint8[4] 62626262")
+}
+
+func TestStoredForceAcceptsNoLoss(t *testing.T) {
+	dir := interruptedByReleases(t)
+	for _, file := range []string{dir + "/first/forced.safetensors", dir + "/second/forced.safetensors"} {
+		v, err := Open(t.Context(), Options{Source: file, Access: ReadWrite, Leftovers: Resume, Log: quiet})
+		require.NoError(t, err)
+		_, err = v.Pack(Request{}, noProgress)
+		require.ErrorContains(t, err, "--allow empty")
+		_, err = v.Pack(Request{Allowed: model.Allowed{model.Empty}}, noProgress)
+		require.NoError(t, errors.Join(err, v.Close()))
+		requireContent(t, file, "", "")
+	}
 }

@@ -141,7 +141,13 @@ func (v *Volume) open() (err error) {
 		v.loose = pack.LooseFiles(v.Model)
 	}
 	if v.Dest != "" {
-		if _, err := pack.CheckDest(v.Dest, o.Settings, v.Model); err != nil && v.folder == nil {
+		job := pack.Job{Source: v.Model, Inputs: v.localFiles(), Dest: v.Dest, Settings: o.Settings}
+		if v.folder == nil {
+			if err := v.checkPendingAround(job, false); err != nil {
+				return err
+			}
+		}
+		if _, err := job.CheckDest(); err != nil && (v.folder == nil || v.redirected()) {
 			return err
 		}
 	} else if mmapio.IsRemote(o.Source) {
@@ -158,6 +164,16 @@ func (v *Volume) open() (err error) {
 	}
 	if err := v.buildTree(); err != nil {
 		return err
+	}
+	if o.Access != tree.ReadOnly || v.Dest != "" || o.MountPoint != "" {
+		for _, file := range v.localFiles() {
+			file.Watch()
+		}
+	}
+	if v.redirected() {
+		if err := v.moveChanges(); err != nil {
+			return err
+		}
 	}
 	if v.folder != nil {
 		return v.resume()
@@ -209,7 +225,7 @@ func (v *Volume) File() string {
 	return v.Model.Path
 }
 
-// openRecovered opens a model whose shards are all of one age.
+// openRecovered opens a model, and retries if a pack was changing its files meanwhile.
 func (v *Volume) openRecovered(l location) (*formats.Opened, error) {
 	source := l.address()
 	if mmapio.IsRemote(source) {
@@ -218,17 +234,42 @@ func (v *Volume) openRecovered(l location) (*formats.Opened, error) {
 	file := cmp.Or(l.model, FileOf(source))
 	for range 5 {
 		m, err := l.open(v.ctx, v.cache)
-		if !staging.Replacing(file) && (err != nil || pack.CheckUnchanged(m) == nil) {
+		files := []string{file}
+		if err == nil {
+			for _, opened := range m.LocalFiles {
+				files = append(files, opened.Path())
+			}
+		}
+		finished, errFinishing := v.finishPacksOf(files)
+		if !finished && errFinishing == nil && (err != nil || pack.CheckUnchanged(m) == nil) {
 			return m, err
 		}
 		if err == nil {
 			m.Close()
 		}
-		if _, err := v.recover(file); err != nil {
-			return nil, err
+		if errFinishing != nil {
+			return nil, errFinishing
 		}
 	}
 	return nil, fmt.Errorf("%s keeps changing; wait until it has been written", source)
+}
+
+// finishPacksOf finishes, or waits for, the packs that are replacing any of files. It reports whether there was one.
+func (v *Volume) finishPacksOf(files []string) (finished bool, err error) {
+	for _, staged := range append(staging.Around(files...), files[0]) {
+		for _, file := range files {
+			if err := staging.CheckForeignPack(staged, file); err != nil {
+				return false, err
+			}
+		}
+		if staging.Replacing(staged) {
+			if _, err := v.recover(staged); err != nil {
+				return false, err
+			}
+			finished = true
+		}
+	}
+	return finished, nil
 }
 
 // Close keeps whatever changes are pending, durably, and releases everything. No read may be in progress.

@@ -65,7 +65,7 @@ func TestAnotherProgramsEditOfALooseFileIsNotOverwritten(t *testing.T) {
 	s.Run("echo theirs >model/new.txt")
 	s.Fails(1, "ztfs commit model", "another program", "config.json", "new.txt")
 	s.Run("cp -a model appended; echo OLD >appended/notes.txt")
-	s.Fails(1, "ztfs commit appended --output out/", "notes.txt", "some of its bytes")
+	s.Fails(1, "ztfs commit appended --output out/", "notes.txt", "--allow changed-source")
 	s.Run("mv model/config.json model/new.txt .; ztfs commit model")
 	assert.Equal(t, "ours\nours\nold\nours\ntheirs\n", s.Run("cd model; cat config.json new.txt notes.txt README.md").Stdout)
 }

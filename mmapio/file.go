@@ -23,6 +23,9 @@ type File struct {
 	counted  bool   // in heldFiles
 	info     fs.FileInfo
 	mtime    unix.Timespec
+	// watch is nil until [File.Watch], and ctime is as it was then.
+	watch *watch
+	ctime unix.Timespec
 
 	mapping mapping
 }
@@ -83,7 +86,8 @@ func (f *File) held() (_ *File, done func(), err error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	return twin, func() { twin.Close() }, nil
+	twin.watch, twin.ctime = f.watch, f.ctime
+	return twin, func() { twin.file.Close() }, nil
 }
 
 // Info describes the file as it was when opened.
@@ -128,7 +132,7 @@ func (f *File) Check() error {
 	if err := unix.Fstat(f.fd, &now); err != nil {
 		return &fs.PathError{Op: "stat", Path: f.Path(), Err: err}
 	}
-	if now.Size != f.Size() || now.Mtim != f.mtime {
+	if now.Size != f.Size() || now.Mtim != f.mtime || f.watch != nil && now.Ctim != f.ctime && f.watch.sawWrite() {
 		return fmt.Errorf("%s: %w", f.Path(), ErrChanged)
 	}
 	return nil
@@ -136,6 +140,10 @@ func (f *File) Check() error {
 
 // Close releases the file. No read may be in progress.
 func (f *File) Close() error {
+	if f.watch != nil {
+		f.watch.release()
+		f.watch = nil
+	}
 	if f.file == nil {
 		return nil
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"io"
 	"os"
+	"slices"
 )
 
 const (
@@ -46,7 +47,7 @@ type Writer struct {
 
 // NewWriter returns a writer that starts at offset 0 of target.
 func NewWriter(target Target) *Writer {
-	w := &Writer{target: target, buffer: make([]byte, 0, writeBuffer)}
+	w := &Writer{target: target}
 	if plain, ok := target.(fileTarget); ok {
 		w.file = plain.OS()
 		w.byKernel = !onlyCopies(w.file)
@@ -122,11 +123,12 @@ func (w *Writer) Flush() error {
 
 // grow extends the buffer by up to n bytes, and returns them.
 func (w *Writer) grow(n int64) []byte {
-	if len(w.buffer) == cap(w.buffer) {
+	if len(w.buffer) == writeBuffer {
 		_ = w.Flush() // The error sticks.
 	}
 	used := len(w.buffer)
-	w.buffer = w.buffer[:used+int(min(n, int64(cap(w.buffer)-used)))]
+	more := int(min(n, int64(writeBuffer-used)))
+	w.buffer = slices.Grow(w.buffer, more)[:used+more] // A small file needs no large buffer.
 	return w.buffer[used:]
 }
 

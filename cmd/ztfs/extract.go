@@ -2,17 +2,26 @@ package main
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 
 	"github.com/spf13/cobra"
 
 	"ztfs/fs"
+	"ztfs/mmapio"
 )
 
 func extractCommand() *cobra.Command {
 	o := newOptions()
 	command := newCommand("extract SOURCE DIR", "Write a model's tree as plain files", "",
 		func(args []string) error {
-			return withVolume(o, args[0], func(v *fs.Volume) error { return extract(v, args[1], o) })
+			o.Output = args[1] + "/"
+			if !mmapio.IsRemote(o.Output) {
+				if err := os.MkdirAll(filepath.Dir(filepath.Clean(o.Output)), 0o777); err != nil {
+					return err
+				}
+			}
+			return withVolume(o, args[0], func(v *fs.Volume) error { return extract(v, args[1]) })
 		})
 	addStepFlags(command, o)
 	command.Flags().BoolVar(&o.Settings.Force, "force", false, "write into a folder that is not empty, replacing files")
@@ -20,14 +29,17 @@ func extractCommand() *cobra.Command {
 	return command
 }
 
-func extract(v *fs.Volume, dir string, o *fs.Options) error {
-	c := v.Container()
+func extract(v *fs.Volume, dir string) error {
+	var request fs.Request
+	request.WriteTree()
 	bar := progress{label: "extracting"}
-	files, err := fs.Extract(c, dir, o.Settings.Force, bar.update)
+	report, err := v.Pack(request, bar.update)
 	bar.clear()
-	if err == nil {
-		_, err = fmt.Fprintf(results(), "%s: %d tensors in %d files\n", dir, len(c.Tensors), files)
+	if err != nil {
+		return err
 	}
+	printWarnings(report.Warnings)
+	_, err = fmt.Fprintf(results(), "%s: %d tensors in %d files\n", dir, report.Tensors, report.Files)
 	return err
 }
 

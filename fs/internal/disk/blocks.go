@@ -2,6 +2,7 @@ package disk
 
 import (
 	"errors"
+	"os"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -30,21 +31,43 @@ func (f *File) Touch() error {
 }
 
 // Allocated returns the runs of whole blocks that are not holes.
-func (f *File) Allocated() (ranges []Range, _ error) {
-	info, err := f.file.Stat()
+func Allocated(file *os.File) (ranges []Range, _ error) {
+	info, err := file.Stat()
 	if err != nil {
 		return nil, err
 	}
 	block := int64(info.Sys().(*syscall.Stat_t).Blksize) //nolint:unconvert // It is narrower on other systems.
 	for r := (Range{}); ; ranges = append(ranges, r) {
-		if r.Start, err = f.file.Seek(r.End, unix.SEEK_DATA); errors.Is(err, unix.ENXIO) {
+		if r.Start, err = file.Seek(r.End, unix.SEEK_DATA); errors.Is(err, unix.ENXIO) {
 			return ranges, nil
 		} else if err != nil {
 			return nil, err
 		}
-		if r.End, err = f.file.Seek(r.Start, unix.SEEK_HOLE); err != nil {
+		if r.End, err = file.Seek(r.Start, unix.SEEK_HOLE); err != nil {
 			return nil, err
 		}
 		r.End = (r.End + block - 1) / block * block
 	}
+}
+
+// RoomToOverwrite returns how much free space it can take to overwrite the ranges of a file
+// that first moves up by shift. A hole needs new blocks, and so does a block that may be shared.
+func RoomToOverwrite(path string, ranges []Range, shift int64) (room int64) {
+	var allocated []Range
+	if file, err := os.Open(path); err == nil {
+		defer file.Close()
+		if !mayShareBlocks(file) {
+			allocated, _ = Allocated(file) // Without a map, every block counts.
+		}
+	}
+	for _, r := range ranges {
+		room += r.End - r.Start
+		for len(allocated) > 0 && allocated[0].End+shift <= r.Start {
+			allocated = allocated[1:]
+		}
+		for i := 0; i < len(allocated) && allocated[i].Start+shift < r.End; i++ {
+			room -= min(r.End, allocated[i].End+shift) - max(r.Start, allocated[i].Start+shift)
+		}
+	}
+	return room
 }

@@ -26,3 +26,8 @@ func CheckInsert(dir string, size int64) error {
 	}
 	return insertRange(file, size)
 }
+
+func mayShareBlocks(file *os.File) bool {
+	var stat unix.Statfs_t
+	return unix.Fstatfs(int(file.Fd()), &stat) != nil || stat.Type != unix.EXT4_SUPER_MAGIC && stat.Type != unix.TMPFS_MAGIC
+}

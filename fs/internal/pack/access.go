@@ -17,9 +17,9 @@ const (
 	maxAttribute = 64 << 10
 )
 
-// keepAccess gives a new file the old one's mode and ACL and, as far as we may,
+// keepAccess gives a new file a mode, the old file's ACL and, as far as we may,
 // its owner, group and other extended attributes.
-func keepAccess(file *disk.File, oldPath string, old fs.FileInfo) error {
+func keepAccess(file *disk.File, oldPath string, old fs.FileInfo, mode fs.FileMode) error {
 	stat := old.Sys().(*syscall.Stat_t)
 	if file.Chown(int(stat.Uid), int(stat.Gid)) != nil {
 		_ = file.Chown(-1, int(stat.Gid))
@@ -27,7 +27,7 @@ func keepAccess(file *disk.File, oldPath string, old fs.FileInfo) error {
 	if err := copyAttributes(file, oldPath); err != nil {
 		return err
 	}
-	err := file.Chmod(old.Mode())
+	err := file.Chmod(mode)
 	if errors.Is(err, syscall.EPERM) || errors.Is(err, errors.ErrUnsupported) {
 		return nil // A filesystem without modes.
 	}

@@ -7,6 +7,7 @@ import (
 
 	"ztfs/formats/model"
 	"ztfs/fs/internal/listing"
+	"ztfs/fs/internal/staging"
 	"ztfs/internal/printable"
 	"ztfs/mmapio"
 )
@@ -33,37 +34,84 @@ func (p *Plan) withoutFiles(c *model.Model) *model.Model {
 	return c.WithoutFiles()
 }
 
-// keepScratch sets aside what is no part of the model. It must neither stop the pack nor
-// replace what an earlier pack kept, so a name that is taken gets a number.
-func (p *Plan) keepScratch(files []model.File) {
-	given := map[string]bool{}
-	for _, file := range files {
-		given[file.Name] = true
-	}
-	var kept []model.File
-	for _, file := range files {
-		name := file.Name
-		for n := 1; isTaken(filepath.Join(p.asideDir(), name), file.Data) || n > 1 && given[name]; n++ {
-			name = fmt.Sprintf("%s.%d", file.Name, n)
-		}
-		kept = append(kept, model.File{Name: name, Data: file.Data})
-	}
-	p.setAside(kept, "scratch files and the like are no part of a model")
-}
-
-// setAside plans to keep files in FILE.files/.
+// setAside plans to keep files in FILE.files/ under their own names. With --force, an earlier namesake gets a number.
 func (p *Plan) setAside(files []model.File, reason string) {
 	var names []string
 	for _, file := range files {
+		names = append(names, file.Name)
 		path := filepath.Join(p.asideDir(), file.Name)
-		if names = append(names, file.Name); holds(path, file.Data) {
+		if holds(path, file.Data) {
 			continue
 		}
-		if info, err := os.Stat(path); err == nil && (!p.job.Force || !info.Mode().IsRegular()) {
+		info, err := os.Stat(path)
+		if err == nil && (!p.job.Force || !info.Mode().IsRegular()) {
 			p.findings.Problemf("%s, and %s is taken by another file; move that away, or replace it with --force", reason, path)
+			continue
 		}
-		p.addFile(path, file.Data)
+		if err == nil {
+			earlier := p.keep(model.File{Name: file.Name, Data: mmapio.OpenOnEachRead(path, info)}, path, true)
+			p.findings.Warnf("the earlier %s is kept as %s", path, earlier)
+		}
+		p.addAside(file)
 	}
+	p.tellOfAside(names, reason)
+}
+
+// keepScratch sets aside what is no part of the model.
+func (p *Plan) keepScratch(files []model.File) {
+	var names []string
+	for _, file := range files {
+		names = append(names, p.keep(file, "", false))
+	}
+	p.tellOfAside(names, "scratch files and the like are no part of a model")
+}
+
+// moveAside plans to move files of the folder dir out of a new model's way.
+func (p *Plan) moveAside(dir string, names []string) {
+	var kept []string
+	for _, name := range distinct(names) {
+		path := filepath.Join(dir, name)
+		if link := linkAbove(dir, name); link != "" {
+			p.findings.Problemf("%s would be mixed with the new files, and %s is a link; remove the link", path, link)
+			continue
+		}
+		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && !isLink(path) { // A link's target stays.
+			kept = append(kept, p.keep(model.File{Name: name, Data: mmapio.OpenOnEachRead(path, info)}, path, false))
+		}
+		p.addBelow(dir, model.Output{Name: name}, nil)
+	}
+	p.tellOfAside(kept, "earlier files would be mixed with the new ones")
+}
+
+// keep plans to put a file in FILE.files/, and returns its name there. That must neither stop the pack nor
+// replace what an earlier pack kept, so a name that is taken gets a number. copyOf is the file's old path, if any.
+func (p *Plan) keep(file model.File, copyOf string, numbered bool) string {
+	name := file.Name
+	for n := 1; ; n++ {
+		path := filepath.Join(p.asideDir(), name)
+		switch {
+		case p.aside[name], numbered && n == 1:
+		case holds(path, file.Data):
+			return name
+		case !exists(path):
+			planned := len(p.outputs)
+			p.addAside(model.File{Name: name, Data: file.Data})
+			if len(p.outputs) > planned {
+				p.outputs[planned].copyOf = copyOf
+			}
+			return name
+		}
+		name = fmt.Sprintf("%s.%d", file.Name, n)
+	}
+}
+
+func (p *Plan) addAside(file model.File) {
+	p.aside[file.Name] = true
+	parent, dir := filepath.Split(p.asideDir())
+	p.addBelow(parent, model.Output{Name: filepath.Join(dir, file.Name), Data: file.Data}, nil)
+}
+
+func (p *Plan) tellOfAside(names []string, reason string) {
 	if len(names) > 0 {
 		p.findings.Warnf("%s, so these are kept in %s/: %s", reason, p.asideDir(), printable.Some(names))
 	}
@@ -71,16 +119,13 @@ func (p *Plan) setAside(files []model.File, reason string) {
 
 func (p *Plan) asideDir() string {
 	if p.job.Folder != "" {
-		return StagedIn(p.Report.File) + asideSuffix
+		return AsideIn(p.Report.File)
 	}
 	return p.Report.File + asideSuffix
 }
 
-// isTaken reports whether something other than data is at path.
-func isTaken(path string, data mmapio.Source) bool {
-	_, err := os.Lstat(path)
-	return err == nil && !holds(path, data)
-}
+// AsideIn returns where a pack into the folder dir keeps what is no part of the model.
+func AsideIn(dir string) string { return staging.InFolder(dir) + asideSuffix }
 
 // holds reports whether the file at path has exactly the given bytes.
 func holds(path string, data mmapio.Source) bool {

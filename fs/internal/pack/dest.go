@@ -2,9 +2,7 @@ package pack
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -14,6 +12,7 @@ import (
 	"ztfs/formats/model"
 	"ztfs/fs/internal/staging"
 	"ztfs/internal/paths"
+	"ztfs/mmapio"
 )
 
 // NamesFolder reports whether dest, as the user typed it, asks for a model's folder.
@@ -31,14 +30,11 @@ func Locate(dest string, settings *staging.Settings) (string, error) {
 	}
 	if info, err := os.Stat(path); err == nil && info.IsDir() {
 		settings.Folder = ".."
-		return StagedIn(path), nil
+		return staging.InFolder(path), nil
 	}
 	settings.Folder = "."
 	return path, nil
 }
-
-// StagedIn returns the path beside which a pack into the existing folder dir is staged.
-func StagedIn(dir string) string { return filepath.Join(dir, "model") }
 
 // FormatFor returns the format that dest and settings ask for, if it suits the settings.
 func FormatFor(dest string, settings staging.Settings) (format *model.Format, err error) {
@@ -67,32 +63,59 @@ func FormatFor(dest string, settings staging.Settings) (format *model.Format, er
 }
 
 // CheckDest returns the format of a new container, or says why it cannot be written.
-// dest is a result of [Locate], and source is nil if there is none.
-func CheckDest(dest string, settings staging.Settings, source *formats.Opened) (*model.Format, error) {
-	format, err := FormatFor(dest, settings)
+func (job Job) CheckDest() (*model.Format, error) {
+	format, err := FormatFor(job.Dest, job.Settings)
 	if err != nil {
 		return nil, err
 	}
-	if _, err := os.Stat(filepath.Dir(dest)); errors.Is(err, fs.ErrNotExist) {
+	dest := filepath.Join(job.Dest, job.Folder)
+	if !exists(filepath.Dir(dest)) {
 		return nil, fmt.Errorf("%s cannot be written, since the folder %s does not exist; make that first", dest, filepath.Dir(dest))
 	}
-	if settings.Folder != "" {
-		return format, checkFolder(filepath.Join(dest, settings.Folder), settings.Force)
+	if err := job.checkLink(dest); err != nil {
+		return nil, err
+	}
+	if job.Folder != "" {
+		return format, checkFolder(dest, job.Force)
 	}
 	if info, err := os.Stat(dest); err == nil && info.IsDir() {
 		return nil, fmt.Errorf("%s is a folder; name a file, or end the name with / to write a model's folder", dest)
 	}
-	if err := checkNew(dest, settings.Force); err != nil {
-		return nil, err
+	isDest := func(file *mmapio.File) bool { return paths.Same(file.Path(), dest) }
+	if source := job.Source; source != nil && len(source.LocalFiles) > 1 && slices.ContainsFunc(source.LocalFiles, isDest) {
+		return nil, fmt.Errorf("%s is one of the source's own files; name another", dest)
 	}
-	if source != nil && len(source.LocalFiles) > 1 {
-		for _, file := range source.LocalFiles {
-			if paths.Same(file.Path(), dest) {
-				return nil, fmt.Errorf("%s is one of the source's own files; name another", dest)
-			}
+	return format, checkNew(dest, job.Force)
+}
+
+// checkLink refuses a DEST that is a link to what the pack reads under another name.
+func (job Job) checkLink(dest string) error {
+	if !isLink(dest) {
+		return nil
+	}
+	for _, input := range job.Inputs {
+		leadsThere := paths.Same(dest, input.Path()) || paths.Same(dest, filepath.Dir(input.Path()))
+		if leadsThere && !paths.Within(dest, input.Path()) {
+			return fmt.Errorf("%s is a link to the source; remove the link, or name %s itself to replace that", dest, paths.Real(dest))
 		}
 	}
-	return format, nil
+	return nil
+}
+
+// reads reports whether the pack takes tensors from the file at path.
+func (job Job) reads(path string) bool {
+	return !isLink(path) && slices.ContainsFunc(job.Inputs, func(input *mmapio.File) bool { return paths.Same(input.Path(), path) })
+}
+
+// checkEntry is checkNew for a name whose link is not followed, and whose folder may not exist yet.
+func checkEntry(path string, force bool) error {
+	switch {
+	case firstMissing(path) != path:
+		return nil
+	case isLink(path) && force:
+		return checkWritable(filepath.Dir(path))
+	}
+	return checkNew(path, force)
 }
 
 func checkNew(path string, force bool) error {
@@ -121,36 +144,4 @@ func checkFolder(dir string, force bool) error {
 		return fmt.Errorf("%s is not empty; name a new folder, or replace the model in it with --force", dir)
 	}
 	return cmp.Or(err, checkWritable(dir))
-}
-
-// addNew plans the files of a new model in dir. The first, by which it is opened, appears last.
-func (p *Plan) addNew(dir string, outputs []model.Output, c *model.Model) {
-	if p.job.Folder != "" || p.job.MaxShardSize > 0 {
-		p.removeOutdated(dir, outputs)
-	}
-	for _, out := range slices.Concat(outputs[1:], outputs[:1]) {
-		path := filepath.Join(dir, out.Name)
-		if firstMissing(path) == path {
-			if err := checkNew(path, p.job.Force); err != nil {
-				p.findings.Problemf("%v", err)
-			}
-		}
-		p.addOutput(path, out, c)
-	}
-}
-
-// removeOutdated plans to remove what an earlier pack of the same name left, which a loader would take or mix in.
-func (p *Plan) removeOutdated(dir string, outputs []model.Output) {
-	entries, _ := os.ReadDir(dir) // A new folder has none.
-	for _, entry := range entries {
-		name := entry.Name()
-		if formats.WholeName(name) != formats.WholeName(outputs[0].Name) ||
-			slices.ContainsFunc(outputs, func(o model.Output) bool { return o.Name == name }) {
-			continue
-		}
-		if err := checkNew(filepath.Join(dir, name), p.job.Force); err != nil {
-			p.findings.Problemf("%v", err)
-		}
-		p.addFile(filepath.Join(dir, name), nil)
-	}
 }

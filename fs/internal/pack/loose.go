@@ -71,7 +71,7 @@ func LooseFiles(source *formats.Opened) []staging.LooseFile {
 	}
 	loose := []staging.LooseFile{}
 	for _, file := range source.Files {
-		loose = append(loose, staging.LooseFile{Name: disk.Path(file.Name), Fingerprint: disk.FingerprintAt(filepath.Join(source.Dir, file.Name))})
+		loose = append(loose, staging.LooseFile{Name: disk.Path(file.Name), Stamp: disk.StampAt(filepath.Join(source.Dir, file.Name))})
 	}
 	return loose
 }
@@ -81,8 +81,9 @@ func (job Job) ChangedBeside(name string) bool {
 	if job.Loose == nil {
 		return false
 	}
-	now := staging.LooseFile{Name: disk.Path(name), Fingerprint: disk.FingerprintAt(filepath.Join(job.Source.Dir, name))}
-	return now.Fingerprint != disk.Fingerprint{} && !slices.Contains(job.Loose, now)
+	now := disk.StampAt(filepath.Join(job.Source.Dir, name))
+	isAsRecorded := func(file staging.LooseFile) bool { return string(file.Name) == name && now.Matches(file.Stamp) }
+	return now != disk.Stamp{} && !slices.ContainsFunc(job.Loose, isAsRecorded)
 }
 
 // hiddenOnTheWay returns the file at name, or a link or folder above it, that is on disk but not in the tree.

@@ -21,6 +21,14 @@ func firstMissing(path string) string {
 	}
 }
 
+// target returns the real path that the output is renamed to. As a rule a symlink stays, and leads to the new file.
+func (o output) target() string {
+	if o.replacesLink || o.Removed() {
+		return filepath.Join(paths.Real(filepath.Dir(o.path)), filepath.Base(o.path))
+	}
+	return paths.Real(o.path)
+}
+
 // planMoves gives each output its temporary file, and returns the renames that put them
 // in place. The outputs in a new folder share one, so the folder appears whole.
 func (p *Plan) planMoves(plan replace.Plan) (moves []replace.Move) {
@@ -28,10 +36,10 @@ func (p *Plan) planMoves(plan replace.Plan) (moves []replace.Move) {
 	for i := range p.outputs {
 		out := &p.outputs[i]
 		if out.Removed() {
-			moves = append(moves, replace.Move{To: disk.Path(out.path), Old: disk.FingerprintAt(out.path)})
+			moves = append(moves, replace.Move{To: disk.Path(out.target()), Old: disk.FingerprintAt(out.path)})
 			continue
 		}
-		dest := paths.Real(out.path) // A symlink stays, and leads to the new file.
+		dest := out.target()
 		top := firstMissing(dest)
 		temporary := plan.TemporaryFor(top)
 		if out.patch != nil {

@@ -95,7 +95,7 @@ func (p *Plan) addPatch(old *mmapio.File, out model.Output) error {
 	}
 	p.addFile(old.Path(), mmapio.Join(pieces...))
 	log := &p.outputs[len(p.outputs)-1]
-	log.patch, log.least = patch, log.least+out.Shift
+	log.patch, log.least = patch, log.least+disk.RoomToOverwrite(old.Path(), patch.Ranges, out.Shift)
 	return nil
 }
 

@@ -4,7 +4,6 @@ package pack
 
 import (
 	"cmp"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -24,11 +23,15 @@ type Job struct {
 	Source  *formats.Opened
 	Base    *listing.Listing
 	Changes []listing.Change
+	// Inputs are the local files of Source, and of the models that steps have opened.
+	Inputs []*mmapio.File
 	// Loose are the files beside Source as the changes found them. If it is nil, none is checked.
 	Loose []staging.LooseFile
 	// Dest is a result of [Locate], or empty to pack over Source.
 	Dest string
 	staging.Settings
+	// Tree asks for the files of Base themselves, in the folder Dest, instead of a container.
+	Tree bool
 	// Allowed are the losses that the user accepts.
 	Allowed model.Allowed
 }
@@ -43,6 +46,12 @@ type Plan struct {
 	edit     *listing.Edit
 	findings *model.Findings
 	outputs  []output
+	// aside has the names that are planned in FILE.files/.
+	aside map[string]bool
+	// predecessor is the file whose access is given to those outputs that replace none, or "".
+	predecessor string
+	// unsynced says that the outputs need not be durable.
+	unsynced bool
 }
 
 // output is a file to write or to remove.
@@ -53,6 +62,10 @@ type output struct {
 	least, estimate int64
 	// standalone says that it is a whole container, which can be opened to check it.
 	standalone bool
+	// replacesLink says that a symlink at path is replaced, and not followed.
+	replacesLink bool
+	// copyOf is the file that this one is moved from, if any.
+	copyOf string
 	// patch is set if Data is the redo log of a change in place.
 	patch *replace.Patch
 }
@@ -61,7 +74,7 @@ type output struct {
 // the first byte that differs. Its error is [Problems].
 func Prepare(job Job) (*Plan, error) {
 	edited, edit := job.Base.Apply(job.Changes)
-	p := &Plan{job: job, edit: edit, findings: &edit.Findings, options: model.Options{
+	p := &Plan{job: job, edit: edit, findings: &edit.Findings, aside: map[string]bool{}, options: model.Options{
 		Compression: job.Compression, MaxError: job.MaxError, MaxShardSize: job.MaxShardSize, Partitions: job.Partitions,
 	}}
 	if err := edited.Validate(); err != nil {
@@ -73,12 +86,15 @@ func Prepare(job Job) (*Plan, error) {
 	if len(edited.Tensors) == 0 && len(p.Report.Removed) > 0 {
 		p.refuse(model.Empty, "every tensor would be removed")
 	}
-	if job.Dest == "" {
+	switch {
+	case job.Tree:
+		p.prepareTree()
+	case job.Dest == "":
 		p.prepareInPlace(edited)
-		p.checkUnshown()
-	} else {
+	default:
 		p.prepareNew(edited)
 	}
+	p.checkUnshown()
 	p.keepScratch(edit.Aside)
 	for _, loss := range p.findings.Losses {
 		p.refuse(loss.Loss, "%w", loss.Cause)
@@ -108,7 +124,7 @@ func (p *Plan) prepareNew(c *model.Model) {
 	dest := filepath.Join(p.job.Dest, p.job.Folder)
 	p.Report.File = dest
 	var err error
-	if p.format, err = CheckDest(p.job.Dest, p.job.Settings, p.job.Source); err != nil {
+	if p.format, err = p.job.CheckDest(); err != nil {
 		p.findings.Problemf("%v", err)
 		return
 	}
@@ -136,6 +152,9 @@ func (p *Plan) prepareNew(c *model.Model) {
 		return
 	}
 	p.addNew(dir, outputs, c)
+	if len(p.findings.Problems) > 0 {
+		return
+	}
 	if len(c.Tensors) == 0 && len(p.Report.Removed) == 0 && p.replacesAnything() {
 		p.refuse(model.Empty, "%s would be replaced by a container without tensors", dest)
 	}
@@ -143,10 +162,7 @@ func (p *Plan) prepareNew(c *model.Model) {
 }
 
 func (p *Plan) replacesAnything() bool {
-	return slices.ContainsFunc(p.outputs, func(out output) bool {
-		_, err := os.Lstat(out.path)
-		return err == nil
-	})
+	return slices.ContainsFunc(p.outputs, func(out output) bool { return exists(out.path) })
 }
 
 // retype applies --dtype, and gives the tensors the form that they have in the new format.
@@ -162,7 +178,7 @@ func (p *Plan) retype(c *model.Model) (_ *model.Model, err error) {
 
 func (p *Plan) prepareInPlace(c *model.Model) {
 	source := p.job.Source
-	p.Report.File, p.format = source.Path, source.Format
+	p.Report.File, p.format, p.predecessor = source.Path, source.Format, source.Path
 	c, changed := p.takeLooseFiles(c)
 	if !p.format.HoldsFiles {
 		c, changed = p.withoutFiles(c), false

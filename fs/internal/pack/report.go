@@ -16,7 +16,8 @@ type Report struct {
 	File string `json:"file"`
 	// Written lists the files that are written or removed. It is empty if nothing changed.
 	Written []string `json:"written"`
-	// Bytes is the size of the files that were written.
+	// Files and Bytes count what was written.
+	Files int   `json:"-"`
 	Bytes int64 `json:"bytes"`
 
 	Added    []string `json:"added"`

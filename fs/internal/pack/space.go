@@ -8,7 +8,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"ztfs/formats/model"
-	"ztfs/internal/paths"
 )
 
 // sizeOf returns the size that the file of c is sure to reach, and a guess at what it will be.
@@ -44,7 +43,7 @@ func (p *Plan) sizeOf(c *model.Model) (least, estimate int64) {
 func (p *Plan) Expected() map[string]int64 {
 	expected := map[string]int64{}
 	for _, out := range p.outputs {
-		expected[filepath.Dir(firstMissing(paths.Real(out.path)))] += out.estimate
+		expected[filepath.Dir(firstMissing(out.target()))] += out.estimate
 	}
 	return expected
 }
@@ -53,7 +52,7 @@ func (p *Plan) Expected() map[string]int64 {
 func (p *Plan) CheckSpace() error {
 	needed := map[string]int64{}
 	for _, out := range p.outputs {
-		needed[filepath.Dir(firstMissing(paths.Real(out.path)))] += out.least
+		needed[filepath.Dir(firstMissing(out.target()))] += out.least
 	}
 	for dir, need := range needed {
 		var stat unix.Statfs_t

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"ztfs/formats/model"
+	"ztfs/internal/paths"
 	"ztfs/internal/printable"
 	"ztfs/mmapio"
 )
@@ -14,10 +15,21 @@ import (
 // checkUnshown guards the parts of the source that ztfs does not show, in the files that the pack replaces.
 func (p *Plan) checkUnshown() {
 	source := p.job.Source
+	if source == nil || len(source.Origin.LeftOut) == 0 || len(source.LocalFiles) == 0 {
+		return
+	}
+	files := map[string]string{}
+	for _, o := range source.Origin.LeftOut {
+		files[o.File] = paths.Real(filepath.Join(filepath.Dir(source.Path), o.File))
+	}
 	for _, out := range p.outputs {
+		if slices.ContainsFunc(p.outputs, func(kept output) bool { return kept.copyOf == out.path }) {
+			continue
+		}
 		var lost []string
+		target := out.target()
 		for _, o := range source.Origin.LeftOut {
-			if o.File != "" && filepath.Join(filepath.Dir(source.Path), o.File) == out.path && !repeatsTensor(o, source.Model) {
+			if o.File != "" && files[o.File] == target && !repeatsTensor(o, source.Model) {
 				lost = append(lost, fmt.Sprintf("%s (%s)", printable.Name(o.Name), printable.Size(o.Size)))
 			}
 		}

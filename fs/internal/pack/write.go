@@ -1,6 +1,7 @@
 package pack
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,11 +25,6 @@ type Progress func(done, total int64)
 func (p *Plan) Write(d disk.Disk, folder *staging.Folder, progress Progress) error {
 	if err := folder.BeginPack(); err != nil {
 		return err
-	}
-	if p.options.Block > 0 {
-		if err := folder.BeginPatch(); err != nil {
-			return err
-		}
 	}
 	moves := p.planMoves(folder.Plan())
 	if err := p.writeTemporaries(d, moves, progress); err != nil {
@@ -58,11 +54,12 @@ func (p *Plan) writeTemporaries(d disk.Disk, moves []replace.Move, progress Prog
 		if out.Removed() {
 			continue
 		}
-		size, err := out.write(d, func(written int64) { progress(min(done+written, total), total) })
+		size, err := p.write(d, out, func(written int64) { progress(min(done+written, total), total) })
 		if err != nil {
 			return fmt.Errorf("writing %s: %w", out.path, err)
 		}
 		done, p.Report.Bytes = done+out.estimate, p.Report.Bytes+size
+		p.Report.Files++
 	}
 	for _, dir := range folders {
 		if err := d.SyncDir(dir); err != nil {
@@ -76,8 +73,12 @@ func (p *Plan) writeTemporaries(d disk.Disk, moves []replace.Move, progress Prog
 }
 
 // write makes the temporary file, and returns its size.
-func (o output) write(d disk.Disk, progress func(int64)) (int64, error) {
-	old, _ := os.Stat(o.path)
+func (p *Plan) write(d disk.Disk, o output, progress func(int64)) (int64, error) {
+	like := cmp.Or(o.copyOf, o.path)
+	if !exists(like) {
+		like = p.predecessor
+	}
+	old, _ := os.Stat(like)
 	mode := fs.FileMode(0o666)
 	if old != nil {
 		mode = 0o600 // Until it has the old file's owner.
@@ -92,9 +93,13 @@ func (o output) write(d disk.Disk, progress func(int64)) (int64, error) {
 		err = w.Flush()
 	}
 	if err == nil && old != nil && o.patch == nil {
-		err = keepAccess(file, o.path, old)
+		mode = old.Mode()
+		if like != o.path || o.replacesLink && isLink(o.path) {
+			mode = mode.Perm() | 0o600 // A file of the user's own takes the place of, say, a cache's blob.
+		}
+		err = keepAccess(file, like, old, mode)
 	}
-	if err == nil {
+	if err == nil && !p.unsynced {
 		err = file.Sync()
 	}
 	if err = errors.Join(err, file.Close()); err == nil && old != nil && o.standalone {

@@ -29,8 +29,10 @@ type Patch struct {
 	// The rest is filled in by [Plan.Run].
 
 	LogSum uint32 `json:"log_crc32"`
-	// SampleSum covers some of the bytes that stay. A torn file has no telling
-	// time, so this is what keeps the patch off another model of the same name.
+	// A torn file has no telling time, so checksums keep the patch off another model of the same name.
+	// OldSumsAt is where those of the overwritten sectors follow the new bytes in the log. Version 2 has none.
+	OldSumsAt int64 `json:"old_sums_at,omitempty"`
+	// SampleSum covers some of the bytes that stay.
 	SampleSum uint32 `json:"sample_crc32"`
 	// Allocated is the file's map before the shift, by which one that was cut short is recognized.
 	Allocated []disk.Range `json:"allocated,omitempty"`
@@ -90,15 +92,18 @@ func patches(moves []Move) []Move {
 }
 
 // survey records what recovery will need to know of the file as it is.
-func (m Move) survey() (err error) {
+func (m Move) survey(d disk.Disk) (err error) {
 	patch := m.Patch
 	if err := patch.file.Sync(); err != nil { // It may have been copied a moment ago.
 		return err
 	}
 	if patch.Shift > 0 {
-		if patch.Allocated, err = patch.file.Allocated(); err != nil {
+		if patch.Allocated, err = disk.Allocated(patch.file.OS()); err != nil {
 			return err
 		}
+	}
+	if err := m.logOldSums(d); err != nil {
+		return err
 	}
 	if patch.LogSum, err = m.sumLog(); err != nil {
 		return err
@@ -156,13 +161,33 @@ func (p Plan) applyPatch(m Move, save func() error) error {
 	if sum, err := m.sumSamples(pending); err != nil || sum != patch.SampleSum {
 		return cmp.Or(err, error(replaced(m)))
 	}
+	if !patch.untouched { // Otherwise the file has been locked since the survey.
+		if err := m.checkSectors(pending); err != nil {
+			return err
+		}
+	}
+	_ = patch.file.SetAttribute(planAttribute, []byte(p.Dir)) // Not every filesystem has attributes.
 	if err := m.warnReaders(); err != nil {
 		return err
 	}
 	if err := m.shift(pending, save); err != nil {
 		return err
 	}
-	return m.redo()
+	if err := m.redo(); err != nil {
+		return err
+	}
+	_ = patch.file.RemoveAttribute(planAttribute) // Without its plan it means nothing.
+	return nil
+}
+
+// planAttribute leads from a file that is being patched to the folder of the plan, by whatever name the file is reached.
+const planAttribute = "user.ztfs.plan"
+
+// PatchingPlan returns the folder of the plan that has begun to patch the file at path, or "". That plan may be gone.
+func PatchingPlan(path string) string {
+	dir := make([]byte, unix.PathMax)
+	n, _ := unix.Getxattr(path, planAttribute, dir)
+	return string(dir[:max(n, 0)])
 }
 
 // warnReaders moves the file's time before any byte changes, since that is what other
@@ -187,10 +212,18 @@ func (m Move) redo() error {
 		return err
 	}
 	defer log.Close()
-	from, buffer := mmapio.NewReader(log), make([]byte, min(max(log.Size(), 1), 1<<20))
+	const chunk = 1 << 20
+	from, buffer := mmapio.NewReader(log), make([]byte, min(log.Size(), chunk))
 	for _, r := range m.Patch.Ranges {
-		if _, err := io.CopyBuffer(io.NewOffsetWriter(m.Patch.file, r.Start), io.LimitReader(from, r.End-r.Start), buffer); err != nil {
-			return err
+		for off := r.Start; off < r.End; {
+			data := buffer[:min(chunk-off%chunk, r.End-off)] // No sector is split between two writes.
+			if _, err := io.ReadFull(from, data); err != nil {
+				return err
+			}
+			if _, err := m.Patch.file.WriteAt(data, off); err != nil {
+				return err
+			}
+			off += int64(len(data))
 		}
 	}
 	return m.Patch.file.Sync()

@@ -91,6 +91,19 @@ func TestPatchLeavesAnotherFileAloneEvenWithForce(t *testing.T) {
 	}
 }
 
+func TestPatchLeavesAModelAloneThatDiffersOnlyWhereItWrites(t *testing.T) {
+	for _, kind := range []string{"insert", "write"} {
+		x := interruptAt(t, kind)
+		other, err := os.ReadFile(x.file)
+		require.NoError(t, err)
+		other[len(other)-7*block-1]++
+		require.NoError(t, os.WriteFile(x.file, other, 0o600))
+		_, err = x.Resume(true)
+		require.ErrorContains(t, err, "no longer the file")
+		x.requireContent(t, other)
+	}
+}
+
 func TestPatchWaitsForAReadThatHasPassedItsCheck(t *testing.T) {
 	x := interruptAt(t, "touch")
 	reader, err := mmapio.Open(x.file)
@@ -120,9 +133,9 @@ func TestDamagedLogIsNotApplied(t *testing.T) {
 
 func TestLaterPlanIsLeftAlone(t *testing.T) {
 	x := interruptAt(t, "insert")
-	require.NoError(t, os.WriteFile(x.path(), []byte(`{"version": 3}`), 0o600))
+	require.NoError(t, os.WriteFile(x.Path(), []byte(`{"version": 4}`), 0o600))
 	_, err := x.Resume(false)
-	require.ErrorContains(t, err, "version 3")
+	require.ErrorContains(t, err, "version 4")
 	require.True(t, x.Exists())
 }
 

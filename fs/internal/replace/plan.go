@@ -23,12 +23,19 @@ type Plan struct {
 	Dir string
 }
 
-func (p Plan) path() string { return filepath.Join(p.Dir, "plan.json") }
+// Path returns the file that holds the plan.
+func (p Plan) Path() string { return filepath.Join(p.Dir, "plan.json") }
 
 // Exists reports whether a plan is stored.
 func (p Plan) Exists() bool {
-	_, err := os.Lstat(p.path())
+	_, err := os.Lstat(p.Path())
 	return !errors.Is(err, fs.ErrNotExist)
+}
+
+// Touches reports whether the stored plan writes or removes the file with the given real path.
+func (p Plan) Touches(file string) bool {
+	moves, _ := p.read()
+	return slices.ContainsFunc(moves, func(m Move) bool { return string(m.To) == file })
 }
 
 // ErrUnfinished marks a failure after the pack was decided. Its new files are
@@ -78,13 +85,15 @@ func (p Plan) Run(moves []Move) error {
 	err := p.openPatched(moves)
 	for _, move := range patches(moves) {
 		if move.Patch.untouched = true; err == nil {
-			err = move.survey()
+			err = move.survey(p.Disk)
 		}
 	}
 	if err == nil {
 		err = p.syncParents(temporaries)
 	}
 	if err == nil {
+		// Other users must see that there is a plan, or they would read a torn model. They can read nothing in here.
+		_ = p.Disk.Chmod(p.Dir, 0o711)
 		err = p.write(moves)
 	}
 	if err == nil {
@@ -172,7 +181,7 @@ func (p Plan) withdrawIfUntouched(moves []Move, cause error) error {
 	if cause == nil {
 		return nil
 	}
-	if slices.ContainsFunc(moves, Move.begun) || p.Disk.RemoveAll(p.path()) != nil || p.Disk.SyncDir(p.Dir) != nil {
+	if slices.ContainsFunc(moves, Move.begun) || p.Disk.RemoveAll(p.Path()) != nil || p.Disk.SyncDir(p.Dir) != nil {
 		switch {
 		case errors.As(cause, new(conflict)):
 			return mmapio.Mark(ErrUnfinished, fmt.Errorf("%w: %w", ErrConflict, cause))

@@ -24,7 +24,7 @@ func (m Move) pendingShift() (int64, error) {
 	if err := mmapio.ReadFull(patch.file, head[:], 0); err != nil || head == [8]byte{} {
 		return 0, err
 	}
-	now, err := patch.file.Allocated()
+	now, err := disk.Allocated(patch.file.OS())
 	if err != nil {
 		return 0, err
 	}

@@ -9,9 +9,8 @@ import (
 	"ztfs/fs/internal/disk"
 )
 
-// A plan of renames is a bare list, which is version 1. One with a patch is an object,
-// so that a ztfs that knows no patches cannot rename a redo log over the model.
-const planVersion = 2
+// planVersion 3 adds the sums of old sectors to a redo log. Version 2 added patches, and 1 is a bare list of renames.
+const planVersion = 3
 
 type storedPlan struct {
 	Version int    `json:"version"`
@@ -27,18 +26,15 @@ func (s *storedPlan) UnmarshalJSON(text []byte) error {
 }
 
 func (p Plan) write(moves []Move) error {
-	if moves = p.rebase(moves, filepath.Rel); len(patches(moves)) == 0 {
-		return p.Disk.WriteJSON(p.path(), moves)
-	}
-	return p.Disk.WriteJSON(p.path(), storedPlan{planVersion, moves})
+	return p.Disk.WriteJSON(p.Path(), storedPlan{planVersion, p.rebase(moves, filepath.Rel)})
 }
 
 func (p Plan) read() ([]Move, error) {
 	var stored storedPlan
-	if err := disk.ReadJSON(p.path(), &stored); err != nil {
+	if err := disk.ReadJSON(p.Path(), &stored); err != nil {
 		return nil, err
 	} else if stored.Version > planVersion {
-		return nil, fmt.Errorf("%s has version %d, and this ztfs knows %d; use the ztfs that wrote it, or a later one", p.path(), stored.Version, planVersion)
+		return nil, fmt.Errorf("%s has version %d, and this ztfs knows %d; use the ztfs that wrote it, or a later one", p.Path(), stored.Version, planVersion)
 	}
 	return p.rebase(stored.Moves, func(base, path string) (string, error) { return filepath.Join(base, path), nil }), nil
 }

@@ -1,5 +1,5 @@
 // Package staging keeps changes to a container in a folder on disk until they are
-// packed, through crashes and reboots. docs/writing.md gives the folder's layout.
+// packed, through crashes and reboots. docs/internals/staging.md gives the folder's layout.
 package staging
 
 import (
@@ -78,7 +78,7 @@ func Claim(disk disk.Disk, file, mountPoint string, manifest Manifest) (*Folder,
 		return nil, cmp.Or(err, ErrPending)
 	}
 	f.Manifest = manifest
-	f.Manifest.Version = manifest.version()
+	f.Manifest.Version = layoutVersion
 	if err := f.prepare(); err != nil {
 		return nil, errors.Join(err, f.Remove())
 	}

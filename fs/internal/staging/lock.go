@@ -86,7 +86,7 @@ func (f *Folder) checkTrust() error {
 		return notOurs
 	}
 	// A chmod -R of the model's folder lets others in. Shut them out, then see what they left.
-	if info.Mode().Perm() != 0o700 {
+	if mode := info.Mode().Perm(); mode != 0o700 && (mode != 0o711 || !f.Plan().Exists()) {
 		_ = f.disk.Chmod(f.Path, 0o700) // Some filesystems have no modes.
 		entries, err = os.ReadDir(f.Path)
 	}

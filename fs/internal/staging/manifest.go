@@ -10,7 +10,7 @@ import (
 
 // layoutVersion is the version of the folder's layout. Every later ztfs must
 // open every earlier version, and refuse a later one without touching it.
-const layoutVersion = 2
+const layoutVersion = 3
 
 // Manifest records what the staged changes apply to and how they are to be packed.
 type Manifest struct {
@@ -19,8 +19,10 @@ type Manifest struct {
 	// in place it is relative to the folder's parent, so that the two can be moved together.
 	Source  disk.Path `json:"source,omitempty"`
 	InPlace bool      `json:"in_place,omitempty"`
+	// Edited is the file of Source, a folder, that the changes were made to, if that is no longer its model.
+	Edited disk.Path `json:"edited,omitempty"`
 	// Files are those that the source and the steps read, as they were when it was mounted.
-	Files []disk.Fingerprint `json:"files,omitempty"`
+	Files []disk.Stamp `json:"files,omitempty"`
 	// Loose are the other files of a mounted folder, as they were then. The first release did not record them.
 	Loose []LooseFile `json:"loose,omitzero"`
 	// Steps were applied to the source, and the changes to their result.
@@ -33,15 +35,7 @@ type Manifest struct {
 // LooseFile is a file beside the container, by its name in __files__/.
 type LooseFile struct {
 	Name disk.Path `json:"name"`
-	disk.Fingerprint
-}
-
-// version returns the earliest layout that can hold m, so that an earlier ztfs refuses only what it would misread.
-func (m *Manifest) version() int {
-	if len(m.Steps) > 0 || m.Folder != "" || m.MaxShardSize > 0 || m.Partitions > 0 {
-		return 2
-	}
-	return 1
+	disk.Stamp
 }
 
 // Settings are the user's choices for a pack.
@@ -58,12 +52,6 @@ type Settings struct {
 	Partitions   int    `json:"partitions,omitempty"`
 	// Patch is --in-place: a pack over the source changes its files instead of replacing them.
 	Patch bool `json:"patch,omitempty"`
-}
-
-// BeginPatch closes the folder to a ztfs that knows no redo log.
-func (f *Folder) BeginPatch() error {
-	f.Manifest.Version = layoutVersion
-	return f.disk.WriteJSON(f.join(manifestFile), f.Manifest)
 }
 
 func (f *Folder) readManifest() error {

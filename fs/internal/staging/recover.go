@@ -39,6 +39,8 @@ type Recovery struct {
 	Disk disk.Disk
 	// Force finishes an interrupted pack even if its files have changed since.
 	Force bool
+	// Impatient takes a running pack for pending changes, where waiting for it could deadlock.
+	Impatient bool
 	// Log is told of long waits, and of changes that were lost.
 	Log *log.Logger
 }
@@ -58,14 +60,14 @@ func (r Recovery) Recover(ctx context.Context, file string) (*Pending, error) {
 			return nil, err
 		case ctx.Err() != nil:
 			return nil, ctx.Err()
-		case f.beingPacked():
+		case !r.Impatient && f.beingPacked():
 			sayWaiting()
 			deadline = time.Now().Add(unmountGrace)
 			continue
 		}
 		// A plain umount returns before the daemon has noticed.
 		mountPoint, _ := os.ReadFile(f.join(ownerLock))
-		if isMounted(string(mountPoint)) || time.Now().After(deadline) {
+		if r.Impatient && f.beingPacked() || isMounted(string(mountPoint)) || time.Now().After(deadline) {
 			return f.describe(true, string(mountPoint)), nil
 		}
 	}

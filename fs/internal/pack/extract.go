@@ -1,0 +1,72 @@
+package pack
+
+import (
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"ztfs/formats/model"
+	"ztfs/fs/internal/listing"
+)
+
+// prepareTree plans the model's tree as plain files in a folder.
+func (p *Plan) prepareTree() {
+	dir := filepath.Join(p.job.Dest, p.job.Folder)
+	p.Report.File = dir
+	if _, err := p.job.CheckDest(); err != nil {
+		p.findings.Problemf("%v", err)
+		return
+	}
+	names := walk(p.job.Base, ".")
+	p.moveAside(dir, earlierTensors(dir, names))
+	for _, name := range names {
+		data, _ := p.job.Base.Find(name)
+		p.addBelow(dir, model.Output{Name: name, Data: data}, nil)
+	}
+	// Syncing each of many files is slow, and protects nothing where nothing is replaced.
+	p.unsynced = !p.replacesAnything()
+}
+
+func walk(tree listing.Dir, dir string) (files []string) {
+	for _, name := range tree.List(dir) {
+		name = path.Join(dir, name)
+		if data, _ := tree.Find(name); data == nil {
+			files = append(files, walk(tree, name)...)
+		} else {
+			files = append(files, name)
+		}
+	}
+	return files
+}
+
+// earlierTensors returns the files in dir that `ztfs pack` would mix in with the written ones:
+// the data that some sidecar describes, and that sidecar.
+func earlierTensors(dir string, written []string) (stale []string) {
+	isWritten, subfolders := map[string]bool{}, []string{"."}
+	for _, name := range written {
+		isWritten[name] = true
+		if !strings.HasPrefix(name, listing.FilesDir+"/") {
+			subfolders = append(subfolders, path.Dir(name))
+		}
+	}
+	for _, name := range filesIn(dir, distinct(subfolders)...) {
+		extension := path.Ext(name)
+		if extension != ".bin" && extension != ".npy" {
+			continue
+		}
+		stem := strings.TrimSuffix(name, extension)
+		withoutPart := strings.TrimSuffix(stem, path.Ext(stem))
+		for _, sidecar := range []string{stem + ".json", withoutPart + ".json"} {
+			if exists(filepath.Join(dir, sidecar)) {
+				stale = append(stale, name, sidecar)
+				break
+			}
+			if isWritten[sidecar] {
+				stale = append(stale, name)
+				break
+			}
+		}
+	}
+	return slices.DeleteFunc(stale, func(name string) bool { return isWritten[name] })
+}
