@@ -1,16 +1,20 @@
 package safetensors
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
+	"strconv"
 
+	"github.com/go-json-experiment/json/jsontext"
+
+	"ztfs/formats/internal/formatkit"
 	"ztfs/formats/model"
 )
 
-// maxNumber keeps sums of offsets from overflowing.
-const maxNumber = 1 << 62
+// numberBits keeps sums of offsets from overflowing.
+const numberBits = 62
 
 // entry is what the header says of one tensor.
 type entry struct {
@@ -20,233 +24,145 @@ type entry struct {
 	position    int
 }
 
-// scanner walks a header. It knows the header's structure and cuts names from
-// its text, so it builds no tree and sees keys that repeat. The first error
-// sticks, and ends every loop.
-type scanner struct {
-	text    string
-	at      int
+// headerDecoder builds no tree, since a header may describe a million tensors.
+type headerDecoder struct {
+	*jsontext.Decoder
 	numbers []int64
-	err     error
 }
 
-func parseHeader(text string) (entries []*entry, metadata model.Metadata, err error) {
-	s := &scanner{text: text}
+func parseHeader(text []byte) (entries []*entry, metadata model.Metadata, err error) {
+	// Repeated tensors are found later, among those of all shards.
+	d := &headerDecoder{Decoder: jsontext.NewDecoder(bytes.NewBuffer(text), jsontext.AllowDuplicateNames(true))}
 	seenMetadata := false
-	for name := range s.keys {
+	err = d.object(func(name string) (err error) {
 		switch {
 		case name != metadataKey:
 			e := &entry{name: name, position: len(entries)}
-			if s.tensor(e); s.err != nil {
-				return nil, nil, fmt.Errorf("tensor %q: %w; download or export the file again", name, s.err)
-			}
 			entries = append(entries, e)
+			return formatkit.InTensor(name, d.tensor(e))
 		case seenMetadata:
-			s.fail(errors.New(metadataKey + " appears twice"))
-		default:
-			seenMetadata, metadata = true, s.metadata()
+			return errors.New(metadataKey + " appears twice")
 		}
-	}
+		seenMetadata = true
+		metadata, err = d.metadata()
+		return err
+	})
 	// Some writers pad with NUL, which does no harm.
-	if strings.Trim(text[s.at:], " \t\r\n\x00") != "" {
-		s.unexpected("the end of the header")
+	if rest := bytes.Trim(text[d.InputOffset():], " \t\r\n\x00"); err == nil && len(rest) > 0 {
+		err = fmt.Errorf("expected the end of the header, found %.12q", rest)
 	}
-	if s.err != nil {
-		return nil, nil, fmt.Errorf("%w; download or export the file again", s.err)
+	if err != nil {
+		return nil, nil, fmt.Errorf("its header is damaged: %w; download or export the file again", err)
 	}
 	return entries, metadata, nil
 }
 
-func (s *scanner) tensor(e *entry) {
+func (d *headerDecoder) tensor(e *entry) error {
 	const hasDType, hasShape, hasOffsets = 1, 2, 4
 	seen := 0
-	for field := range s.keys {
+	err := d.object(func(field string) (err error) {
 		var has int
 		switch field {
 		case "dtype":
-			has, e.dtype = hasDType, s.string()
+			has = hasDType
+			e.dtype, err = d.take('"')
 		case "shape":
-			has, e.shape = hasShape, slices.Clone(s.list(field, model.MaxRank))
+			has, err = hasShape, d.readNumbers(field, model.MaxRank)
+			e.shape = slices.Clone(d.numbers)
 		case "data_offsets":
-			offsets := s.list(field, 2)
-			if len(offsets) != 2 || offsets[0] > offsets[1] {
-				s.fail(fmt.Errorf("its data_offsets %v are no range", offsets))
-				return
+			if err := d.readNumbers(field, 2); err != nil {
+				return err
 			}
-			has, e.begin, e.end = hasOffsets, offsets[0], offsets[1]
+			if len(d.numbers) != 2 || d.numbers[0] > d.numbers[1] {
+				return fmt.Errorf("its data_offsets %v are no range", d.numbers)
+			}
+			has, e.begin, e.end = hasOffsets, d.numbers[0], d.numbers[1]
 		default:
-			s.skip(0)
+			err = d.SkipValue()
 		}
 		if seen&has != 0 {
-			s.fail(fmt.Errorf("its field %q appears twice", field))
+			return fmt.Errorf("its field %q appears twice", field)
 		}
 		seen |= has
+		return err
+	})
+	if err == nil && seen != hasDType|hasShape|hasOffsets {
+		return errors.New("it lacks one of dtype, shape and data_offsets")
 	}
-	if seen != hasDType|hasShape|hasOffsets {
-		s.fail(errors.New("it lacks one of dtype, shape and data_offsets"))
-	}
+	return err
 }
 
 // metadata takes any JSON value, although the format has only strings.
-func (s *scanner) metadata() (m model.Metadata) {
-	if s.peek() == 'n' && strings.HasPrefix(s.text[s.at:], "null") {
-		s.at += len("null")
-		return nil
+func (d *headerDecoder) metadata() (m model.Metadata, err error) {
+	if d.PeekKind() == 'n' {
+		return nil, d.SkipValue()
 	}
 	seen := map[string]bool{}
-	for key := range s.keys {
+	err = d.object(func(key string) error {
 		if seen[key] {
-			s.fail(fmt.Errorf("the metadata key %q appears twice", key))
+			return fmt.Errorf("the metadata key %q appears twice", key)
 		}
-		start := s.at
-		s.skip(0)
-		seen[key], m = true, append(m, model.Entry{Key: key, Value: s.decode(start)})
-	}
-	return m
+		text, err := d.ReadValue()
+		if err != nil {
+			return err
+		}
+		value, err := model.ParseJSON(text)
+		seen[key], m = true, append(m, model.Entry{Key: key, Value: value})
+		return err
+	})
+	return m, err
 }
 
-// keys yields each key of an object. The loop's body reads the value.
-func (s *scanner) keys(yield func(string) bool) {
-	s.expect('{')
-	for first := true; s.more('}', first); first = false {
-		key := s.string()
-		if s.expect(':'); s.err != nil || !yield(key) {
-			return
+// object calls readValue with each key of an object.
+func (d *headerDecoder) object(readValue func(key string) error) error {
+	if _, err := d.take('{'); err != nil {
+		return err
+	}
+	for d.PeekKind() != '}' {
+		key, err := d.take('"')
+		if err != nil {
+			return err
+		}
+		if err := readValue(key); err != nil {
+			return err
 		}
 	}
+	_, err := d.ReadToken()
+	return err
 }
 
-// more reports whether another element follows in an open list or object.
-func (s *scanner) more(closer byte, first bool) bool {
-	if s.peek() == closer {
-		s.at++
-		return false
+// readNumbers reads a list into d.numbers.
+func (d *headerDecoder) readNumbers(field string, limit int) error {
+	d.numbers = d.numbers[:0]
+	if _, err := d.take('['); err != nil {
+		return err
 	}
-	if !first {
-		s.expect(',')
-	}
-	return s.err == nil
-}
-
-// list reads whole numbers, which stay valid until the next call.
-func (s *scanner) list(field string, limit int) []int64 {
-	s.numbers = s.numbers[:0]
-	s.expect('[')
-	for first := true; s.more(']', first); first = false {
-		if len(s.numbers) == limit {
-			s.fail(fmt.Errorf("its %s exceeds the limit of %d numbers", field, limit))
+	for d.PeekKind() != ']' {
+		text, err := d.ReadValue()
+		if err != nil {
+			return err
 		}
-		s.numbers = append(s.numbers, s.number(field))
+		number, err := strconv.ParseUint(string(text), 10, numberBits)
+		if err != nil {
+			return fmt.Errorf("%.24s in its %s is negative, too large or no whole number", text, field)
+		}
+		if len(d.numbers) == limit {
+			return fmt.Errorf("its %s exceeds the limit of %d numbers", field, limit)
+		}
+		d.numbers = append(d.numbers, int64(number))
 	}
-	return s.numbers
+	_, err := d.ReadToken()
+	return err
 }
 
-func (s *scanner) number(field string) (n int64) {
-	if c := s.peek(); c < '0' || c > '9' {
-		s.unexpected("a whole number that is not negative in its " + field)
-	}
-	for ; s.at < len(s.text) && s.text[s.at]-'0' <= 9; s.at++ {
-		if n > maxNumber/10 {
-			s.fail(fmt.Errorf("a number in its %s is too large", field))
-			return 0
-		}
-		n = n*10 + int64(s.text[s.at]-'0')
-	}
-	return n
-}
-
-func (s *scanner) string() string {
-	s.peek()
-	start := s.at
-	if plain := s.skipString(); plain {
-		return s.text[start+1 : s.at-1]
-	}
-	text, _ := s.decode(start).(string)
-	return text
-}
-
-// skipString reports whether the string is whole and needs no decoding.
-func (s *scanner) skipString() (plain bool) {
-	s.expect('"')
-	plain = true
-	for i := s.at; i < len(s.text); i++ {
-		switch c := s.text[i]; {
-		case c == '"':
-			s.at = i + 1
-			return plain && s.err == nil
-		case c == '\\':
-			plain = false
-			i++
-		case c < ' ':
-			plain = false
-		}
-	}
-	s.unexpected("a string with a closing quote")
-	return false
-}
-
-func (s *scanner) skip(depth int) {
-	switch c := s.peek(); {
-	case depth > model.MaxNesting:
-		s.fail(fmt.Errorf("values are nested deeper than the limit of %d", model.MaxNesting))
-	case c == '"':
-		s.skipString()
-	case c == '{':
-		for range s.keys {
-			s.skip(depth + 1)
-		}
-	case c == '[':
-		s.at++
-		for first := true; s.more(']', first); first = false {
-			s.skip(depth + 1)
-		}
-	default:
-		length := strings.IndexAny(s.text[s.at:], ",]}")
-		if length <= 0 {
-			s.unexpected("a value")
-			return
-		}
-		s.at += length
-	}
-}
-
-// decode returns the value that was passed over since start.
-func (s *scanner) decode(start int) any {
-	if s.err != nil {
-		return nil
-	}
-	value, err := model.ParseJSON([]byte(s.text[start:s.at]))
+// take reads a token of the given kind, and returns its text.
+func (d *headerDecoder) take(kind jsontext.Kind) (string, error) {
+	token, err := d.ReadToken()
 	if err != nil {
-		s.fail(fmt.Errorf("the value at byte %d of the header: %w", start, err))
+		return "", err
 	}
-	return value
-}
-
-// peek skips white space and returns the next byte, or 0 at the end.
-func (s *scanner) peek() byte {
-	for ; s.at < len(s.text); s.at++ {
-		if c := s.text[s.at]; c > ' ' || c != ' ' && c != '\n' && c != '\t' && c != '\r' {
-			return c
-		}
+	if token.Kind() != kind {
+		return "", fmt.Errorf("expected %s before byte %d, found %s", kind, d.InputOffset(), token.Kind())
 	}
-	return 0
-}
-
-func (s *scanner) expect(c byte) {
-	if s.peek() != c {
-		s.unexpected(fmt.Sprintf("%q", c))
-		return
-	}
-	s.at++
-}
-
-func (s *scanner) unexpected(wanted string) {
-	s.fail(fmt.Errorf("invalid JSON at byte %d of the header: expected %s, found %.12q", s.at, wanted, s.text[s.at:]))
-}
-
-func (s *scanner) fail(err error) {
-	if s.err == nil {
-		s.err = err
-	}
-	s.at = len(s.text)
+	return token.String(), nil
 }

@@ -3,10 +3,8 @@ package safetensors
 import (
 	"cmp"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"slices"
-	"unicode/utf8"
 
 	"ztfs/convert"
 	"ztfs/formats/internal/formatkit"
@@ -48,27 +46,23 @@ func readFile(in model.Input) (*model.Container, error) {
 	return c, nil
 }
 
-func readHeader(src mmapio.Source) (string, error) {
+func readHeader(src mmapio.Source) ([]byte, error) {
 	var prefix [lengthSize]byte
 	if src.Size() < lengthSize {
-		return "", formatkit.CutOff("the length of its header", lengthSize, src.Size())
+		return nil, formatkit.CutOff("the length of its header", lengthSize, src.Size())
 	}
 	if err := mmapio.ReadFull(src, prefix[:], 0); err != nil {
-		return "", err
+		return nil, err
 	}
 	length := binary.LittleEndian.Uint64(prefix[:])
 	if length > maxHeader {
-		return "", fmt.Errorf("its header length of %d bytes exceeds the format's limit of %d, in a file of %d; download or export it again",
+		return nil, fmt.Errorf("its header length of %d bytes exceeds the format's limit of %d, in a file of %d; download or export it again",
 			length, maxHeader, src.Size())
 	}
 	if need := lengthSize + int64(length); need > src.Size() {
-		return "", formatkit.CutOff("its header", need, src.Size())
+		return nil, formatkit.CutOff("its header", need, src.Size())
 	}
-	text, err := mmapio.ReadAll(mmapio.Slice(src, lengthSize, int64(length)))
-	if err == nil && !utf8.Valid(text) {
-		err = errors.New("its header is not UTF-8; download or export it again")
-	}
-	return string(text), err
+	return mmapio.ReadAll(mmapio.Slice(src, lengthSize, int64(length)))
 }
 
 // checkCoverage checks that the sorted entries fill the file from start on, as the format demands.
