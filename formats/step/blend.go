@@ -23,7 +23,7 @@ var blendStep = &Step{
 					return nil, fmt.Errorf("%s: %w", other.Source, err)
 				}
 			}
-			return merge.Blend(c, opened, env.Notices)
+			return merge.Blend(c, opened, mergeEnv(env))
 		}, err
 	},
 }

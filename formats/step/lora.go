@@ -15,7 +15,7 @@ var loraStep = &Step{
 			if err != nil {
 				return nil, err
 			}
-			return merge.LoRA(c, opened, env.Notices)
+			return merge.LoRA(c, opened, mergeEnv(env))
 		}, err
 	},
 }

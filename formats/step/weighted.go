@@ -54,3 +54,7 @@ func openWeighted(others []merge.Other, env Env) (opened []merge.Other, err erro
 	}
 	return opened, nil
 }
+
+func mergeEnv(env Env) merge.Env {
+	return merge.Env{Cache: env.Cache, Notices: env.Notices, Allowed: env.Allowed}
+}

@@ -9,83 +9,81 @@ import (
 	"ztfs/convert"
 	"ztfs/formats/internal/compute"
 	"ztfs/formats/internal/formatkit"
-	"ztfs/formats/internal/quant"
 	"ztfs/formats/internal/vector"
 	"ztfs/formats/model"
-	"ztfs/internal/printable"
 	"ztfs/mmapio"
 )
 
-// Blend returns c plus the weighted differences of the others from it. Integers stay as c has them.
-func Blend(c *model.Model, others []Other, notices *model.Notices) (*model.Model, error) {
-	quantized := quant.Detect(c).Weights
-	for _, t := range c.Tensors {
-		if kind := t.DType().Kind(); quantized[t.Name] || !t.Sparse() && !isWideFloat(t) && (kind == convert.KindFloat || kind == convert.KindQuantized) {
+// Blend returns m plus the weighted differences of the others from it. Integers stay as m has them.
+func Blend(m *model.Model, others []Other, env Env) (*model.Model, error) {
+	// As a sum of weighted models, a weight of 1 gives the other exactly, and equal infinities stay.
+	weights := []float64{1}
+	for _, other := range others {
+		weights[0] -= other.Weight
+		weights = append(weights, other.Weight)
+	}
+	if isAdapter(m) {
+		return blendAdapters(append([]Other{{Model: m, Source: "the first adapter", Weight: weights[0]}}, others...), env)
+	}
+	b, err := newBase(m, env)
+	if err != nil {
+		return nil, err
+	}
+	terms, err := b.termsOfBlend(others)
+	if err != nil {
+		return nil, err
+	}
+	blended := slices.Clone(b.Tensors)
+	var kept []string
+	for i, t := range b.Tensors {
+		if isWideFloat(t) {
+			blended[i] = weightedSum(terms[i], weights, env)
+		} else {
+			kept = append(kept, t.Name)
+		}
+	}
+	env.Notices.AddAbout("these are not dense floats, and stay as the first model has them: %s", kept...)
+	return b.WithTensors(blended).WithSettings(model.ConfigFile, b.settings...)
+}
+
+// termsOfBlend returns, for each of the model's tensors, that tensor and its counterparts in the others.
+func (b *base) termsOfBlend(others []Other) ([][]*model.Tensor, error) {
+	for _, t := range b.Tensors {
+		kind := t.DType().Kind()
+		isNarrow := !t.Sparse() && !isWideFloat(t) && (kind == convert.KindFloat || kind == convert.KindQuantized)
+		if isNarrow || b.quantized[t.Name] {
 			return nil, formatkit.InTensor(t.Name, errQuantized)
 		}
 	}
-	// As a sum of weighted models, a weight of 1 gives the other exactly, and equal infinities stay.
-	weights := []float64{1}
-	terms := make([][]*model.Tensor, len(c.Tensors))
-	for i, t := range c.Tensors {
-		terms[i] = []*model.Tensor{t}
-	}
-	for _, other := range others {
-		counterparts, err := counterpartsIn(other.Model, c)
+	opened := make([]*base, len(others))
+	for i, other := range others {
+		var err error
+		opened[i], err = newBase(other.Model, b.env)
+		if err == nil {
+			err = b.followHead(opened[i])
+		}
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", other.Source, err)
 		}
-		weights[0] -= other.Weight
-		weights = append(weights, other.Weight)
+	}
+	terms := make([][]*model.Tensor, len(b.Tensors))
+	for i, t := range b.Tensors {
+		terms[i] = []*model.Tensor{t}
+	}
+	for k, other := range opened {
+		counterparts, err := b.counterpartsIn(other)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", others[k].Source, err)
+		}
 		for i, t := range counterparts {
 			terms[i] = append(terms[i], t)
 		}
 	}
-	blended := slices.Clone(c.Tensors)
-	var kept []string
-	for i, t := range c.Tensors {
-		if !isWideFloat(t) {
-			kept = append(kept, t.Name)
-			continue
-		}
-		blended[i] = weightedSum(terms[i], weights, notices)
-	}
-	notices.AddAbout("these are not dense floats, and stay as the first model has them: %s", kept...)
-	return c.WithTensors(blended), nil
-}
-
-// counterpartsIn returns the tensor of other for each of c's.
-func counterpartsIn(other, c *model.Model) ([]*model.Tensor, error) {
-	byName, extra := bestNaming(c, func(names naming) (found map[string]*model.Tensor, missed []string) {
-		found = map[string]*model.Tensor{}
-		for _, t := range other.Tensors {
-			if name, ok := names[t.Name]; ok {
-				found[name] = t
-			} else {
-				missed = append(missed, t.Name)
-			}
-		}
-		return found, missed
-	})
-	counterparts := make([]*model.Tensor, len(c.Tensors))
-	for i, t := range c.Tensors {
-		switch counterparts[i] = byName[t.Name]; {
-		case counterparts[i] == nil:
-			return nil, fmt.Errorf("it has no tensor %q; drop that with --exclude, or give it the other model's name with --rename", t.Name)
-		case !slices.Equal(counterparts[i].Shape, t.Shape):
-			return nil, shapeError(counterparts[i], t)
-		case isWideFloat(t) && !isWideFloat(counterparts[i]):
-			return nil, fmt.Errorf("%q does not hold plain floats, as the model's does; drop it with --exclude", counterparts[i].Name)
-		}
-	}
-	if len(extra) > 0 {
-		return nil, fmt.Errorf("the model has nothing to blend with %s; make a copy without them, with `ztfs convert --exclude`", printable.Some(extra))
-	}
-	return counterparts, nil
+	return terms, nil
 }
 
 // weightedSum returns the first of some tensors of wide floats with the weighted sum of all as its values.
-func weightedSum(all []*model.Tensor, allWeights []float64, notices *model.Notices) *model.Tensor {
+func weightedSum(all []*model.Tensor, allWeights []float64, env Env) *model.Tensor {
 	var terms []*model.Tensor
 	var weights []float64
 	for i, weight := range allWeights {
@@ -95,18 +93,19 @@ func weightedSum(all []*model.Tensor, allWeights []float64, notices *model.Notic
 	}
 	count, _ := convert.Elements(all[0].Shape)
 	if slices.ContainsFunc(all, func(t *model.Tensor) bool { return t.DType() == convert.Float64 }) {
-		return withValues(all[0], convert.Float64, sumFloat64s(terms, weights, count), terms, notices)
+		return withValues(all[0], convert.Float64, sumFloat64s(terms, weights, count), terms, env)
 	}
 	// A mean of one type cannot overflow and cancels little, so float32 is wide enough for it.
 	half, isHalf := halves[all[0].DType()]
-	if isHalf && slices.Min(weights) > 0 && !slices.ContainsFunc(terms, func(t *model.Tensor) bool { return t.DType() != all[0].DType() }) {
-		return withValues(all[0], all[0].DType(), sumHalves(half, terms, weights), terms, notices)
+	isMixed := slices.ContainsFunc(terms, func(t *model.Tensor) bool { return t.DType() != all[0].DType() })
+	if isHalf && slices.Min(weights) > 0 && !isMixed {
+		return withValues(all[0], all[0].DType(), sumHalves(half, terms, weights), terms, env)
 	}
 	sources := make([]mmapio.Source, len(terms))
 	for i, t := range terms {
 		sources[i], _ = compute.Float32s(t)
 	}
-	return withValues(all[0], convert.Float32, sumFloat32s(sources, weights, count), terms, notices)
+	return withValues(all[0], convert.Float32, sumFloat32s(sources, weights, count), terms, env)
 }
 
 var halves = map[convert.DType]vector.Half{convert.Float16: vector.Float16, convert.BFloat16: vector.BFloat16}

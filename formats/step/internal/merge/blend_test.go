@@ -16,7 +16,7 @@ import (
 
 func blended(t *testing.T, first *model.Tensor, others ...Other) *model.Tensor {
 	t.Helper()
-	c, err := Blend(holding(first), others, nil)
+	c, err := Blend(holding(first), others, Env{})
 	require.NoError(t, err)
 	require.Equal(t, first.DType(), c.Tensors[0].DType())
 	return c.Tensors[0]
@@ -70,7 +70,7 @@ func TestBlendKeepsInfinities(t *testing.T) {
 func TestBlendLeavesIntegersAndSaysSo(t *testing.T) {
 	var notices model.Notices
 	steps := modeltest.Random("steps", convert.Int64, 2)
-	c, err := Blend(holding(steps), []Other{weighted(0.5, holding(model.NewTensor("steps", convert.Int64, steps.Shape, mmapio.Zeros(16))))}, &notices)
+	c, err := Blend(holding(steps), []Other{weighted(0.5, holding(model.NewTensor("steps", convert.Int64, steps.Shape, mmapio.Zeros(16))))}, Env{Notices: &notices})
 	require.NoError(t, err)
 	require.Same(t, steps, c.Tensors[0])
 	require.Contains(t, notices.All()[0], "steps")
@@ -86,7 +86,7 @@ func TestBlendRefusals(t *testing.T) {
 		`"w": it is quantized`:           {holding(as(convert.Q8_0, w)), holding(w)},
 		`"a.weight": it is quantized`:    {holding(small("a.weight", 2, 2), small("a.weight_scale", 1)), holding(w)},
 	} {
-		_, err := Blend(pair[0], []Other{weighted(0.5, pair[1])}, nil)
+		_, err := Blend(pair[0], []Other{weighted(0.5, pair[1])}, Env{})
 		require.ErrorContains(t, err, want)
 	}
 }

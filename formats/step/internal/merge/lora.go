@@ -1,13 +1,10 @@
 package merge
 
 import (
-	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
-	"ztfs/convert"
 	"ztfs/formats/internal/formatkit"
 	"ztfs/formats/internal/quant"
 	"ztfs/formats/model"
@@ -17,36 +14,53 @@ import (
 // base is a model that adapters are being merged into.
 type base struct {
 	*model.Model
+	env       Env
 	config    model.Metadata
 	head      model.Head
 	tensors   map[string]*model.Tensor
 	quantized map[string]bool
 	changes   map[string][]change
-	notices   *model.Notices
+	// settings are the changes to config.json.
+	settings []model.Setting
 }
 
 // change is what one adapter does to one tensor.
 type change struct {
 	*adapter
 	*module
-	// toBias says that the tensor is the layer's bias.
+	// target is the tensor's present name. toBias says that it is the layer's bias.
+	target string
 	toBias bool
+	// transposed says that the tensor is stored as [inputs, outputs].
+	transposed bool
 }
 
-// LoRA returns c with the adapters merged in, one after the other.
-func LoRA(c *model.Model, adapters []Other, notices *model.Notices) (*model.Model, error) {
-	config, err := c.Config()
+func newBase(m *model.Model, env Env) (*base, error) {
+	config, err := m.Config()
 	if err != nil {
 		return nil, err
 	}
-	b := &base{Model: c, config: config, head: c.Head(config), tensors: map[string]*model.Tensor{}, quantized: quant.Detect(c).Weights, changes: map[string][]change{}, notices: notices}
-	for _, t := range c.Tensors {
+	b := &base{
+		Model: m, env: env, config: config, head: m.Head(config),
+		tensors: map[string]*model.Tensor{}, quantized: quant.Detect(m).Weights, changes: map[string][]change{},
+	}
+	for _, t := range m.Tensors {
 		b.tensors[t.Name] = t
 	}
-	for _, other := range adapters {
-		a, err := readAdapter(other)
+	return b, nil
+}
+
+// LoRA returns m with the adapters merged in, one after the other, and with the settings that they were trained with.
+func LoRA(m *model.Model, others []Other, env Env) (*model.Model, error) {
+	b, err := newBase(m, env)
+	if err != nil {
+		return nil, err
+	}
+	adapters := make([]*adapter, len(others))
+	for i, other := range others {
+		adapters[i], err = readAdapter(other)
 		if err == nil {
-			err = b.attach(a)
+			err = b.attach(adapters[i])
 		}
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", other.Source, err)
@@ -54,115 +68,149 @@ func LoRA(c *model.Model, adapters []Other, notices *model.Notices) (*model.Mode
 	}
 	merged := slices.Clone(b.Tensors)
 	for i, t := range merged {
-		if changes := b.changes[t.Name]; len(changes) > 0 {
-			if merged[i], err = b.merge(t, changes); err != nil {
-				return nil, err
-			}
-		}
-	}
-	return b.WithTensors(merged), nil
-}
-
-// rotatedRows matches llama.cpp's names of the weights whose rows it may have permuted.
-var rotatedRows = regexp.MustCompile(`^blk\.\d+\.attn_[qk]\.weight$`)
-
-// attach finds the tensor of each of an adapter's modules.
-func (b *base) attach(a *adapter) error {
-	found, missed := bestNaming(b.Model, func(names naming) (found []string, missed []string) {
-		for name := range b.quantized {
-			if names[name] == "" {
-				names[name] = name
-			}
-		}
-		if b.head.Tied && b.head.Embedding != "" {
-			names[b.head.Name] = b.head.Name
-		}
-		targets := newTargets(names)
-		for _, m := range a.modules {
-			if found = append(found, targets.find(m)); found[len(found)-1] == "" {
-				missed = append(missed, m.key)
-			}
-		}
-		return found, missed
-	})
-	if len(missed) > 0 {
-		return fmt.Errorf("the model has no tensor for %s; check that it is the adapter's base, match its names with --rename, "+
-			"or copy the adapter without these with `ztfs convert --exclude`", printable.Some(missed))
-	}
-	if err := b.untie(a, found); err != nil {
-		return err
-	}
-	factored := map[string]*module{}
-	for i, m := range a.modules {
-		name := found[i]
-		if b.quantized[name] && !slices.Contains(b.Dropped, name) {
-			return formatkit.InTensor(name, errQuantized)
-		}
-		b.changes[name] = append(b.changes[name], change{adapter: a, module: m})
-		if m.saved != nil {
+		if len(b.changes[t.Name]) == 0 {
 			continue
 		}
-		if other := factored[name]; other != nil {
-			return fmt.Errorf("%q and %q both fit the model's %q; copy the adapter without one of them, with `ztfs convert --exclude`", other.key, m.key, name)
+		merged[i], err = b.merge(t, b.changes[t.Name])
+		if err != nil {
+			return nil, err
 		}
-		if factored[name] = m; b.Architecture() != "" && rotatedRows.MatchString(b.Renamed[name]) {
-			b.notices.AddAbout("llama.cpp keeps the rows of queries and keys in another order in some families, so an adapter "+
-				"from transformers may spoil these: %s; convert the model --for transformers first, instead of renaming it", name)
+	}
+	if err := b.resizeVocabulary(merged); err != nil {
+		return nil, err
+	}
+	if err := b.takeFiles(adapters); err != nil {
+		return nil, err
+	}
+	return b.WithTensors(merged).WithSettings(model.ConfigFile, b.settings...)
+}
+
+// attach records what an adapter does to each tensor.
+func (b *base) attach(a *adapter) error {
+	if err := b.takeTaskHead(a); err != nil {
+		return err
+	}
+	changes, err := b.locate(a)
+	if err != nil {
+		return err
+	}
+	changes, err = b.followTies(a, changes)
+	if err != nil {
+		return err
+	}
+	for _, c := range changes {
+		if b.quantized[c.target] && !slices.Contains(b.Dropped, c.target) {
+			return formatkit.InTensor(c.target, errQuantized)
 		}
-		if bias := strings.TrimSuffix(name, "weight") + "bias"; m.bias != nil {
-			if b.tensors[bias] == nil && !slices.Contains(b.Dropped, bias) {
-				return fmt.Errorf("the model has no %q to add %q to; this adapter can only run beside its model", bias, m.bias.Name)
-			}
-			b.changes[bias] = append(b.changes[bias], change{adapter: a, module: m, toBias: true})
+		b.changes[c.target] = append(b.changes[c.target], c)
+		if c.bias == nil {
+			continue
 		}
+		bias := biasOf(c.target)
+		if b.tensors[bias] == nil && !slices.Contains(b.Dropped, bias) {
+			return fmt.Errorf("the model has no %q to add %q to; this adapter can only run beside its model",
+				bias, c.bias.Name)
+		}
+		b.changes[bias] = append(b.changes[bias], change{adapter: a, module: c.module, target: bias, toBias: true})
 	}
 	return nil
 }
 
-// merge computes in float32, and rounds once. Saved tensors come first, so that they undo no other adapter.
-func (b *base) merge(t *model.Tensor, changes []change) (*model.Tensor, error) {
-	if t.Sparse() {
-		return nil, formatkit.InTensor(t.Name, errors.New("it is sparse; convert its .dense/ view first"))
+func biasOf(weight string) string { return strings.TrimSuffix(weight, "weight") + "bias" }
+
+// locate finds the tensors that an adapter's modules are for, and how each is stored.
+func (b *base) locate(a *adapter) ([]change, error) {
+	changes, missed := bestNaming(b.Model, func(names naming) (changes []change, missed []string) {
+		targets := newTargets(b.withImplied(names))
+		for _, m := range a.modules {
+			found := b.changesBy(a, m, targets)
+			if len(found) == 0 {
+				missed = append(missed, m.key)
+			}
+			changes = append(changes, found...)
+		}
+		return changes, missed
+	})
+	if len(missed) > 0 {
+		return nil, fmt.Errorf("the model has no tensor for %s; check that it is the adapter's base, match its names "+
+			"with --rename, or copy the adapter without these with `ztfs convert --exclude`", printable.Some(missed))
 	}
-	start := t
+	factored := map[string]*module{}
 	for _, c := range changes {
-		if c.saved == nil {
+		if b.Architecture() != "" && strings.HasPrefix(b.Renamed[c.target], "blk.") {
+			return nil, fmt.Errorf("llama.cpp may keep the values of %q in another order than the adapter does; "+
+				"leave out --rename, or convert the model --for transformers first", b.Renamed[c.target])
+		}
+		if c.saved != nil {
 			continue
 		}
-		if start = c.saved; !slices.Equal(start.Shape, t.Shape) {
-			return nil, fmt.Errorf("%s: %w", c.Source, shapeError(start, t))
+		if other := factored[c.target]; other != nil {
+			return nil, fmt.Errorf("%q and %q both fit the model's %q; copy the adapter without one of them, "+
+				"with `ztfs convert --exclude`", other.key, c.key, c.target)
 		}
-		if c.Weight != 1 {
-			b.notices.AddAbout("an adapter's weight does not apply to the tensors that it replaces: %s", t.Name)
-		}
+		factored[c.target] = c.module
 	}
-	changes = slices.DeleteFunc(changes, func(c change) bool { return c.saved != nil })
-	if len(changes) == 0 && start.Plain() && start.DType() == t.DType() {
-		return withValues(t, t.DType(), start.Data(), nil, b.notices), nil
-	}
-	if !isWideFloat(t) {
-		return nil, formatkit.InTensor(t.Name, errQuantized)
-	}
-	if t.DType() == convert.Float64 {
-		b.notices.AddAbout("adapters are merged in float32, which is all the precision left in: %s", t.Name)
-	}
-	values, err := floats(start)
-	if err != nil {
-		return nil, err
-	}
-	inputs := []*model.Tensor{start}
-	for _, c := range changes {
-		if values, err = c.apply(values, t, b.transposes(c.adapter) && t.Name != b.head.Name); err != nil {
-			return nil, fmt.Errorf("%s: %w", c.Source, err)
-		}
-		inputs = append(inputs, c.down, c.up)
-	}
-	return withValues(t, convert.Float32, values, inputs, b.notices), nil
+	return changes, b.orient(a, changes)
 }
 
-// conv1DFamilies keep a linear layer as [inputs, outputs]. PEFT sees that from the layer, whatever its config says.
-var conv1DFamilies = []string{"gpt2", "openai-gpt", "imagegpt"}
+// withImplied adds the weights that a loader makes although no tensor has their name.
+func (b *base) withImplied(names naming) naming {
+	for name := range b.quantized {
+		if names[name] == "" {
+			names[name] = name
+		}
+	}
+	if b.head.Tied && !b.head.Stored && b.head.Name != "" && b.head.Embedding != "" {
+		names[b.head.Name] = b.head.Name
+	}
+	return names
+}
 
-func (b *base) transposes(a *adapter) bool {
-	return a.peftConfig != nil && a.transposed || slices.Contains(conv1DFamilies, b.config.Text("model_type"))
+// changesBy returns a change for each tensor that a module is for, or none if one is missing.
+func (b *base) changesBy(a *adapter, m *module, targets targets) []change {
+	if target := targets.find(m); target != "" && m.depth == 0 {
+		if m.saved == nil && a.config.lists("target_parameters", m.path+".weight") {
+			m = &module{path: m.path + ".weight", key: m.key, down: m.down, up: m.up, parameter: &parameter{}}
+		}
+		return []change{{adapter: a, module: m, target: target}}
+	}
+	if m.saved != nil {
+		return b.savedExperts(a, m, targets)
+	}
+	return b.parameterChanges(a, m, targets)
+}
+
+// add gives the model a new tensor.
+func (b *base) add(t *model.Tensor) {
+	b.tensors[t.Name] = t
+	b.Model = b.WithTensors(append(slices.Clip(b.Tensors), t))
+}
+
+// set changes a value of config.json.
+func (b *base) set(key string, value any) {
+	b.settings = append(b.settings, model.Setting{Path: []string{key}, Value: value})
+}
+
+// setForText changes a value of the language model, whose settings may be nested in those of a larger one.
+func (b *base) setForText(key string, value any) {
+	nested := false
+	for _, part := range []string{"text_config", "decoder"} {
+		if b.config.Object(part) != nil {
+			nested = true
+			b.settings = append(b.settings, model.Setting{Path: []string{part, key}, Value: value})
+		}
+	}
+	if !nested || b.config.Get(key) != nil {
+		b.set(key, value)
+	}
+}
+
+// textSetting returns the value that setForText would change.
+func (b *base) textSetting(key string) any {
+	for _, holder := range []model.Metadata{b.config, b.config.Object("text_config"), b.config.Object("decoder")} {
+		if value := holder.Get(key); value != nil {
+			return value
+		}
+	}
+	return nil
 }

@@ -45,7 +45,7 @@ func plus(t *testing.T, weight []float32, scale float32, down, up *model.Tensor,
 
 func merged(t *testing.T, c *model.Model, adapters ...Other) *model.Model {
 	t.Helper()
-	result, err := LoRA(c, adapters, nil)
+	result, err := LoRA(c, adapters, Env{})
 	require.NoError(t, err)
 	require.NoError(t, result.Validate())
 	return result
@@ -121,17 +121,17 @@ func TestHeadIsUntiedInTheLanguageModelsConfigToo(t *testing.T) {
 	}
 }
 
-func TestRenamingAGGUFToFitAnAdapterIsWarnedOf(t *testing.T) {
-	base, notices := holding(small("q_proj.weight", 4, 6)), &model.Notices{}
-	base.Metadata, base.Renamed = model.Metadata{{Key: "general.architecture", Value: "llama"}}, map[string]string{"q_proj.weight": "blk.0.attn_q.weight"}
-	_, err := LoRA(base, []Other{weighted(1, peft("", pair("q_proj", 4, 2, 6)...))}, notices)
-	require.NoError(t, err)
-	require.Regexp(t, "q_proj.weight.*--for transformers", notices.All())
+func TestRenamingAGGUFToFitAnAdapterIsRefused(t *testing.T) {
+	base := holding(small("q_proj.weight", 4, 6))
+	base.Metadata = model.Metadata{{Key: "general.architecture", Value: "llama"}}
+	base.Renamed = map[string]string{"q_proj.weight": "blk.0.attn_q.weight"}
+	_, err := LoRA(base, []Other{weighted(1, peft("", pair("q_proj", 4, 2, 6)...))}, Env{})
+	require.ErrorContains(t, err, `"blk.0.attn_q.weight" in another order`)
 }
 
 func TestHeadOfAT5IsNotUntied(t *testing.T) {
 	base := withFile(holding(small("shared.weight", 9, 4)), model.ConfigFile, `{"model_type": "t5"}`)
-	_, err := LoRA(base, []Other{weighted(1, peft("", pair("lm_head", 9, 2, 4)...))}, nil)
+	_, err := LoRA(base, []Other{weighted(1, peft("", pair("lm_head", 9, 2, 4)...))}, Env{})
 	require.ErrorContains(t, err, "a t5 without tie_word_embeddings")
 }
 
@@ -187,7 +187,7 @@ func TestLayersAreFoundAcrossVersionsOfTransformers(t *testing.T) {
 
 func TestAnUnnamedEncoderIsNotTakenForTheTextEncoder(t *testing.T) {
 	both := holding(small("text_model.encoder.q.weight", 4, 6), small("vision_model.encoder.q.weight", 4, 6))
-	_, err := LoRA(both, []Other{weighted(1, peft("", pair("encoder.q", 4, 2, 6)...))}, nil)
+	_, err := LoRA(both, []Other{weighted(1, peft("", pair("encoder.q", 4, 2, 6)...))}, Env{})
 	require.ErrorContains(t, err, "the model has no tensor for")
 }
 
@@ -216,7 +216,7 @@ func TestAdapterRefusals(t *testing.T) {
 	} {
 		base := holding(small("a.weight", 4, 6), modeltest.Random("fp8.weight", convert.Float8E4M3FN, 4, 6),
 			modeltest.Random("gptq.qweight", convert.Int32, 1, 4), modeltest.Random("q4.weight", convert.Q4_0, 4, 32))
-		_, err := LoRA(base, []Other{weighted(1, adapter)}, nil)
+		_, err := LoRA(base, []Other{weighted(1, adapter)}, Env{})
 		require.ErrorContains(t, err, want)
 	}
 }

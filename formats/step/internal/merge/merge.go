@@ -20,25 +20,26 @@ type Other struct {
 	Weight float64
 }
 
+// Env is what a merge may use besides the models.
+type Env struct {
+	Cache   *mmapio.Cache
+	Notices *model.Notices
+	Allowed model.Allowed
+}
+
 // A naming gives the present names of a model's tensors, dropped ones too, by the names that another model has for them.
 type naming map[string]string
 
 // bestNaming returns what match makes of c's present names or, if that misses fewer tensors, of those before a rename.
 func bestNaming[T any](c *model.Model, match func(naming) (result T, missed []string)) (T, []string) {
 	present, former := naming{}, naming{}
-	add := func(name string) {
+	for _, name := range c.Names() {
 		present[name] = name
 		if old, renamed := c.Renamed[name]; renamed {
 			former[old] = name
 		} else {
 			former[name] = name
 		}
-	}
-	for _, name := range c.Dropped {
-		add(name)
-	}
-	for _, t := range c.Tensors {
-		add(t.Name)
 	}
 	result, missed := match(present)
 	if len(missed) > 0 && len(c.Renamed) > 0 {
@@ -65,7 +66,7 @@ func floats(t *model.Tensor) (mmapio.Source, error) {
 }
 
 // withValues returns t with other values, of the type from, rounded to its own type. They are made of the inputs.
-func withValues(t *model.Tensor, from convert.DType, values mmapio.Source, inputs []*model.Tensor, notices *model.Notices) *model.Tensor {
+func withValues(t *model.Tensor, from convert.DType, values mmapio.Source, inputs []*model.Tensor, env Env) *model.Tensor {
 	for _, input := range append(inputs, t) {
 		if err := mmapio.Err(input.Data()); err != nil {
 			values = mmapio.Broken(values.Size(), err)
@@ -75,7 +76,8 @@ func withValues(t *model.Tensor, from convert.DType, values mmapio.Source, input
 	}
 	part := model.Part{DType: from, Data: values}
 	if from != t.DType() {
-		part, _ = compute.As(part, t.Shape, t.DType(), &compute.Rules{Tensor: t.Name, Notices: notices})
+		rules := &compute.Rules{Tensor: t.Name, Allowed: env.Allowed, Notices: env.Notices}
+		part, _ = compute.As(part, t.Shape, t.DType(), rules)
 	}
 	changed := *t
 	changed.Parts = []model.Part{part}

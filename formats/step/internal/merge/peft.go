@@ -18,16 +18,18 @@ const (
 
 // peftConfig is what a merge needs of PEFT's LoraConfig. The rank is told by the factors.
 type peftConfig struct {
-	settings               model.Metadata
-	dora, transposed, tied bool
-	alphas                 alphaRules
+	// found is false for an adapter that has no config, as kohya's.
+	found bool
+	// settings are those of adapter_config.json.
+	settings model.Metadata
+	alphas   alphaRules
 }
 
 var (
 	// otherKinds are the settings that make an adapter more than a sum of products of its factors.
 	// PEFT names each new variant use_X or X_config, so those count too, unless they are known.
-	otherKinds = regexp.MustCompile(`^(target_parameters|layer_replication|trainable_token_indices|alora_invocation_tokens|use_.*|.*_config)$`)
-	// knownKinds are merged here, or concern training alone. Those of an initialization count through init_lora_weights.
+	otherKinds = regexp.MustCompile(`^(layer_replication|alora_invocation_tokens|use_.*|.*_config)$`)
+	// knownKinds are merged here, or concern training alone. Initializations count through init_lora_weights.
 	knownKinds = []string{
 		"use_dora", "use_rslora", "megatron_config", "runtime_config", "velora_config",
 		"loftq_config", "eva_config", "corda_config", "astra_config", "lora_ga_config",
@@ -36,42 +38,52 @@ var (
 	plainInits = []string{"gaussian", "eva", "orthogonal", "mica", "nora"}
 )
 
-// readPEFTConfig returns nil if the adapter has none.
-func readPEFTConfig(c *model.Model) (*peftConfig, error) {
-	components := map[string]model.Metadata{}
-	if text, ok := c.Metadata.Get(diffusersKey).(string); ok {
-		parsed, err := model.ParseJSON([]byte(text))
-		if err != nil {
-			return nil, fmt.Errorf("its %s: %w; save the adapter again", diffusersKey, err)
-		}
-		all, _ := parsed.(model.Metadata)
-		for _, entry := range all {
-			cut := strings.LastIndexByte(entry.Key, '.') + 1
-			components[entry.Key[:cut]] = append(components[entry.Key[:cut]], model.Entry{Key: entry.Key[cut:], Value: entry.Value})
-		}
-	} else if !slices.ContainsFunc(c.Tensors, func(t *model.Tensor) bool { return strings.Contains(t.Name, ".lora_down.") }) {
-		// The config beside a kohya file is some other adapter's.
-		settings, err := c.Settings(peftConfigName)
-		if err != nil || settings == nil {
-			return nil, err
-		}
-		components[""] = settings
+func readPEFTConfig(m *model.Model) (peftConfig, error) {
+	components, err := settingsByComponent(m)
+	if err != nil {
+		return peftConfig{}, err
 	}
-	if len(components) == 0 {
-		return nil, nil
-	}
-	config := &peftConfig{settings: components[""]}
+	config := peftConfig{found: len(components) > 0, settings: components[""]}
 	for prefix, settings := range components {
-		if err := config.add(prefix, settings); err != nil {
-			return nil, err
+		if err := checkKind(settings); err != nil {
+			return peftConfig{}, err
+		}
+		if err := config.addAlphas(prefix, settings); err != nil {
+			return peftConfig{}, err
 		}
 	}
 	return config, nil
 }
 
-// add takes in the settings of the modules whose names start with prefix.
-func (c *peftConfig) add(prefix string, settings model.Metadata) error {
-	if kind, ok := settings.Get("peft_type").(string); ok && kind != "LORA" {
+// settingsByComponent returns an adapter's settings by the prefix of the modules that they are for.
+func settingsByComponent(m *model.Model) (map[string]model.Metadata, error) {
+	if text := m.Metadata.Text(diffusersKey); text != "" {
+		parsed, err := model.ParseJSON([]byte(text))
+		if err != nil {
+			return nil, fmt.Errorf("its %s: %w; save the adapter again", diffusersKey, err)
+		}
+		all, _ := parsed.(model.Metadata)
+		components := map[string]model.Metadata{}
+		for _, entry := range all {
+			cut := strings.LastIndexByte(entry.Key, '.') + 1
+			prefix, key := entry.Key[:cut], entry.Key[cut:]
+			components[prefix] = append(components[prefix], model.Entry{Key: key, Value: entry.Value})
+		}
+		return components, nil
+	}
+	isKohya := func(t *model.Tensor) bool { return strings.Contains(t.Name, ".lora_down.") }
+	if slices.ContainsFunc(m.Tensors, isKohya) {
+		return nil, nil // A config beside it is some other adapter's.
+	}
+	settings, err := m.Settings(peftConfigName)
+	if settings == nil {
+		return nil, err
+	}
+	return map[string]model.Metadata{"": settings}, nil
+}
+
+func checkKind(settings model.Metadata) error {
+	if kind := settings.Text("peft_type"); kind != "" && kind != "LORA" {
 		return unsupported("its peft_type is %s, not LORA", kind)
 	}
 	for _, entry := range settings {
@@ -80,14 +92,15 @@ func (c *peftConfig) add(prefix string, settings model.Metadata) error {
 			return unsupported("it uses %s", entry.Key)
 		}
 	}
-	if init, ok := settings.Get("init_lora_weights").(string); ok && !slices.Contains(plainInits, strings.ToLower(init)) {
+	if init := settings.Text("init_lora_weights"); init != "" && !slices.Contains(plainInits, strings.ToLower(init)) {
 		return unsupported("its init_lora_weights is %q, which changes the base model", init)
 	}
-	c.dora, c.transposed = settings.Get("use_dora") == true && prefix == "", settings.Get("fan_in_fan_out") == true
-	c.tied = settings.Get("ensure_weight_tying") == true
+	return nil
+}
 
-	patterns, _ := settings.Get("alpha_pattern").(model.Metadata)
-	for _, entry := range slices.Concat(patterns, model.Metadata{{Key: ".*", Value: settings.Get("lora_alpha")}}) {
+func (c *peftConfig) addAlphas(prefix string, settings model.Metadata) error {
+	otherwise := model.Metadata{{Key: ".*", Value: settings.Get("lora_alpha")}}
+	for _, entry := range slices.Concat(settings.Object("alpha_pattern"), otherwise) {
 		rule := alphaRule{stabilized: settings.Get("use_rslora") == true}
 		switch alpha := entry.Value.(type) {
 		case int64:
@@ -95,7 +108,8 @@ func (c *peftConfig) add(prefix string, settings model.Metadata) error {
 		case float64:
 			rule.alpha = alpha
 		default:
-			return fmt.Errorf("its lora_alpha, or a value of its alpha_pattern, is missing or not a number; mend its %s", peftConfigName)
+			return fmt.Errorf("its lora_alpha, or a value of its alpha_pattern, is missing or not a number; mend its %s",
+				peftConfigName)
 		}
 		if err := c.alphas.add(prefix, entry.Key, rule); err != nil {
 			return unsupported("its alpha_pattern has %q: %w", entry.Key, err)
@@ -104,11 +118,10 @@ func (c *peftConfig) add(prefix string, settings model.Metadata) error {
 	return nil
 }
 
+func (c *peftConfig) flag(key string) bool { return c.settings.Get(key) == true }
+
 // scale returns what the product of a module's factors is multiplied by. Without a config, that is 1.
 func (c *peftConfig) scale(path string, rank int64) float64 {
-	if c == nil {
-		return 1
-	}
 	rule, found := c.alphas.find(path)
 	switch {
 	case !found:
@@ -119,8 +132,32 @@ func (c *peftConfig) scale(path string, rank int64) float64 {
 	return rule.alpha / float64(rank)
 }
 
-// savesWhole reports whether the adapter trained its own copy of the module that has the tensor called name.
-func (c *peftConfig) savesWhole(name string) bool {
-	modules, _ := c.settings.Get("modules_to_save").([]any)
-	return slices.ContainsFunc(modules, func(module any) bool { return strings.HasSuffix(name, fmt.Sprint(module, ".weight")) })
+// lists reports whether the list of names under key has one that is the end of path.
+func (c *peftConfig) lists(key, path string) bool {
+	names, _ := c.settings.Get(key).([]any)
+	return slices.ContainsFunc(names, func(name any) bool { return endsIn(path, fmt.Sprint(name)) })
+}
+
+func endsIn(path, end string) bool { return strings.HasSuffix("."+path, "."+end) }
+
+// tokensOf returns the ids of the tokens whose rows were trained in a layer.
+func (c *peftConfig) tokensOf(layer string, rows *model.Tensor) ([]int64, error) {
+	const key = "trainable_token_indices"
+	listed, _ := c.settings.Get(key).([]any)
+	for _, entry := range c.settings.Object(key) {
+		if endsIn(layer, entry.Key) {
+			listed, _ = entry.Value.([]any)
+		}
+	}
+	var tokens []int64
+	for _, value := range listed {
+		if id, ok := value.(int64); ok && id >= 0 {
+			tokens = append(tokens, id)
+		}
+	}
+	if len(tokens) == 0 || len(rows.Shape) != 2 || rows.Shape[0] != int64(len(tokens)) {
+		return nil, fmt.Errorf("its %s does not give an id to each row of %q; use the %s that was saved with it",
+			key, rows.Name, peftConfigName)
+	}
+	return tokens, nil
 }

@@ -31,38 +31,30 @@ type product struct {
 type factors struct{ left, right []float32 }
 
 // apply returns the values of t after the change.
-func (c change) apply(values mmapio.Source, t *model.Tensor, transposes bool) (mmapio.Source, error) {
-	if len(c.down.Shape) < 2 || len(c.up.Shape) < 2 || c.down.Size() == 0 || c.up.Size() == 0 {
-		return nil, fmt.Errorf("the factors %q and %q are not matrices; save the adapter again", c.down.Name, c.up.Name)
+func (c change) apply(values mmapio.Source, t *model.Tensor) (mmapio.Source, error) {
+	switch {
+	case c.toBias:
+		return c.applyToBias(values, t)
+	case c.parameter != nil && c.parameter.experts != nil:
+		return c.applyToStack(values, t)
 	}
-	p := &product{rank: c.down.Shape[0], rows: c.up.Shape[0], columns: elements(c.down.Shape[1:])}
-	p.scale = mmapio.Once(c.readScale)
-	var downErr, upErr error
-	if c.toBias {
-		if !slices.Equal(c.bias.Shape, t.Shape) {
-			return nil, shapeError(c.bias, t)
-		}
-		// A bias is the factor of an input that is always 1.
-		p.rows, p.columns, p.rank = elements(t.Shape), 1, 1
-		p.down = mmapio.Bytes(vector.Bytes([]float32{1}))
-		p.up, upErr = floats(c.bias)
-		return p.addTo(values), upErr
-	}
-	p.down, downErr = floats(c.down)
-	p.up, upErr = floats(c.up)
-	if err := cmp.Or(downErr, upErr); err != nil {
+	down, up, err := c.factors()
+	if err != nil {
 		return nil, err
 	}
+	outputs, inputs := up.Shape[0], elements(down.Shape[1:])
+	p := &product{down: down.Data(), up: up.Data(), rank: down.Shape[0], rows: outputs, columns: inputs}
+	p.transposed, p.scale = c.transposed, mmapio.Once(c.readScale)
 	// A convolution is a matrix of its outputs by all else. Some 1x1 kernels are saved as plain matrices.
-	fits := len(t.Shape) >= 2 && t.Shape[0] == p.rows && t.Shape[1] == c.down.Shape[1] && elements(t.Shape[1:]) == p.columns
-	p.transposed = (c.embedding || transposes) && slices.Equal(t.Shape, []int64{p.columns, p.rows})
-	if c.up.Shape[1] != p.rank || elements(c.up.Shape[1:]) != p.rank || !p.transposed && (!fits || c.embedding) {
-		return nil, fmt.Errorf("%q of shape %s times %q of shape %s does not fit the model's %q of shape %s; check that the model is the adapter's base",
-			c.up.Name, convert.FormatShape(c.up.Shape), c.down.Name, convert.FormatShape(c.down.Shape), t.Name, convert.FormatShape(t.Shape))
+	fits := len(t.Shape) >= 2 && t.Shape[0] == outputs && t.Shape[1] == down.Shape[1] && elements(t.Shape[1:]) == inputs
+	if c.transposed {
+		p.rows, p.columns = inputs, outputs
+		fits = slices.Equal(t.Shape, []int64{inputs, outputs})
 	}
-	outputs := p.rows
-	if p.transposed {
-		p.rows, p.columns = p.columns, p.rows
+	if !fits {
+		return nil, fmt.Errorf("%q of shape %s times %q of shape %s does not fit the model's %q of shape %s; "+
+			"check that the model is the adapter's base", up.Name, convert.FormatShape(up.Shape),
+			down.Name, convert.FormatShape(down.Shape), t.Name, convert.FormatShape(t.Shape))
 	}
 	if c.magnitude == nil {
 		return p.addTo(values), nil
@@ -74,6 +66,42 @@ func (c change) apply(values mmapio.Source, t *model.Tensor, transposes bool) (m
 	return withLengths(p.addTo(values), magnitudes, p.rows, p.columns, p.transposed), nil
 }
 
+// applyToBias treats a bias as the factor of an input that is always 1.
+func (c change) applyToBias(values mmapio.Source, t *model.Tensor) (mmapio.Source, error) {
+	if !slices.Equal(c.bias.Shape, t.Shape) {
+		return nil, shapeError(c.bias, t)
+	}
+	bias, err := floats(c.bias)
+	p := &product{down: constant(1), up: bias, rows: elements(t.Shape), columns: 1, rank: 1}
+	p.scale = mmapio.Once(c.readScale)
+	return p.addTo(values), err
+}
+
+func (c change) applyToStack(values mmapio.Source, t *model.Tensor) (_ mmapio.Source, err error) {
+	matrix := &model.Tensor{Name: t.Name, Shape: t.Shape[1:]}
+	size := 4 * elements(matrix.Shape)
+	pieces := make([]mmapio.Source, len(c.parameter.experts))
+	for e, expert := range c.parameter.experts {
+		c.module = expert
+		pieces[e], err = c.apply(mmapio.Slice(values, int64(e)*size, size), matrix)
+		if err != nil {
+			return nil, err
+		}
+	}
+	return mmapio.Join(pieces...), nil
+}
+
+// factors returns the module's two factors as float32.
+func (m *module) factors() (down, up *model.Tensor, err error) {
+	downValues, downErr := floats(m.down)
+	upValues, upErr := floats(m.up)
+	down = model.NewTensor(m.down.Name, convert.Float32, m.down.Shape, downValues)
+	up = model.NewTensor(m.up.Name, convert.Float32, m.up.Shape, upValues)
+	return down, up, cmp.Or(downErr, upErr)
+}
+
+func constant(value float32) mmapio.Source { return mmapio.Bytes(vector.Bytes([]float32{value})) }
+
 func elements(shape []int64) int64 {
 	count, _ := convert.Elements(shape)
 	return count
@@ -83,12 +111,13 @@ func elements(shape []int64) int64 {
 func (c change) readScale() (float32, error) {
 	rank := c.down.Shape[0]
 	if c.alpha == nil {
-		return float32(c.Weight * c.scale(c.path, rank)), nil
+		return float32(c.Weight * c.config.scale(c.path, rank)), nil
 	}
 	data, err := mmapio.Head(c.alpha.Data(), 8)
 	alpha := make([]float64, 1)
 	if err == nil && (elements(c.alpha.Shape) != 1 || !convert.Widen(c.alpha.DType(), alpha, data)) {
-		err = mmapio.Mark(mmapio.ErrCorrupt, fmt.Errorf("%s: %q is not one number; save the adapter again", c.Source, c.alpha.Name))
+		err = fmt.Errorf("%s: %q is not one number; save the adapter again", c.Source, c.alpha.Name)
+		err = mmapio.Mark(mmapio.ErrCorrupt, err)
 	}
 	return float32(c.Weight * alpha[0] / float64(rank)), err
 }

@@ -1,7 +1,10 @@
 package merge
 
 import (
+	"maps"
 	"strings"
+
+	"ztfs/formats/model"
 )
 
 // components gives, for what a key may start with, what a checkpoint may have in its place.
@@ -31,6 +34,9 @@ var movedParts = [][]string{
 	{"language_model.lm_head.", "lm_head."},
 }
 
+// expertBlocks swaps the name that Mixtral's checkpoints have for a block of experts with the one that it is loaded as.
+var expertBlocks = strings.NewReplacer(".mlp.", ".block_sparse_moe.", ".block_sparse_moe.", ".mlp.")
+
 // targets finds the tensors of a model by an adapter's names for them.
 type targets struct {
 	names naming
@@ -41,6 +47,12 @@ type targets struct {
 func flatten(name string) string { return strings.ReplaceAll(name, ".", "_") }
 
 func newTargets(names naming) targets {
+	names = maps.Clone(names)
+	for name, present := range names {
+		if loaded := model.LoadedName(name); names[loaded] == "" {
+			names[loaded] = present
+		}
+	}
 	flat := make(naming, len(names))
 	for name, present := range names {
 		if _, taken := flat[flatten(name)]; taken {
@@ -86,6 +98,7 @@ func spellings(name string) []string {
 		}
 	}
 	names = append(names, prefixed(headPrefixes, name)...)
+	names = append(names, expertBlocks.Replace(name))
 	if _, rest, _ := strings.Cut(name, "."); strings.Contains(rest, ".") {
 		names = append(names, rest)
 	}

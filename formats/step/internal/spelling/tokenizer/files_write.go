@@ -21,7 +21,7 @@ func (t *tokenizer) writeFiles(folder *fields.Folder) {
 			settings[role+"_token"] = t.tokens[id].text
 		}
 	}
-	if len(t.templates) == 1 && t.templates[0].Name == defaultTemplate {
+	if len(t.templates) == 1 && t.templates[0].Name == DefaultTemplate {
 		settings["chat_template"] = t.templates[0].Text
 	} else if t.templates != nil {
 		settings["chat_template"] = t.templates
@@ -34,6 +34,9 @@ func (t *tokenizer) writeFiles(folder *fields.Folder) {
 		file = t.byteLevelPipeline(ids)
 	case wordPiece:
 		file = t.wordPiecePipeline(settings)
+	case sentencePiece:
+		t.readOriginalMerges(folder)
+		fallthrough
 	default:
 		file = t.sentencePiecePipeline(ids)
 	}

@@ -45,7 +45,7 @@ func (t *tokenizer) readKeys(keys *fields.Fields) {
 	t.addBOS, t.addEOS = keys.Flag(addBOSKey, t.addBOS), keys.Flag(addEOSKey, t.addEOS)
 
 	if text := keys.Text(templateKey); text != "" {
-		t.templates = []template{{defaultTemplate, text}}
+		t.templates = []template{{DefaultTemplate, text}}
 	}
 	keys.Ignore(templateNamesKey)
 	for _, entry := range keys.Entries {
@@ -143,5 +143,16 @@ func (t *tokenizer) readSentencePieceKeys(keys *fields.Fields) {
 			t.charsMap = append(t.charsMap, byte(int(number)))
 		}
 	}
-	keys.Ignore(mergesKey) // Some files have them, and llama.cpp goes by the scores.
+	if keys.Has(mergesKey) {
+		t.pairs = splitMerges(keys.Texts(mergesKey))
+	}
+}
+
+// readOriginalMerges takes the merges of a tokenizer.json that lies with the GGUF, whose scores may have lost them.
+func (t *tokenizer) readOriginalMerges(folder *fields.Folder) {
+	if t.pairs == nil && folder.Has("tokenizer.json") {
+		var p pipeline
+		folder.Decode("tokenizer.json", &p)
+		t.pairs = t.mergesOf(&p)
+	}
 }

@@ -62,7 +62,7 @@ func (t *tokenizer) writeKeys(keys *fields.Fields) {
 
 	var names []string
 	for _, template := range t.templates {
-		if template.Name == defaultTemplate {
+		if template.Name == DefaultTemplate {
 			keys.Set(templateKey, template.Text)
 		} else {
 			keys.Set(templateKey+"."+template.Name, template.Text)
@@ -141,12 +141,19 @@ func (t *tokenizer) writeSpecialKeys(keys *fields.Fields) {
 	_, hasEOS := t.ids["eos"]
 	keys.Set(addBOSKey, t.addBOS && hasBOS)
 	keys.Set(addEOSKey, t.addEOS && hasEOS)
-	for i, id := range t.otherStops() {
-		if i < len(stopRoles) {
-			keys.Set(idKey(stopRoles[i]), id)
-		} else if text := t.tokens[id].text; !slices.Contains(knownStops, text) {
-			t.AddAbout("GGUF names three tokens that end generation, so llama.cpp may go on after: %s", text)
-		}
+	// The tokens that llama.cpp knows by their text need no key.
+	stops := t.otherStops()
+	isKnown := func(id int) bool { return slices.Contains(knownStops, t.tokens[id].text) && t.tokens[id].kind.added() }
+	unknown := slices.DeleteFunc(slices.Clone(stops), isKnown)
+	if len(unknown) > len(stopRoles) {
+		t.Failf("the model stops at %d tokens, but a GGUF has no key for %q; take one that it never generates "+
+			"out of eos_token_id", len(stops)+1, t.tokens[unknown[len(stopRoles)]].text)
+	}
+	if len(stops) > len(stopRoles) {
+		stops = unknown
+	}
+	for i, id := range stops[:min(len(stops), len(stopRoles))] {
+		keys.Set(idKey(stopRoles[i]), id)
 	}
 }
 
@@ -169,17 +176,26 @@ func namesPhi3(name string) bool {
 	return strings.Contains(name, "phi-3") || strings.Contains(name, "phi3")
 }
 
+// writeStripping names the model Phi-3 if that suits the tokens that its chat template uses.
 func (t *tokenizer) writeStripping(keys *fields.Fields) {
-	var stripping []string
+	var stripping, keeping []string
 	for _, token := range t.tokens {
 		if token.stripsRight {
 			stripping = append(stripping, token.text)
+		} else if token.kind.added() && !slices.Contains(phi3Keeps, token.text) {
+			keeping = append(keeping, token.text)
 		}
 	}
 	missing := func(text string) bool { return t.find(text) < 0 }
-	if stripping != nil && keys.Text("general.architecture") == "phi3" && !missing("</s>") && !slices.ContainsFunc(phi3Keeps, missing) {
-		keys.Set(nameKey, "Phi-3")
+	isPhi3 := keys.Text("general.architecture") == "phi3" && !missing("</s>") && !slices.ContainsFunc(phi3Keeps, missing)
+	if stripping == nil || !isPhi3 || slices.ContainsFunc(keeping, t.inTemplate) {
+		t.AddAbout("llama.cpp has no rstrip, so it keeps the white space after these tokens: %s", stripping...)
 		return
 	}
-	t.AddAbout("llama.cpp has no rstrip, so it keeps the white space after these tokens: %s", stripping...)
+	keys.Set(nameKey, "Phi-3")
+	t.AddAbout("in a Phi-3, llama.cpp also drops the white space after these tokens: %s", keeping...)
+}
+
+func (t *tokenizer) inTemplate(token string) bool {
+	return slices.ContainsFunc(t.templates, func(template template) bool { return strings.Contains(template.Text, token) })
 }

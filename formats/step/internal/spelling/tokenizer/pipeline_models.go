@@ -29,10 +29,11 @@ func (t *tokenizer) readByteLevelPipeline(p *pipeline) {
 			patterns = append(patterns, respell.Replace(s.Pattern.Regex))
 		case s.Type != "ByteLevel":
 			t.refuse("pre-tokenizer", s)
-		case orElse(s.AddPrefixSpace, true):
-			t.Failf("tokenizer.json: llama.cpp has no ByteLevel pre-tokenizer with add_prefix_space")
-		case orElse(s.UseRegex, true):
-			patterns = append(patterns, gpt2Pattern)
+		default:
+			t.spacePrefix = orElse(s.AddPrefixSpace, true)
+			if orElse(s.UseRegex, true) {
+				patterns = append(patterns, gpt2Pattern)
+			}
 		}
 	}
 	if t.splitter = splitterOf(patterns, p.Model.IgnoreMerges); t.splitter == nil {
@@ -109,7 +110,8 @@ func (t *tokenizer) readSentencePiecePipeline(p *pipeline, folder *fields.Folder
 	} else {
 		t.algorithm = sentencePiece
 		t.readVocabulary(p)
-		t.scoreByMerges(t.mergesOf(p))
+		t.pairs = t.mergesOf(p)
+		t.scoreByMerges()
 		t.scoreAsTrained(folder)
 	}
 	spansWords := func(token token) bool { return strings.LastIndex(token.text, space) > 0 }

@@ -107,12 +107,10 @@ func (t *tokenizer) readPipeline(folder *fields.Folder, settings *fields.Fields)
 	if id := t.find(m.UnknownToken); id >= 0 && m.UnknownToken != "" {
 		t.ids["unk"], t.tokens[id].kind = id, unknown
 	}
-	if p.PostProcessor == nil {
-		t.addBOS, t.addEOS = settings.Flag("add_bos_token", false), settings.Flag("add_eos_token", false)
-	}
 	for _, s := range p.PostProcessor.flatten() {
 		t.readPostProcessor(s)
 	}
+	t.overridePipeline(settings)
 	return p.AddedTokens
 }
 
@@ -139,11 +137,7 @@ func (t *tokenizer) mergesOf(p *pipeline) (pairs [][2]string) {
 	}
 	var lines []string
 	t.decode("merges", text, &lines)
-	for _, line := range lines {
-		left, right, _ := strings.Cut(line, " ")
-		pairs = append(pairs, [2]string{left, right})
-	}
-	return pairs
+	return splitMerges(lines)
 }
 
 // readPostProcessor finds the tokens that go around a text. llama.cpp can put one at each end.

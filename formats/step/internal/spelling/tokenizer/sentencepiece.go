@@ -1,11 +1,9 @@
 package tokenizer
 
 import (
-	"cmp"
 	"math"
 	"regexp"
 	"slices"
-	"strings"
 
 	"google.golang.org/protobuf/encoding/protowire"
 
@@ -105,9 +103,19 @@ func (t *tokenizer) parseNormalizer(number protowire.Number, scalar uint64, data
 	}
 }
 
-func (t *tokenizer) readSentencePiece(folder *fields.Folder, settings, config *fields.Fields) {
-	if !t.parseModel(folder.Bytes("tokenizer.model")) {
-		t.Failf("tokenizer.model is not a BPE or Unigram model of SentencePiece; put the model's tokenizer.json beside it")
+// sentencePieceFile returns the name of the folder's SentencePiece model, or "".
+func sentencePieceFile(folder *fields.Folder) string {
+	for _, name := range []string{"tokenizer.model", "spiece.model"} {
+		if folder.Has(name) {
+			return name
+		}
+	}
+	return ""
+}
+
+func (t *tokenizer) readSentencePiece(folder *fields.Folder, settings *fields.Fields) {
+	if name := sentencePieceFile(folder); !t.parseModel(folder.Bytes(name)) {
+		t.Failf("%s is not a BPE or Unigram model of SentencePiece; put the model's tokenizer.json beside it", name)
 	}
 	for _, role := range []string{"bos", "eos"} {
 		if settings.Has(role + "_token") {
@@ -115,65 +123,10 @@ func (t *tokenizer) readSentencePiece(folder *fields.Folder, settings, config *f
 		}
 	}
 	// Gemma's class never adds a space, whatever the file says.
-	isGemma := strings.HasPrefix(strings.ToLower(cmp.Or(settings.Text("tokenizer_class"), config.Text("model_type"))), "gemma")
-	t.spacePrefix = !isGemma && settings.Flag("add_prefix_space", t.spacePrefix)
-	t.addBOS, t.addEOS = settings.Flag("add_bos_token", true), settings.Flag("add_eos_token", false)
+	t.spacePrefix = t.class != "Gemma" && settings.Flag("add_prefix_space", t.spacePrefix)
+	isT5 := t.class == "T5"
+	t.addBOS, t.addEOS = settings.Flag("add_bos_token", !isT5), settings.Flag("add_eos_token", isT5)
 }
-
-// scoreByMerges gives the scores by which llama.cpp merges in the same order. A token that no merge makes comes last.
-func (t *tokenizer) scoreByMerges(merges [][2]string) {
-	ranks := make(map[string]int, len(t.tokens))
-	for rank, pair := range slices.Backward(merges) {
-		ranks[pair[0]+pair[1]] = rank
-	}
-	for id, token := range t.tokens {
-		rank, merged := ranks[token.text]
-		if !merged {
-			rank = len(merges)
-		}
-		t.tokens[id].score = float32(-rank)
-	}
-}
-
-// scoreAsTrained takes the scores of tokenizer.model, if that is what the vocabulary was made from.
-func (t *tokenizer) scoreAsTrained(folder *fields.Folder) {
-	trained := &tokenizer{ids: map[string]int{}}
-	if !trained.parseModel(folder.Bytes("tokenizer.model")) || len(trained.tokens) != len(t.tokens) {
-		return
-	}
-	for id, piece := range trained.tokens {
-		if piece.kind == normal && piece.text != t.tokens[id].text {
-			return
-		}
-	}
-	for id, piece := range trained.tokens {
-		t.tokens[id].score = piece.score
-	}
-}
-
-// mergesByScore undoes scoreByMerges. SentencePiece joins any two tokens that make a third.
-func (t *tokenizer) mergesByScore(ids map[string]int) (merges [][2]string) {
-	pieces := slices.DeleteFunc(slices.Clone(t.tokens), func(token token) bool { return token.kind != normal })
-	slices.SortStableFunc(pieces, func(a, b token) int { return cmp.Compare(b.score, a.score) })
-	if len(pieces) > 1 && pieces[0].score == pieces[len(pieces)-1].score {
-		t.Addf("all tokens have the same score, so the order of merges is lost and they go by id; the original tokenizer.json is safer")
-	}
-	merges = [][2]string{}
-	for _, piece := range pieces {
-		for cut := range piece.text[:min(len(piece.text), maxPieceBytes)] {
-			left, right := piece.text[:cut], piece.text[cut:]
-			if _, known := ids[left]; known && cut > 0 {
-				if _, known = ids[right]; known {
-					merges = append(merges, [2]string{left, right})
-				}
-			}
-		}
-	}
-	return merges
-}
-
-// maxPieceBytes keeps mergesByScore linear. SentencePiece makes no piece of over 512 characters.
-const maxPieceBytes = 2048
 
 var bytePiece = regexp.MustCompile(`^<0x[0-9A-F]{2}>$`)
 

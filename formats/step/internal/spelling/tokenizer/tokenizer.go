@@ -44,6 +44,8 @@ type token struct {
 	kind  kind
 	// stripsRight says that the token swallows the white space after it.
 	stripsRight bool
+	// needsContext stands for lstrip and single_word. normalized says that the token is looked for in normalized text.
+	needsContext, normalized bool
 }
 
 // padding returns the token that fills an unused id, since llama.cpp wants one for each row of the embeddings.
@@ -58,7 +60,9 @@ const space = "\u2581"
 type tokenizer struct {
 	*fields.Report
 	algorithm algorithm
-	tokens    []token
+	// class is that of transformers, without "Tokenizer".
+	class  string
+	tokens []token
 	// ids are those of the special tokens, by their roles in transformers: "bos", "eos"...
 	ids map[string]int
 	// stops are the ids besides eos that end generation.
@@ -75,6 +79,8 @@ type tokenizer struct {
 	spacePrefix, squeezeSpaces bool
 	prependScheme              string
 	charsMap                   []byte
+	// pairs are the merges of a SentencePiece BPE, if they are known.
+	pairs [][2]string
 
 	// These serve WordPiece.
 	lowercase, stripAccents bool
@@ -86,7 +92,8 @@ type template struct {
 	Text string `json:"template"`
 }
 
-const defaultTemplate = "default"
+// DefaultTemplate is the name of the template that has none.
+const DefaultTemplate = "default"
 
 // ToGGUF adds to keys the tokenizer that folder holds, with size tokens. config is the model's.
 func ToGGUF(folder *fields.Folder, config *fields.Fields, size int64, keys *fields.Fields, report *fields.Report) {
@@ -107,11 +114,13 @@ func FromGGUF(keys *fields.Fields, folder *fields.Folder, config, generation *fi
 		return
 	}
 	t := &tokenizer{Report: report, ids: map[string]int{}}
-	if t.readKeys(keys); t.Err == nil {
-		t.writeFiles(folder)
-		t.writeIDs(config)
-		t.writeIDs(generation)
+	t.readKeys(keys)
+	if t.Err != nil {
+		return
 	}
+	t.writeFiles(folder)
+	t.writeIDs(config)
+	t.writeIDs(generation)
 }
 
 // index returns the id of each token. Neither runtime takes a token that has two.

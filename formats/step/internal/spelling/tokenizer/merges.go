@@ -1,0 +1,124 @@
+package tokenizer
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"ztfs/formats/step/internal/spelling/fields"
+)
+
+// tokenizer.json's BPE joins the pairs that it lists, in their order. SentencePiece, as llama.cpp runs it, joins any
+// two tokens that make a third, in the order of that token's score.
+
+// scoreByMerges gives the scores by which llama.cpp merges in the same order. A token that no merge makes comes last.
+func (t *tokenizer) scoreByMerges() {
+	ranks := make(map[string]int, len(t.tokens))
+	for rank, pair := range slices.Backward(t.pairs) {
+		ranks[pair[0]+pair[1]] = rank
+	}
+	for id, token := range t.tokens {
+		rank, merged := ranks[token.text]
+		if !merged {
+			rank = len(t.pairs)
+		}
+		t.tokens[id].score = float32(-rank)
+	}
+}
+
+// scoreAsTrained takes the scores of tokenizer.model, if the vocabulary and the order of merges were made from them.
+func (t *tokenizer) scoreAsTrained(folder *fields.Folder) {
+	trained := &tokenizer{ids: map[string]int{}}
+	if !trained.parseModel(folder.Bytes(sentencePieceFile(folder))) || len(trained.tokens) != len(t.tokens) {
+		return
+	}
+	var merged []int
+	for id, piece := range trained.tokens {
+		if piece.kind == normal && piece.text != t.tokens[id].text {
+			return
+		}
+		if piece.kind == normal && t.tokens[id].score > float32(-len(t.pairs)) {
+			merged = append(merged, id)
+		}
+	}
+	slices.SortFunc(merged, func(a, b int) int { return cmp.Compare(t.tokens[b].score, t.tokens[a].score) })
+	if !slices.IsSortedFunc(merged, func(a, b int) int { return cmp.Compare(trained.tokens[b].score, trained.tokens[a].score) }) {
+		return
+	}
+	for id, piece := range trained.tokens {
+		t.tokens[id].score = piece.score
+	}
+}
+
+// checkMergesAreComplete refuses a vocabulary in which llama.cpp would join a pair that tokenizer.json leaves apart.
+// It would do so in the text of the joined token too, so only the tokens need to be tried.
+func (t *tokenizer) checkMergesAreComplete() {
+	ranks := make(map[[2]string]int, len(t.pairs))
+	for rank, pair := range slices.Backward(t.pairs) {
+		ranks[pair] = rank
+	}
+	for _, token := range t.tokens {
+		if token.kind != normal || len(token.text) > maxPieceBytes {
+			continue
+		}
+		if pieces := applyMerges(token.text, ranks); len(pieces) == 2 {
+			t.Failf("tokenizer.json has the token %q and no merge of %q with %q, but llama.cpp would join them, "+
+				"and so give other ids", token.text, pieces[0], pieces[1])
+			return
+		}
+	}
+}
+
+// applyMerges returns the pieces that BPE cuts a word into.
+func applyMerges(word string, ranks map[[2]string]int) []string {
+	pieces := strings.Split(word, "")
+	for {
+		best, bestRank := -1, 0
+		for i := range len(pieces) - 1 {
+			if rank, listed := ranks[[2]string(pieces[i:i+2])]; listed && (best < 0 || rank < bestRank) {
+				best, bestRank = i, rank
+			}
+		}
+		if best < 0 {
+			return pieces
+		}
+		pieces = slices.Replace(pieces, best, best+2, pieces[best]+pieces[best+1])
+	}
+}
+
+// mergesByScore undoes scoreByMerges.
+func (t *tokenizer) mergesByScore(ids map[string]int) [][2]string {
+	pieces := slices.DeleteFunc(slices.Clone(t.tokens), func(token token) bool { return token.kind != normal })
+	slices.SortStableFunc(pieces, func(a, b token) int { return cmp.Compare(b.score, a.score) })
+	merges := [][2]string{}
+	for _, piece := range pieces {
+		for cut := range piece.text[:min(len(piece.text), maxPieceBytes)] {
+			left, right := piece.text[:cut], piece.text[cut:]
+			_, hasLeft := ids[left]
+			_, hasRight := ids[right]
+			if cut > 0 && hasLeft && hasRight {
+				merges = append(merges, [2]string{left, right})
+			}
+		}
+	}
+	if len(merges) < 2 || pieces[0].score != pieces[len(pieces)-1].score {
+		return merges
+	}
+	if t.pairs == nil {
+		t.Failf("all tokens have the same score, so the order of merges is lost; put the model's tokenizer.json and " +
+			"the GGUF in one folder, and convert that")
+	}
+	return t.pairs
+}
+
+// maxPieceBytes bounds the work for one token. SentencePiece makes no piece of over 512 characters.
+const maxPieceBytes = 2048
+
+// splitMerges reads merges of the form "a b".
+func splitMerges(lines []string) (pairs [][2]string) {
+	for _, line := range lines {
+		left, right, _ := strings.Cut(line, " ")
+		pairs = append(pairs, [2]string{left, right})
+	}
+	return pairs
+}
