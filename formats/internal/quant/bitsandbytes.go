@@ -14,6 +14,13 @@ import (
 
 var highNibbleFirst = [8]int{1, 0, 3, 2, 5, 4, 7, 6}
 
+// bnbKeys are all harmless: a weight's own quant_state says how to read it.
+const bnbKeys keys = `load_in_4bit load_in_8bit _load_in_4bit _load_in_8bit
+	bnb_4bit_compute_dtype bnb_4bit_quant_storage bnb_4bit_quant_type bnb_4bit_use_double_quant
+	llm_int8_enable_fp32_cpu_offload llm_int8_has_fp16_weight llm_int8_threshold`
+
+const bnbStateKeys keys = `quant_type blocksize dtype shape nested_blocksize nested_dtype nested_offset`
+
 func bitsandbytes(l *layer) (*model.Tensor, error) {
 	state := l.codes.Name + ".quant_state.bitsandbytes__"
 	if t := l.take(state+"nf4", state+"fp4"); t != nil {
@@ -32,14 +39,14 @@ func (l *layer) bnbInt8(scales *model.Tensor) (*model.Tensor, error) {
 	t := l.codes
 	if order := l.take(t.Name + "_format"); order != nil {
 		if value, err := readSmall(order); err != nil || len(value) != 1 || value[0] != 0 {
-			return nil, cmp.Or(err, errors.New("its weight_format is the tiled order of a GPU; save it again with a current bitsandbytes"))
+			return nil, cmp.Or(err, unsupported("its weight_format is the tiled order of a GPU"))
 		}
 	}
 	if err := l.then(vector.Multiply, scales, t.Shape); err != nil {
 		return nil, err
 	}
 	l.thenAll(vector.Multiply, 1.0/127, t.Size())
-	return l.finish(t.Name, t.Shape, unpack(t.Data(), t.Size(), signedBytes)), nil
+	return l.asTheModelHasIt(l.finish(t.Name, t.Shape, unpack(t.Data(), t.Size(), signedBytes)))
 }
 
 // bnb4Bit reads a flat stream, stored as any type, whose blocks run on across rows.
@@ -67,8 +74,11 @@ func (l *layer) bnb4Bit(stored *model.Tensor) (*model.Tensor, error) {
 		}
 	}
 	scaling, err := inRuns(absmax, count, size)
+	if err != nil {
+		return nil, err
+	}
 	l.operations = append(l.operations, scaling)
-	return l.finish(t.Name, shape, values), err
+	return l.asTheModelHasIt(l.finish(t.Name, shape, values))
 }
 
 // bnbNested returns scales that were quantized in their turn.
@@ -117,21 +127,18 @@ func (l *layer) lookUp(stream mmapio.Source, count int64, p vector.Packing, name
 	})), nil
 }
 
-// readQuantState parses the JSON that a tensor of bytes holds.
-func readQuantState(t *model.Tensor) (state settings, shape []int64, err error) {
-	text, err := mmapio.Head(t.Data(), maxSmall)
+func readQuantState(t *model.Tensor) (settings, []int64, error) {
+	state, err := readObject(t)
 	if err != nil {
 		return state, nil, err
 	}
-	parsed, _ := model.ParseJSON(text)
-	state.Metadata, _ = parsed.(model.Metadata)
-	dims, _ := state.Get("shape").([]any)
-	for _, dim := range dims {
-		n, _ := dim.(int64)
-		shape = append(shape, n)
-	}
+	shape := state.shape("shape")
 	if len(shape) == 0 || len(shape) > model.MaxRank || product(shape) == 0 {
-		err = mmapio.Mark(mmapio.ErrCorrupt, fmt.Errorf("%q is not JSON with a shape; download or copy the model again", t.Name))
+		err = fmt.Errorf("%q has no shape; download or copy the model again", t.Name)
+		return state, nil, mmapio.Mark(mmapio.ErrCorrupt, err)
 	}
-	return state, shape, err
+	if err := state.only(bnbStateKeys); err != nil {
+		return state, nil, unsupported("%q: %w", t.Name, err)
+	}
+	return state, shape, nil
 }

@@ -1,6 +1,7 @@
 package quant
 
 import (
+	"encoding/binary"
 	"fmt"
 
 	"ztfs/convert"
@@ -9,6 +10,8 @@ import (
 	"ztfs/formats/model"
 	"ztfs/mmapio"
 )
+
+var le = binary.LittleEndian
 
 var (
 	signedBytes = vector.Packing{Bits: 8, Flip: 128, Offset: 128}
@@ -93,12 +96,16 @@ func unpackTensor(t *model.Tensor, p vector.Packing) (mmapio.Source, []int64, er
 	return unpack(t.Data(), product(shape), p), shape, nil
 }
 
+// groupIndex returns an int32 for each column, which is its group, or nil if the groups are in order.
+type groupIndex = func() (mmapio.Source, error)
+
 // scatter returns the Scattered of operations whose tiles a g_idx gives. Most are in order, which is quicker.
-func (ck *checkpoint) scatter(index *model.Tensor, tiles compute.Tiles) (func() (mmapio.Source, error), error) {
+func (ck *checkpoint) scatter(index *model.Tensor, tiles compute.Tiles) (groupIndex, error) {
 	if index == nil {
 		return nil, nil
 	}
-	if index.DType() != convert.Int32 && index.DType() != convert.Int64 || product(index.Shape) != tiles.Columns || tiles.Across() > compute.Batch {
+	isIndex := index.DType() == convert.Int32 || index.DType() == convert.Int64
+	if !isIndex || product(index.Shape) != tiles.Columns || tiles.Across() > compute.Batch {
 		return nil, misfit(index, "%d columns in %d groups", tiles.Columns, tiles.Across())
 	}
 	return mmapio.Once(func() (mmapio.Source, error) {
@@ -107,13 +114,46 @@ func (ck *checkpoint) scatter(index *model.Tensor, tiles compute.Tiles) (func() 
 		for column, group := range groups {
 			inOrder, unset = inOrder && group == float64(int64(column)/tiles.Width), unset && group == -1
 			if !unset && (group < 0 || group >= float64(tiles.Across()) || groups[0] < 0) {
-				return nil, mmapio.Mark(mmapio.ErrCorrupt, fmt.Errorf("%q names a group that is not among the %d that have scales; download or copy the model again", index.Name, tiles.Across()))
+				return nil, mmapio.Mark(mmapio.ErrCorrupt, fmt.Errorf("%q names a group that is not among the %d that have scales; "+
+					"download or copy the model again", index.Name, tiles.Across()))
 			}
 		}
 		if err != nil || inOrder || unset {
 			return nil, err
 		}
 		low := crop(index.Data(), tiles.Columns, wordBits(index)/8, 4)
-		return ck.cache.Frames([]int64{low.Size()}, func(_ int, dst []byte) error { return mmapio.ReadFull(low, dst, 0) }), nil
+		fill := func(_ int, dst []byte) error { return mmapio.ReadFull(low, dst, 0) }
+		return ck.cache.Frames([]int64{low.Size()}, fill), nil
 	}), nil
+}
+
+// narrowFloats returns as float32 a tensor of FP8, or of bytes that each hold two codes.
+func narrowFloats(t *model.Tensor, pairs vector.Packing) (*model.Tensor, error) {
+	if t.DType() == convert.Uint8 {
+		values, shape, err := unpackTensor(t, pairs)
+		return model.NewTensor(t.Name, convert.Float32, shape, values), err
+	}
+	values, err := numbers(t)
+	return model.NewTensor(t.Name, convert.Float32, t.Shape, values), err
+}
+
+// unswizzle returns in row-major order the one-byte scales of a matrix, which has one for every width
+// columns. For cuBLAS they are padded, and lie in tiles of 128 by 4 whose rows interleave 32 apart.
+func (ck *checkpoint) unswizzle(scales *model.Tensor, shape []int64, width int64) (*model.Tensor, error) {
+	const tileRows, tileColumns, tileBytes = 128, 4, 128 * 4
+	if len(shape) != 2 || product(shape) == 0 || width < 1 {
+		return nil, misfit(scales, "a weight of shape %s", convert.FormatShape(shape))
+	}
+	rows, columns := shape[0], ceilDiv(shape[1], width)
+	down, across := ceilDiv(rows, tileRows), ceilDiv(columns, tileColumns)
+	if wordBits(scales) != 8 || scales.Size() != down*across*tileBytes {
+		return nil, misfit(scales, "%d by %d scales in tiles of %d by %d", rows, columns, tileRows, tileColumns)
+	}
+	padded := mmapio.Strided(scales.Data(), 0, tileColumns,
+		[]int64{down, 4, 32, across}, []int64{across * tileBytes, 4, 16, tileBytes})
+	cropped := crop(padded, rows, across*tileColumns, columns)
+	banded := ck.cache.Bands(rows*columns, columns, 4*tileRows, func(dst []byte, off int64) error {
+		return mmapio.ReadFull(cropped, dst, off)
+	})
+	return model.NewTensor(scales.Name, scales.DType(), []int64{rows, columns}, banded), nil
 }

@@ -17,34 +17,39 @@ var compressedFormats = []string{
 	"nvfp4-pack-quantized", "mxfp4-pack-quantized", "mxfp6-pack-quantized", "mxfp8-quantized",
 }
 
+const (
+	compressedKeys = `config_groups format quantization_status sparsity_config transform_config
+		version global_compression_ratio run_compressed use_optimized_inference producer ` + autoRoundTuningKeys
+	compressedGroupKeys  keys = `targets weights format input_activations output_activations`
+	compressedWeightKeys keys = `num_bits type symmetric group_size strategy block_structure actorder
+		dynamic scale_dtype zp_dtype observer observer_kwargs`
+)
+
 func checkCompressed(s settings) error {
-	err := cmp.Or(oneOf("format", s.text("format"), compressedFormats...), oneOf("sparsity format", s.object("sparsity_config").text("format"), "dense"))
+	err := cmp.Or(oneOf("format", s.text("format"), compressedFormats...),
+		oneOf("sparsity format", s.object("sparsity_config").text("format"), "dense"))
 	for _, group := range s.groups() {
-		err = cmp.Or(err, oneOf("format", group.text("format"), compressedFormats...), oneOf("type", group.object("weights").text("type"), "int", "float"))
+		weights := group.object("weights")
+		err = cmp.Or(err,
+			oneOf("format", group.text("format"), compressedFormats...),
+			oneOf("type", weights.text("type"), "int", "float"),
+			oneOf("strategy", weights.text("strategy"), "tensor", "channel", "group", "block", "tensor_group"),
+			group.only(compressedGroupKeys), weights.only(compressedWeightKeys))
 	}
 	// Weights that expect rotated activations are of no use to a plain model.
 	for _, transform := range s.object("transform_config").groups() {
 		uses, _ := transform.Get("apply").([]any)
 		for _, use := range uses {
-			transform.Metadata, _ = use.(model.Metadata)
-			err = cmp.Or(err, oneOf("location of a transform", transform.text("location"), "weight_input", "weight_output"))
+			location := strings.ToLower(parseObject(use).Text("location"))
+			err = cmp.Or(err, oneOf("location of a transform", location, "weight_input", "weight_output"))
 		}
 	}
 	return err
 }
 
-func (s settings) groups() (groups []settings) {
-	all := s.object("config_groups")
-	for _, entry := range all.Metadata {
-		groups = append(groups, all.object(entry.Key))
-	}
-	return groups
-}
+func (s settings) groups() []settings { return s.object("config_groups").objects() }
 
 // compressed reads compressed-tensors. A weight is (code - zero) * (scale / global scale).
-//
-// The config assigns modules to groups by their class, which a checkpoint does not
-// record. So a weight belongs to the group that its types and shapes fit.
 func compressed(l *layer) (*model.Tensor, error) {
 	name, packed := strings.CutSuffix(l.codes.Name, "_packed")
 	if !packed && (l.tensors[name+"_scale"] == nil || leafOf(name) != "weight" && len(l.codes.Shape) < 2) {
@@ -66,32 +71,69 @@ func compressed(l *layer) (*model.Tensor, error) {
 		}
 	}
 	saved := l.text("format") != "dense" && cmp.Or(l.text("quantization_status"), "compressed") == "compressed"
-	if !packed && !saved && !isInteger(l.codes) && !isNarrowFloat(l.codes) && l.codes.UnappliedScale == "" {
+	if !packed && !saved && !isInteger(l.codes) && !isNarrowFloat(l.codes) {
 		return l.codes, nil // Calibrated, but saved with its true values.
 	}
 
-	var weight *model.Tensor
-	var bits int64
-	err = fmt.Errorf("no group of %s describes it", l.file)
-	for _, group := range l.groups() {
-		args := group.object("weights")
-		if len(args.Metadata) == 0 {
-			continue
+	return l.compressedByGroup(name, h)
+}
+
+// compressedByGroup reads the weight as its config group says. A group may go by the
+// class of its modules, which a checkpoint does not record. Then types and shapes must tell.
+func (l *layer) compressedByGroup(name string, h compressedHelpers) (*model.Tensor, error) {
+	err := fmt.Errorf("no group of %s describes it", l.file)
+	for _, groups := range l.targets.candidates(parentOf(name)) {
+		var fits []compressedFit
+		for _, group := range groups {
+			args := group.object("weights")
+			l.operations = nil
+			weight, cause := l.compressedAs(name, args, h)
+			if cause != nil {
+				err = cause
+				continue
+			}
+			fits = append(fits, compressedFit{weight, args.number("num_bits"), compressedBlock(args)})
 		}
-		l.operations = nil
-		switch candidate, cause := l.compressedAs(name, args, h); {
-		case cause != nil:
-			err = cause
-		case weight == nil:
-			weight, bits = candidate, args.number("num_bits")
-		case packed && bits != args.number("num_bits"):
-			return nil, fmt.Errorf("groups of %d and of %d bits both fit it; load the model with its own library", bits, args.number("num_bits"))
+		if len(fits) > 0 {
+			return onlyFit(fits, name != l.codes.Name, product(h.scale.Shape))
 		}
 	}
-	if weight == nil {
-		return nil, err
+	return nil, err
+}
+
+// compressedFit is a weight as one group would have it.
+type compressedFit struct {
+	weight *model.Tensor
+	bits   int64
+	block  block
+}
+
+// onlyFit returns the weight on which all the groups agree.
+func onlyFit(fits []compressedFit, packed bool, scales int64) (*model.Tensor, error) {
+	// The library demands that a group divide the row.
+	dividing := slices.DeleteFunc(slices.Clone(fits), func(f compressedFit) bool {
+		shape := f.weight.Shape
+		return f.block.height == 1 && f.block.width > 0 && len(shape) > 0 && shape[len(shape)-1]%f.block.width != 0
+	})
+	if len(dividing) > 0 {
+		fits = dividing
 	}
-	return weight, nil
+	first := fits[0]
+	_, byRow := tile(first.weight.Shape, []int64{scales}, nil) // Then the size of a block plays no part.
+	for _, other := range fits[1:] {
+		if packed && other.bits != first.bits || !byRow && other.block != first.block {
+			return nil, unsupported("two groups both fit it, of %d and %d bits and %d and %d columns to a scale",
+				first.bits, other.bits, first.block.width, other.block.width)
+		}
+	}
+	return first.weight, nil
+}
+
+func compressedBlock(args settings) block {
+	if b, ok := args.block("block_structure"); ok {
+		return b
+	}
+	return block{1, args.number("group_size")}
 }
 
 // compressedHelpers may all be absent, but for the scale.
@@ -105,10 +147,7 @@ func (l *layer) compressedAs(name string, args settings, h compressedHelpers) (*
 	if err != nil {
 		return nil, err
 	}
-	b, blocked := args.block("block_structure")
-	if !blocked {
-		b = block{1, args.number("group_size")}
-	}
+	b := compressedBlock(args)
 	switch {
 	case h.zeros == nil && args.Get("symmetric") == false:
 		err = missing(name + "_zero_point")

@@ -18,22 +18,35 @@ import (
 // layer is the making of one weight from its codes and its helpers.
 type layer struct {
 	*checkpoint
+	// settings are the model's if they chose the scheme that is being tried, and otherwise empty.
+	settings
 	codes   *model.Tensor
 	helpers []*model.Tensor
 	// operations turn the values of the codes into those of the weight.
 	operations []compute.Operation
 
+	scheme *scheme
 	weight *model.Tensor
 	err    error
 }
 
-func (l *layer) decode(schemes []scheme) {
+// decode tries the configured scheme, if there is one, and then those that stand alone.
+func (l *layer) decode(configured *scheme) {
+	if !l.codes.Plain() || configured != nil && l.try(configured, l.checkpoint.settings) {
+		return
+	}
 	for _, s := range schemes {
-		if !l.codes.Plain() || l.weight != nil || l.err != nil {
+		if s.standsAlone && s != configured && l.try(s, settings{}) {
 			return
 		}
-		l.weight, l.err = s.decode(l)
 	}
+}
+
+// try reports whether the codes are of the given scheme.
+func (l *layer) try(s *scheme, own settings) bool {
+	l.scheme, l.settings, l.helpers, l.operations = s, own, nil, nil
+	l.weight, l.err = s.decode(l)
+	return l.weight != nil || l.err != nil
 }
 
 // sibling returns the name of another tensor of the same module.
@@ -59,12 +72,14 @@ func (l *layer) need(name string) (*model.Tensor, error) {
 }
 
 func missing(name string) error {
-	return fmt.Errorf("%q, which it needs, is missing; give the model's folder, with all its shards, and filter only after dequantizing", name)
+	return fmt.Errorf("%q, which it needs, is missing; "+
+		"give the model's folder, with all its shards, and --dequant before any filter", name)
 }
 
 // misfit is the error for a tensor whose type or shape the scheme does not allow.
 func misfit(t *model.Tensor, format string, args ...any) error {
-	return mmapio.Mark(mmapio.ErrCorrupt, fmt.Errorf("%q is %s of shape %s, which does not fit %s; check that the config and all the shards are of one model",
+	return mmapio.Mark(mmapio.ErrCorrupt, fmt.Errorf("%q is %s of shape %s, which does not fit %s; "+
+		"check that the config and all the shards are of one model",
 		t.Name, t.DType(), convert.FormatShape(t.Shape), fmt.Sprintf(format, args...)))
 }
 
@@ -97,6 +112,18 @@ func (l *layer) then(op vector.Op, helper *model.Tensor, shape []int64, blocks .
 	}
 	l.operations = append(l.operations, compute.Operation{Op: op, Operands: operands, Tiles: tiles})
 	return nil
+}
+
+// thenByColumn adds an operation with a helper that has a number for each column of a matrix.
+func (l *layer) thenByColumn(op vector.Op, helper *model.Tensor, shape []int64) error {
+	if len(shape) != 2 || product(helper.Shape) != shape[1] {
+		return misfit(helper, "the columns of a weight of shape %s", convert.FormatShape(shape))
+	}
+	return l.then(op, reshaped(helper, 1, shape[1]), shape, block{shape[0], 1})
+}
+
+func reshaped(t *model.Tensor, shape ...int64) *model.Tensor {
+	return model.NewTensor(t.Name, t.DType(), shape, t.Data())
 }
 
 // thenAll adds an operation with one number for all of count elements.

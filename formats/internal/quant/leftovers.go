@@ -3,6 +3,7 @@ package quant
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -12,65 +13,123 @@ import (
 	"ztfs/mmapio"
 )
 
-// activationHelpers serve to quantize activations or the attention cache, and play no part in a weight.
-var activationHelpers = []string{
-	"input_scale", "input_scale_ub", "input_zero_point", "input_global_scale", "output_scale", "output_zero_point",
-	"scale_input", "qscale_act", comfyLayerMarker,
-	"q_scale", "k_scale", "v_scale", "kv_scale", "q_zero_point", "k_zero_point", "v_zero_point",
+// idleHelpers serve to quantize activations or the attention cache, and play no part in a weight.
+var idleHelpers = regexp.MustCompile(`^(` +
+	`(input|output|q|k|v|kv|prob)_(global_)?(scale|zero_point)|input_scale_ub|[kv]_bias|scale_input|qscale_act|` +
+	`.*(activation|input)_scale|_amax|` + comfyLayerMarker + `)$`)
+
+// decoded is what the schemes have made of a model.
+type decoded struct {
+	helpers map[*model.Tensor]bool
+	// modules has the layers of each module, by its name and a dot.
+	modules map[string][]*layer
+	// scaledFP8 has the first parts of the names of FP8 weights that have scales, outside ComfyUI's files.
+	scaledFP8 []string
+	hasQuanto bool
 }
 
-func isActivationHelper(name string) bool {
-	return slices.Contains(activationHelpers, leafOf(name)) || strings.HasSuffix(name, "activation_scale")
+func (d *decoded) add(l *layer) {
+	if l.weight == nil {
+		return
+	}
+	module := moduleOf(l.weight.Name)
+	d.modules[module] = append(d.modules[module], l)
+	for _, helper := range l.helpers {
+		d.helpers[helper] = true
+	}
+	d.hasQuanto = d.hasQuanto || l.scheme.name == "Quanto"
+	isComfys := l.scheme.name == "ComfyUI" || l.tensors[l.sibling("scale_weight")] != nil
+	if part := componentOf(l.codes.Name); isNarrowFloat(l.codes) && !isComfys && !slices.Contains(d.scaledFP8, part) {
+		d.scaledFP8 = append(d.scaledFP8, part)
+	}
 }
 
-// weightHelpers are names that only quantized checkpoints use, as what follows the module's name.
-var weightHelpers = []string{
-	"qweight", "qzeros", "W_q", "SCB", "scale_weight", "qscale_weight", "pre_quant_scale",
-	"weight_packed", "weight_scale", "weight_scale_inv", "weight_scale_2", "weight_global_scale", "weight_zero_point",
-	"weight.absmax", "weight._data", "weight._scale",
+// componentOf returns the first part of a name, which tells the models of a bundle apart.
+func componentOf(name string) string {
+	component, _, _ := strings.Cut(name, ".")
+	return component
 }
 
-// helpedWeight returns the name of the weight that the tensor called name helps to make, if it does.
-func helpedWeight(name string) (string, bool) {
-	for _, helper := range weightHelpers {
-		if module, ok := strings.CutSuffix(name, helper); ok && module == moduleOf(module) {
-			return module + "weight", true
+// owner returns the layer whose weight a tensor lies beside or within, or nil.
+func (d *decoded) owner(name string) *layer {
+	module := moduleOf(name)
+	if inner := leafOf(parentOf(name)); inner == "weight" || strings.HasSuffix(inner, "_quantizer") {
+		module = moduleOf(parentOf(name))
+	}
+	for _, l := range d.modules[module] {
+		if leafOf(l.weight.Name) == "weight" || strings.HasPrefix(name, l.weight.Name+"_") {
+			return l
 		}
 	}
-	return strings.CutSuffix(name, "_scale_inv")
+	return nil
 }
 
-// holdsCodes reports whether t is, by its name and type, the integers of a quantized weight.
-func holdsCodes(t *model.Tensor) bool {
-	leaf := leafOf(t.Name)
-	return t.Plain() && isInteger(t) && t.DType() != convert.Int64 && len(t.Shape) >= 2 &&
-		(leaf == "weight" || leaf == "codes" || strings.HasSuffix(leaf, "blocks"))
+// isIdle reports whether a tensor is a helper that the weights do not need. Most
+// of those names are also those of ordinary parameters, in a model that is not quantized.
+func (ck *checkpoint) isIdle(name string, done *decoded) bool {
+	leaf := leafOf(name)
+	switch {
+	case leaf == comfyMarker || leaf == comfyLayerMarker:
+		return true
+	case ck.method == unconfigured && len(done.modules) == 0 || !idleHelpers.MatchString(leaf):
+		return false
+	case strings.HasSuffix(leaf, "_bias"): // ModelOpt's for the cache, unless it is the attention's own.
+		return ck.method == "modelopt" && strings.HasSuffix(parentOf(name), "_proj")
+	}
+	return ck.method != unconfigured || done.hasQuanto || done.owner(name) != nil
 }
 
 // checkRest refuses what no scheme has taken and yet is part of a quantized weight.
-// scaled says that the model's FP8 matrices are meant to have scales.
-func (ck *checkpoint) checkRest(rest []*model.Tensor, dropped []string, scaled bool) error {
-	for _, name := range dropped {
-		if weight, ok := helpedWeight(name); ok && slices.Contains(rest, ck.tensors[weight]) {
-			return fmt.Errorf("tensor %q: a filter has dropped %q, which it needs; dequantize first, and then filter", weight, name)
+func (ck *checkpoint) checkRest(rest []*model.Tensor, done *decoded) error {
+	left := byName(rest)
+	for _, name := range lostNames(ck.model) {
+		if weight, ok := helpedWeight(name); ok && left[weight] != nil {
+			return fmt.Errorf("tensor %q: a filter or a rename has taken %q, which it needs; "+
+				"give --dequant too, or put .dequant/ first", weight, name)
 		}
 	}
 	for _, t := range rest {
-		_, helps := helpedWeight(t.Name)
-		var cause string
-		switch {
-		case scaled && isNarrowFloat(t) && len(t.Shape) >= 2:
-			cause = "its scale is missing; give the model's folder, with all its shards"
-		case ck.method == unconfigured && (helps || holdsCodes(t)):
-			cause = "it is part of a quantized weight, but no quantization_config says of what kind; give the model's folder, with its config.json and all its shards"
-		case helps || holdsCodes(t) || ck.method != unconfigured && leafOf(t.Name) == "scales":
-			cause = fmt.Sprintf("it is part of a quantized weight that is incomplete, or is not %s as ztfs knows it; give the model's folder, with all its shards", ck.method)
-		default:
-			continue
+		if err := ck.checkLeftover(t, left, done); err != nil {
+			return formatkit.InTensor(t.Name, mmapio.Mark(errors.ErrUnsupported, err))
 		}
-		return formatkit.InTensor(t.Name, mmapio.Mark(errors.ErrUnsupported, errors.New(cause)))
 	}
 	return nil
+}
+
+func (ck *checkpoint) checkLeftover(t *model.Tensor, left map[string]*model.Tensor, done *decoded) error {
+	const allShards = "give the model's folder, with all its shards"
+	leaf := leafOf(t.Name)
+	isBias := strings.HasSuffix(leaf, "bias") && !strings.HasPrefix(leaf, "weight")
+	if l := done.owner(t.Name); l != nil && !isBias {
+		return unsupported("ztfs does not know this helper of %s, which may change what %q is", l.scheme.name, l.weight.Name)
+	}
+	if isNarrowFloat(t) && len(t.Shape) >= 2 && ck.needsScale(t, done) {
+		return errors.New("its scale is missing; " + allShards)
+	}
+	_, helps := helpedWeight(t.Name)
+	isPart := helps || holdsCodes(t) || codesOf(ck.model, t, left) != nil
+	switch {
+	case ck.method == unconfigured && isPart:
+		return errors.New("it is part of a quantized weight, but no quantization_config says of what kind; " +
+			allShards + " and its config.json")
+	case ck.method == "awq" && leaf == "scales" && left[moduleOf(t.Name)+"qzeros"] == nil:
+		return unsupported("it divides an activation, and ztfs finds no quantized matrix to fold it into")
+	case isPart || ck.method != unconfigured && leaf == "scales":
+		return fmt.Errorf("it is part of a quantized weight that is incomplete, or is not %s as ztfs knows it; %s",
+			ck.method, allShards)
+	}
+	return nil
+}
+
+// needsScale tells an FP8 matrix whose scale is missing from one that never had any.
+func (ck *checkpoint) needsScale(t *model.Tensor, done *decoded) bool {
+	if ck.method != unconfigured {
+		return !ck.spares(t.Name)
+	}
+	if len(done.modules) == 0 {
+		return ck.tensors[comfyMarker] != nil || ck.tensors[componentOf(t.Name)+"."+comfyMarker] != nil
+	}
+	return slices.Contains(done.scaledFP8, componentOf(t.Name))
 }
 
 func isInteger(t *model.Tensor) bool {
@@ -81,4 +140,8 @@ func isInteger(t *model.Tensor) bool {
 func isNarrowFloat(t *model.Tensor) bool {
 	block := t.DType().Block()
 	return t.Plain() && t.DType().Kind() == convert.KindFloat && block.Bytes <= block.Elements
+}
+
+func isWideFloat(t *model.Tensor) bool {
+	return t.DType().Kind() == convert.KindFloat && !isNarrowFloat(t)
 }

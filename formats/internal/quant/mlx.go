@@ -2,13 +2,40 @@ package quant
 
 import (
 	"cmp"
-	"strings"
+	"maps"
+	"slices"
 
 	"ztfs/convert"
 	"ztfs/formats/internal/vector"
 	"ztfs/formats/model"
 	"ztfs/mmapio"
 )
+
+const mlxKeys keys = `bits group_size mode`
+
+// mlxDefaults are what each mode has, where a module's own settings leave it out.
+var mlxDefaults = map[string]struct{ bits, group int64 }{
+	"affine": {4, 64}, "mxfp4": {4, 32}, "mxfp8": {8, 32}, "nvfp4": {4, 16},
+}
+
+func checkMLX(s settings) error {
+	err := s.eachOnly(mlxKeys)
+	for _, part := range append(s.objects(), s) {
+		err = cmp.Or(err, oneOf("mode", part.text("mode"), slices.Sorted(maps.Keys(mlxDefaults))...))
+	}
+	return err
+}
+
+// mlxSettings takes nothing from the model's settings for a module that has its own, as mlx-lm does.
+func (l *layer) mlxSettings(module string) (mode string, bits, group int64) {
+	own := l.object(module)
+	if len(own.Metadata) == 0 {
+		own = l.settings
+	}
+	mode = cmp.Or(own.text("mode"), "affine")
+	defaults := mlxDefaults[mode]
+	return mode, cmp.Or(own.number("bits"), defaults.bits), cmp.Or(own.number("group_size"), defaults.group)
+}
 
 // mlx reads rows of uint32. A weight is code * scale + bias, or in a float mode code * scale.
 func mlx(l *layer) (*model.Tensor, error) {
@@ -20,12 +47,10 @@ func mlx(l *layer) (*model.Tensor, error) {
 	if err != nil {
 		return nil, err
 	}
-	own := l.object(strings.TrimSuffix(moduleOf(t.Name), "."))
-	bits, group := cmp.Or(own.number("bits"), l.number("bits")), cmp.Or(own.number("group_size"), l.number("group_size"))
-	// The scales tell the mode, which a module's own settings often leave out.
+	mode, bits, group := l.mlxSettings(parentOf(t.Name))
 	affine := scales.DType() != convert.Uint8
-	if err := oneOf("mode", cmp.Or(own.text("mode"), l.text("mode")), "affine", "mxfp4", "mxfp8", "nvfp4"); err != nil {
-		return nil, err
+	if affine != (mode == "affine") {
+		return nil, misfit(scales, "the mode %s", mode)
 	}
 	var values mmapio.Source
 	var shape []int64
@@ -45,7 +70,8 @@ func mlx(l *layer) (*model.Tensor, error) {
 	}
 	// A scale for each row would pass for any number of bits.
 	if len(scales.Shape) != len(shape) || scales.Shape[len(shape)-1]*group != shape[len(shape)-1] {
-		return nil, misfit(scales, "a weight of shape %s at %d bits in groups of %d", convert.FormatShape(shape), bits, group)
+		return nil, misfit(scales, "a weight of shape %s at %d bits in groups of %d",
+			convert.FormatShape(shape), bits, group)
 	}
 	if affine {
 		err = l.mlxAffine(scales, shape, block{1, group})

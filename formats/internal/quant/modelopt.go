@@ -2,6 +2,7 @@ package quant
 
 import (
 	"cmp"
+	"slices"
 
 	"ztfs/convert"
 	"ztfs/formats/internal/vector"
@@ -10,17 +11,35 @@ import (
 
 var nvfp4Block = block{1, 16}
 
-func checkModelOpt(s settings) error {
-	algorithm := cmp.Or(s.text("quant_algo"), s.object("quantization").text("quant_algo"))
-	return oneOf("quant_algo", algorithm, "fp8", "fp8_per_channel_per_token", "nvfp4", "w4a16_nvfp4", "mixed_precision")
+const modelOptKeys keys = `quant_algo quantization quantized_layers producer quant_library config_groups
+	group_size has_zero_point pre_quant_scale
+	kv_cache_quantized_layers kv_cache_schema_version kv_cache_deployment_supported`
+
+func checkModelOpt(s settings) (err error) {
+	inner := s.object("quantization") // hf_quant_config.json has the settings there.
+	all := slices.Concat(s.object("quantized_layers").objects(), inner.object("quantized_layers").objects())
+	for _, part := range append(all, s, inner) {
+		err = cmp.Or(err, part.only(commonKeys+modelOptKeys), oneOf("quant_algo", part.text("quant_algo"),
+			"fp8", "fp8_per_channel_per_token", "nvfp4", "w4a16_nvfp4", "mixed_precision"))
+	}
+	return err
 }
 
 // modelOpt reads NVIDIA's FP8, and its NVFP4, whose second scale multiplies.
 func modelOpt(l *layer) (*model.Tensor, error) {
-	t := l.codes
-	if t.DType() != convert.Uint8 || l.tensors[t.Name+"_scale"] == nil {
-		return fp8(l)
+	decode := fp8
+	if l.codes.DType() == convert.Uint8 && l.tensors[l.codes.Name+"_scale"] != nil {
+		decode = modelOptNVFP4
 	}
+	weight, err := decode(l)
+	if weight == nil || err != nil {
+		return nil, err
+	}
+	return l.asTheModelHasIt(weight)
+}
+
+func modelOptNVFP4(l *layer) (*model.Tensor, error) {
+	t := l.codes
 	values, shape, err := unpackTensor(t, e2m1)
 	if err != nil {
 		return nil, err
@@ -43,15 +62,4 @@ func modelOpt(l *layer) (*model.Tensor, error) {
 		return nil, err
 	}
 	return l.finish(t.Name, shape, values), nil
-}
-
-// ggmlNVFP4 applies the second scale, for which ggml's blocks have no room.
-func ggmlNVFP4(l *layer) (*model.Tensor, error) {
-	if l.codes.DType() != convert.NVFP4 || leafOf(l.codes.Name) != "weight" {
-		return nil, nil
-	}
-	if second := l.take(l.sibling("scale")); second != nil {
-		return l.scaleFloats(l.codes, second)
-	}
-	return nil, nil
 }

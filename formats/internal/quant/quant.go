@@ -1,5 +1,8 @@
 // Package quant gives the true values of checkpoints that keep each quantized
 // weight as several tensors: codes, scales, zero points and so on.
+//
+// What it does not know, it refuses by name: a setting or a helper tensor that was
+// passed over could mean that the weights are rotated, transposed or scaled otherwise.
 package quant
 
 import (
@@ -16,124 +19,114 @@ import (
 	"ztfs/mmapio"
 )
 
-var schemes = []scheme{
-	{methods: []string{unconfigured}, decode: refuseComfyKernels},
-	{methods: []string{"fp8", "fbgemm_fp8", "mxfp8", unconfigured}, decode: fp8},
-	{methods: []string{"gptq"}, check: checkGPTQ, decode: gptq},
-	{methods: []string{"awq"}, check: checkAWQ, decode: awq},
-	{methods: []string{"compressed-tensors"}, check: checkCompressed, decode: compressed},
-	{methods: []string{"modelopt"}, check: checkModelOpt, decode: modelOpt},
-	{methods: []string{"bitsandbytes", unconfigured}, decode: bitsandbytes},
-	{methods: []string{"mlx"}, decode: mlx},
-	{methods: []string{"mxfp4", unconfigured}, decode: gptOSS},
-	{methods: []string{unconfigured}, decode: ggmlNVFP4},
-}
-
-// unconfigured is the method of a model with no settings. Its schemes are those whose tensors say all.
-const unconfigured = ""
-
-type scheme struct {
-	// methods are values of quant_method.
-	methods []string
-	// check refuses the variants that decode would misread. It may be nil.
-	check func(settings) error
-	// decode returns the weight whose codes l holds, or nil if l.codes is some other tensor.
-	decode func(l *layer) (*model.Tensor, error)
-}
-
 // checkpoint is what the layers of a model share.
 type checkpoint struct {
 	settings
+	model   *model.Model
 	tensors map[string]*model.Tensor
 	cache   *mmapio.Cache
-
-	hasComfyMetadata bool
+	// metadata indexes the model's, in which torchao has keys for every tensor.
+	metadata    map[string]any
+	comfyLayers map[string]any
+	conv1D      conv1DLayers
+	targets     targets
 }
 
 // shapeReaders is how many layers are decoded at once. Some keep their shape in a
 // small tensor, which is a round trip away if the model is remote.
 const shapeReaders = 16
 
-// Apply returns c with each such weight as float32 under its own name, and with neither its
+// Apply returns m with each such weight as float32 under its own name, and with neither its
 // helper tensors nor the settings of its quantization. Tensors in ggml's block types
 // or in a layout stay as they are, since their type says how to read them.
-func Apply(c *model.Model, cache *mmapio.Cache) (*model.Model, error) {
-	s, err := readSettings(c)
+func Apply(m *model.Model, cache *mmapio.Cache) (*model.Model, error) {
+	ck, err := newCheckpoint(m, cache)
 	if err != nil {
 		return nil, err
 	}
-	chosen, err := schemesOf(s)
+	configured, err := ck.configuredScheme()
 	if err != nil {
-		return nil, mmapio.Mark(errors.ErrUnsupported, fmt.Errorf("%s: %w; load the model with its own library and save it unquantized", s.file, err))
+		return nil, fmt.Errorf("%s: %w", ck.file, unsupported("%w", err))
 	}
-	ck := &checkpoint{settings: s, tensors: byName(c.Tensors), cache: cache}
-	_, ck.hasComfyMetadata = c.Metadata.Find(comfyMetadata)
-	layers := make([]layer, len(c.Tensors))
+	layers := make([]layer, len(m.Tensors))
 	var group errgroup.Group
 	group.SetLimit(shapeReaders)
-	for i, t := range c.Tensors {
+	for i, t := range m.Tensors {
 		layers[i] = layer{checkpoint: ck, codes: t}
-		group.Go(func() error { layers[i].decode(chosen); return nil })
+		group.Go(func() error { layers[i].decode(configured); return nil })
 	}
 	_ = group.Wait() // Each layer keeps its error, so that the first in order is reported.
-	tensors, err := ck.assemble(layers, c.Dropped)
+	tensors, err := ck.assemble(layers)
 	if err != nil {
 		return nil, err
 	}
-	return withoutSettings(c.WithTensors(tensors), s)
+	return ck.withoutSettings(m.WithTensors(tensors))
 }
 
-func schemesOf(s settings) (chosen []scheme, err error) {
-	var known []string
-	for _, candidate := range schemes {
-		known = append(known, candidate.methods...)
-		if slices.Contains(candidate.methods, s.method) {
-			chosen = append(chosen, candidate)
-		}
+func newCheckpoint(m *model.Model, cache *mmapio.Cache) (*checkpoint, error) {
+	if key := rotationKey(m); key != "" {
+		return nil, mmapio.Mark(errors.ErrUnsupported, fmt.Errorf("the key %q says that the weights expect rotated "+
+			"activations, and ztfs cannot undo that; convert the model that this one was made from", key))
 	}
-	if len(chosen) == 0 {
-		known = slices.DeleteFunc(known, func(method string) bool { return method == unconfigured })
-		return nil, fmt.Errorf("ztfs does not know the quant_method %q, only %s", s.method, strings.Join(known, ", "))
+	s, err := readSettings(m)
+	if err != nil {
+		return nil, err
 	}
-	if chosen[0].check != nil {
-		err = chosen[0].check(s)
-	}
-	return chosen, err
+	ck := &checkpoint{settings: s, model: m, tensors: byName(m.Tensors), cache: cache, metadata: byKey(m.Metadata)}
+	ck.conv1D, ck.targets = findConv1D(s.config, m.Tensors), readTargets(s)
+	ck.comfyLayers, err = readComfyLayers(m.Metadata)
+	return ck, err
+}
+
+// unsupported is the refusal of what only the model's own library can read.
+func unsupported(format string, args ...any) error {
+	const remedy = "; load the model with its own library and save it unquantized"
+	return mmapio.Mark(errors.ErrUnsupported, fmt.Errorf(format+remedy, args...))
 }
 
 // assemble puts each weight in the place of its codes, and makes sure that nothing quantized is left.
-func (ck *checkpoint) assemble(layers []layer, dropped []string) ([]*model.Tensor, error) {
-	gone, modules := map[*model.Tensor]bool{}, map[string]bool{}
-	for _, l := range layers {
-		if l.err != nil {
-			return nil, formatkit.InTensor(l.codes.Name, l.err)
+func (ck *checkpoint) assemble(layers []layer) ([]*model.Tensor, error) {
+	done := decoded{helpers: map[*model.Tensor]bool{}, modules: map[string][]*layer{}}
+	for i := range layers {
+		if err := layers[i].err; err != nil {
+			return nil, formatkit.InTensor(layers[i].codes.Name, err)
 		}
-		if l.weight != nil {
-			modules[moduleOf(l.codes.Name)] = true
-			for _, helper := range l.helpers {
-				gone[helper] = true
-			}
-		}
+		done.add(&layers[i])
 	}
 	var tensors, rest []*model.Tensor
-	scaled := ck.method != unconfigured || len(modules) > 0
 	for _, l := range layers {
 		switch t := l.codes; {
 		case l.weight != nil:
 			if other := ck.tensors[l.weight.Name]; other != nil && other != t {
-				return nil, fmt.Errorf("tensor %q is there both plain and quantized, as %q; convert the model without one of them", other.Name, t.Name)
+				return nil, fmt.Errorf("tensor %q is there both plain and quantized, as %q; "+
+					"convert the model without one of them", other.Name, t.Name)
 			}
-		case leafOf(t.Name) == comfyMarker:
-			scaled = true
-			continue
-		case gone[t], isActivationHelper(t.Name) && (ck.method != unconfigured || modules[moduleOf(t.Name)]):
+		case done.helpers[t], ck.isIdle(t.Name, &done):
 			continue
 		default:
 			rest = append(rest, t)
 		}
 		tensors = append(tensors, cmp.Or(l.weight, l.codes))
 	}
-	return tensors, ck.checkRest(rest, dropped, scaled)
+	return tensors, ck.checkRest(rest, &done)
+}
+
+// withoutSettings removes all that would make a loader take m for quantized.
+func (ck *checkpoint) withoutSettings(m *model.Model) (*model.Model, error) {
+	m.Metadata = withoutTorchao(m.Metadata)
+	if ck.comfyLayers != nil {
+		m.Metadata = m.Metadata.Without(comfyMetadata)
+	}
+	m.Files = slices.DeleteFunc(slices.Clone(m.Files), func(f model.File) bool { return isSettingsFile(f.Name) })
+	if ck.method == unconfigured {
+		return m, nil
+	}
+	m.Beside = nil
+	var removals []model.Setting
+	for _, path := range settingPaths(ck.config) {
+		removals = append(removals, model.Setting{Path: path, Value: model.Absent{}})
+	}
+	return m.WithSettings(model.ConfigFile, removals...)
 }
 
 func byName(tensors []*model.Tensor) map[string]*model.Tensor {
@@ -144,6 +137,17 @@ func byName(tensors []*model.Tensor) map[string]*model.Tensor {
 	return index
 }
 
+func byKey(entries model.Metadata) map[string]any {
+	index := make(map[string]any, len(entries))
+	for _, entry := range entries {
+		index[entry.Key] = entry.Value
+	}
+	return index
+}
+
 // moduleOf returns a name up to and with its last dot, and leafOf the rest.
 func moduleOf(name string) string { return name[:strings.LastIndexByte(name, '.')+1] }
 func leafOf(name string) string   { return name[len(moduleOf(name)):] }
+
+// parentOf returns the name of the module that holds a tensor or another module.
+func parentOf(name string) string { return strings.TrimSuffix(moduleOf(name), ".") }

@@ -29,7 +29,7 @@ func TestRefusals(t *testing.T) {
 		`config.json: `:                        quantized(`{`),
 		`"a.weight": its scale is missing`:     quantized(`{"quant_method": "fp8"}`, weight8),
 		`its scale is missing`:                 quantized("", weight8, text("scaled_fp8", "")),
-		`has dropped "a.weight_scale"`:         filtered,
+		`has taken "a.weight_scale"`:           filtered,
 		`"a.weight_scale" is float32 of shape`: quantized(`{"quant_method": "fp8", "weight_block_size": [128, 128]}`, weight8, scale),
 		`"a.weight_scale": it is part of`:      quantized(`{"quant_method": "fp8"}`, scale),
 		`"a.qweight": it is part of`:           quantized("", packed...),
@@ -49,8 +49,8 @@ func TestRefusals(t *testing.T) {
 		`does not fit FP4 pairs`:       quantized(`{"quant_method": "fp8"}`, random("a.weight", convert.Int8, 2, 64), scale),
 		`"a.weight_zero_point" is uint8`: quantized(compressedSettings(`"type": "int", "symmetric": false`),
 			random("a.weight", convert.Int8, 2, 8), scale, random("a.weight_zero_point", convert.Uint8, 2, 1)),
-		`tiled order`:              quantized("", random("a.weight", convert.Int8, 2, 8), random("a.SCB", convert.Float32, 2), text("a.weight_format", "\x02")),
-		`is not JSON with a shape`: quantized("", text("a.weight", "x"), text("a.weight.quant_state.bitsandbytes__fp4", "{")),
+		`tiled order`: quantized("", random("a.weight", convert.Int8, 2, 8), random("a.SCB", convert.Float32, 2), text("a.weight_format", "\x02")),
+		`is not JSON`: quantized("", text("a.weight", "x"), text("a.weight.quant_state.bitsandbytes__fp4", "{")),
 	} {
 		_, err := apply(t, c)
 		require.ErrorContains(t, err, want)

@@ -192,15 +192,6 @@ func TestCompressedButSavedDense(t *testing.T) {
 	), "a.weight", values)
 }
 
-func TestCompressedCodesThatAViewWidened(t *testing.T) {
-	codes, scales := randomScales(2, 4), randomScales(2, 1)
-	widened := floats("a.weight", convert.BFloat16, codes)
-	widened.UnappliedScale = "a.weight_scale"
-	requireWeight(t, quantized(`{"quant_method": "compressed-tensors", "format": "float-quantized", "quantization_status": "frozen",
-		"config_groups": {"0": {"weights": {"type": "float", "num_bits": 8}}}}`, widened, floats("a.weight_scale", convert.Float32, scales),
-	), "a.weight", newGrid(2, 4, func(o, i int) float32 { return codes[o][i] * scales[o][0] }))
-}
-
 func TestNVFP4(t *testing.T) {
 	codes, scales, second := randomCodes(6, 48, 4), randomScales(6, 3), grid[float32]{{0.37}}
 	packed, stored := packRows(codes, 4, 8), floats("a.weight_scale", convert.Float8E4M3FN, scales)

@@ -7,73 +7,194 @@ import (
 	"strings"
 
 	"ztfs/formats/model"
+	"ztfs/mmapio"
 )
 
-// settings are the description of a model's quantization.
+// settings are the description of a model's quantization, or a part of it.
 type settings struct {
 	model.Metadata
 	method string
 	file   string
-}
-
-// settingKeys are where config.json has the settings, the first taking precedence. MLX has the first.
-var settingKeys = [][]string{
-	{"quantization"}, {"quantization_config"}, {"compression_config"},
-	{"text_config", "quantization_config"},
+	// config is the whole of config.json.
+	config model.Metadata
 }
 
 // settingFiles are where quantizers kept the settings before config.json had them.
 var settingFiles = []struct{ name, method string }{
 	{"quantize_config.json", "gptq"}, {"quant_config.json", "awq"}, {"hf_quant_config.json", "modelopt"},
+	{"quantization_config.json", "auto-round"}, {"quanto_qmap.json", ""},
 }
 
-func readSettings(c *model.Model) (settings, error) {
-	config, err := c.Config()
+func isSettingsFile(name string) bool {
+	return slices.ContainsFunc(settingFiles, func(f struct{ name, method string }) bool { return f.name == name })
+}
+
+// settingPaths returns where a config has settings: first its own, then those of parts such as text_config.
+func settingPaths(config model.Metadata) (paths [][]string) {
+	for _, key := range []string{"quantization", "quantization_config", "compression_config"} { // MLX has the first.
+		if len(config.Object(key)) > 0 {
+			paths = append(paths, []string{key})
+		}
+	}
+	for _, entry := range config {
+		part, _ := entry.Value.(model.Metadata)
+		for _, path := range settingPaths(part) {
+			if path[len(path)-1] == "quantization_config" {
+				paths = append(paths, append([]string{entry.Key}, path...))
+			}
+		}
+	}
+	return paths
+}
+
+func readSettings(m *model.Model) (settings, error) {
+	if m.Architecture() != "" {
+		return settings{}, nil // A config.json beside a GGUF describes the model that it was made from.
+	}
+	config, err := m.Config()
 	if err != nil {
 		return settings{}, err
 	}
-	for _, path := range settingKeys {
-		s := settings{Metadata: config.Object(path...), file: model.ConfigFile}
-		switch s.method = s.text("quant_method"); {
-		case len(s.Metadata) == 0:
-			continue
-		case s.number("bits") > 0 && s.number("group_size") > 0 && (s.method == "" || path[0] == "quantization"):
-			s.method = "mlx"
-		case s.Get("load_in_4bit") == true || s.Get("load_in_8bit") == true:
-			s.method = "bitsandbytes"
-		case s.method == "" && s.text("quant_algo") != "":
-			s.method = "modelopt"
-		}
-		s.method = cmp.Or(s.method, "(none given)")
-		return s, nil
+	if paths := settingPaths(config); len(paths) > 0 {
+		return settingsIn(config, paths)
 	}
 	for _, file := range settingFiles {
-		if own, err := c.Settings(file.name); err != nil || own != nil {
-			s := settings{Metadata: own, file: file.name}
+		if file.method == "" {
+			continue
+		}
+		own, err := m.Settings(file.name)
+		if err != nil || own != nil {
+			s := settings{Metadata: own, file: file.name, config: config}
 			s.method = cmp.Or(s.text("quant_method"), file.method)
 			return s, err
 		}
 	}
-	return settings{}, nil
+	return settings{config: config}, nil
 }
 
-// withoutSettings removes all that would make a loader take c for quantized.
-func withoutSettings(c *model.Model, s settings) (*model.Model, error) {
-	if _, has := c.Metadata.Find(comfyMetadata); has {
-		c.Metadata = c.Metadata.Without(comfyMetadata)
+// settingsIn returns the settings at the first path. They hold for the whole model.
+func settingsIn(config model.Metadata, paths [][]string) (settings, error) {
+	first := paths[0]
+	s := settings{Metadata: config.Object(first...), file: model.ConfigFile, config: config}
+	s.method = s.text("quant_method")
+	switch {
+	case s.number("bits") > 0 && s.number("group_size") > 0 && (s.method == "" || first[0] == "quantization"):
+		s.method = "mlx"
+	case s.Get("load_in_4bit") == true || s.Get("load_in_8bit") == true:
+		s.method = "bitsandbytes"
+	case s.method == "" && s.text("quant_algo") != "":
+		s.method = "modelopt"
+	case s.method == "":
+		s.method = "(none given)"
 	}
-	if s.method == unconfigured {
-		return c, nil
+	for _, other := range paths[1:] {
+		if len(first) > 1 && !config.Object(other...).Equal(s.Metadata) {
+			return s, unsupported("%s: %s and %s differ, and ztfs cannot tell which tensors each is for",
+				s.file, strings.Join(first, "."), strings.Join(other, "."))
+		}
 	}
-	c.Beside = nil
-	for _, file := range settingFiles {
-		c.Files = slices.DeleteFunc(slices.Clone(c.Files), func(f model.File) bool { return f.Name == file.name })
+	return s, nil
+}
+
+// keys are names of settings, with white space between them.
+type keys string
+
+// only refuses a setting that is not among the known ones, unless it is null or empty.
+func (s settings) only(known keys) error {
+	names := strings.Fields(string(known))
+	for _, entry := range s.Metadata {
+		if !slices.Contains(names, entry.Key) && !isEmpty(entry.Value) {
+			return fmt.Errorf("ztfs does not know the setting %q, which may change what the weights are", entry.Key)
+		}
 	}
-	var removals []model.Setting
-	for _, path := range settingKeys {
-		removals = append(removals, model.Setting{Path: path, Value: model.Absent{}})
+	return nil
+}
+
+func isEmpty(value any) bool {
+	switch value := value.(type) {
+	case model.Metadata:
+		return len(value) == 0
+	case []any:
+		return len(value) == 0
 	}
-	return c.WithSettings(model.ConfigFile, removals...)
+	return value == nil
+}
+
+// objects returns the values of s that are objects, such as the settings of single modules.
+func (s settings) objects() (objects []settings) {
+	for _, entry := range s.Metadata {
+		if inner, ok := entry.Value.(model.Metadata); ok {
+			objects = append(objects, settings{Metadata: inner, method: s.method, file: s.file})
+		}
+	}
+	return objects
+}
+
+// eachOnly is [settings.only] for each of [settings.objects].
+func (s settings) eachOnly(known keys) (err error) {
+	for _, inner := range s.objects() {
+		err = cmp.Or(err, inner.only(known))
+	}
+	return err
+}
+
+// spares reports whether the settings list a tensor's module as not quantized.
+func (s settings) spares(name string) bool {
+	for key := range strings.FieldsSeq(string(sparedKeys)) {
+		for _, module := range s.texts(key) {
+			if strings.Contains("."+name, "."+module+".") {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// texts returns the strings in a list.
+func (s settings) texts(key string) (texts []string) {
+	list, _ := s.Get(key).([]any)
+	for _, item := range list {
+		if text, ok := item.(string); ok {
+			texts = append(texts, text)
+		}
+	}
+	return texts
+}
+
+// shape returns a list of numbers.
+func (s settings) shape(key string) (shape []int64) {
+	list, _ := s.Get(key).([]any)
+	for _, item := range list {
+		shape = append(shape, whole(item))
+	}
+	return shape
+}
+
+// parseObject returns the JSON object that value is, or holds as text. It is nil for any other value.
+func parseObject(value any) model.Metadata {
+	if text, ok := value.(string); ok && strings.HasPrefix(strings.TrimSpace(text), "{") {
+		parsed, err := model.ParseJSON([]byte(text))
+		if err != nil {
+			return nil
+		}
+		value = parsed
+	}
+	object, _ := value.(model.Metadata)
+	return object
+}
+
+// readObject parses the JSON that a tensor of bytes holds.
+func readObject(t *model.Tensor) (settings, error) {
+	text, err := mmapio.Head(t.Data(), maxSmall)
+	if err != nil {
+		return settings{}, err
+	}
+	parsed, err := model.ParseJSON(text)
+	object, ok := parsed.(model.Metadata)
+	if err != nil || !ok {
+		err = mmapio.Mark(mmapio.ErrCorrupt, fmt.Errorf("%q is not JSON; download or copy the model again", t.Name))
+	}
+	return settings{Metadata: object}, err
 }
 
 // object returns the settings under key, which are empty if there are none.
@@ -106,8 +227,8 @@ func whole(value any) int64 {
 
 // block returns a list of two positive numbers.
 func (s settings) block(key string) (b block, ok bool) {
-	if list, _ := s.Get(key).([]any); len(list) == 2 {
-		b = block{whole(list[0]), whole(list[1])}
+	if sides := s.shape(key); len(sides) == 2 {
+		b = block{sides[0], sides[1]}
 	}
 	return b, b.height > 0 && b.width > 0
 }

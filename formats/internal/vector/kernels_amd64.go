@@ -2,7 +2,11 @@
 
 package vector
 
-import "golang.org/x/sys/cpu"
+import (
+	"slices"
+
+	"golang.org/x/sys/cpu"
+)
 
 // lanes is the number of float32 values in a vector.
 const lanes = 8
@@ -26,11 +30,26 @@ func accelerate(portable kernels) kernels {
 			[...]func([]byte, [][]byte, []float32){Float16: mixFloat16AVX2, BFloat16: mixBFloat16AVX2}[h](dst, terms, weights)
 		},
 		addProduct: addProductAVX2,
+		hadamard:   hadamardVectors,
 		transpose:  transposeVectors,
 		transposeNibbles: func(rows []byte, stride, columns int) {
 			transposeNibblesAVX2(rows, stride, columns)
 			transposeNibbles(rows[4*(columns&^(lanes-1)):], stride, columns%lanes)
 		},
+	}
+}
+
+func hadamardVectors(x []float32, group int) {
+	if group < 2*lanes {
+		hadamard(x, group)
+		return
+	}
+	// All stages of a run take place while it is in the first-level cache.
+	for run := range slices.Chunk(x, max(group, 4096)) {
+		hadamard16AVX2(run)
+		for stride := 2 * lanes; stride < group; stride *= 4 {
+			hadamardStageAVX2(run, stride)
+		}
 	}
 }
 
@@ -93,6 +112,8 @@ func unpackAVX2(dst []float32, src []byte, plan *unpackPlan)
 
 //go:noescape
 func permuteAVX512(dst []float32, table *smallTable, last int, index []byte)
+func hadamard16AVX2(x []float32)
+func hadamardStageAVX2(x []float32, stride int)
 func gatherAVX2(dst, values []float32, index []byte)
 func mixAVX2(dst []float32, terms [][]float32, weights []float64)
 func mixFloat16AVX2(dst []byte, terms [][]byte, weights []float32)

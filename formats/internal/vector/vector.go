@@ -29,11 +29,13 @@ type kernels struct {
 	mixHalves  func(h Half, dst []byte, terms [][]byte, weights []float32)
 	addProduct func(dst, left, right []float32, stride int, scale float32)
 
+	hadamard func(x []float32, group int)
+
 	transpose        func(dst []byte, dstStride int, src []byte, srcStride, rows, columns int)
 	transposeNibbles func(rows []byte, stride, columns int)
 }
 
 var (
-	portable = kernels{unpack, apply, gather, mix, mixHalves, addProduct, transpose, transposeNibbles}
+	portable = kernels{unpack, apply, gather, mix, mixHalves, addProduct, hadamard, transpose, transposeNibbles}
 	fastest  = accelerate(portable)
 )

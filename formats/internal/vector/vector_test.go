@@ -123,3 +123,12 @@ func TestProductsAreRoundedBeforeTheyAreAdded(t *testing.T) {
 		require.Zero(t, dst[0])
 	}
 }
+
+func TestHadamard(t *testing.T) {
+	for group := 4; group <= 16384; group *= 4 {
+		requireTwins(t, 3*group, func(k kernels, dst []float32) { k.hadamard(dst, group) })
+	}
+	x := []float32{1, 2, 4, 8}
+	Hadamard(x, 4)
+	require.Equal(t, []float32{-0.5, 3.5, 5.5, 6.5}, x)
+}
