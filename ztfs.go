@@ -25,6 +25,8 @@ import (
 type Container struct {
 	volume *fs.Volume
 	byName func() map[string]*model.Tensor
+	// weights has the true values of the tensors that are codes.
+	weights func() map[*model.Tensor]*model.Tensor
 }
 
 // Open reads the index of a model, whose format is found from its content. source
@@ -36,7 +38,10 @@ func Open(source string) (*Container, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Container{volume: v, byName: sync.OnceValue(func() map[string]*model.Tensor {
+	weights := sync.OnceValue(func() map[*model.Tensor]*model.Tensor {
+		return step.WeightsByCodes(v.Model.Model, v.Cache())
+	})
+	return &Container{volume: v, weights: weights, byName: sync.OnceValue(func() map[string]*model.Tensor {
 		byName := make(map[string]*model.Tensor, len(v.Model.Tensors))
 		for _, t := range v.Model.Tensors {
 			byName[t.Name] = t
@@ -110,13 +115,21 @@ func (t Tensor) Data() (*io.SectionReader, error) {
 }
 
 // As returns the tensor, dense, with its values converted to dtype as in the view
-// .as/. Unlike the view, it fails for a tensor that cannot be converted, such as one of integers.
+// .as/. Of a quantized weight's codes it gives the weight, with its scales applied.
+// Unlike the view, it fails for a tensor that cannot be converted, such as one of integers.
 func (t Tensor) As(dtype string) (Tensor, error) {
 	target, err := step.ParseTarget(dtype)
 	if err != nil {
 		return Tensor{}, err
 	}
-	alone := step.Dense(model.Of(t.tensor), t.container.volume.Cache())
+	source := t.tensor
+	if weight := t.container.weights()[source]; weight != nil {
+		source = weight
+	}
+	if err := mmapio.Err(source.Data()); err != nil {
+		return Tensor{}, err
+	}
+	alone := step.Dense(model.Of(source), t.container.volume.Cache())
 	converted := step.As(alone, target, step.Env{}).Tensors[0]
 	if !converted.Plain() || converted.DType() != target {
 		return Tensor{}, fmt.Errorf("tensor %q: %s of shape %v does not convert to %s", t.Name(), t.DType(), t.Shape(), target)

@@ -1,8 +1,11 @@
 package ztfs_test
 
 import (
+	"encoding/binary"
 	"io"
 	"io/fs"
+	"os"
+	"path/filepath"
 	"testing"
 	"testing/fstest"
 
@@ -55,4 +58,24 @@ func TestFSFollowsTheStandardLibrarysRules(t *testing.T) {
 	_, err = model.FS().Open(".as/float7/weight.bin")
 	assert.ErrorIs(t, err, fs.ErrNotExist)
 	assert.ErrorContains(t, err, "does not convert to")
+}
+
+func TestAsAppliesScales(t *testing.T) {
+	header := `{"l.weight":{"dtype":"F8_E4M3","shape":[1,1],"data_offsets":[0,1]},` +
+		`"l.weight_scale":{"dtype":"F32","shape":[],"data_offsets":[1,5]}}`
+	const one, three = "\x38", "\x00\x00\x40\x40"
+	path := filepath.Join(t.TempDir(), "m.safetensors")
+	file := append(binary.LittleEndian.AppendUint64(nil, uint64(len(header))), header+one+three...)
+	require.NoError(t, os.WriteFile(path, file, 0o600))
+	model, err := ztfs.Open(path)
+	require.NoError(t, err)
+	defer model.Close()
+
+	weight, err := model.Tensors()[0].As("float32")
+	require.NoError(t, err)
+	reader, err := weight.Data()
+	require.NoError(t, err)
+	data, err := io.ReadAll(reader)
+	require.NoError(t, err)
+	assert.Equal(t, three, string(data))
 }

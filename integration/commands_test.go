@@ -141,12 +141,6 @@ func TestConvertWarnsOfWhatItLoses(t *testing.T) {
 	s := withoutFUSE(t, "m.safetensors")
 	assert.Regexp(t, "warning: finite values too large for float16 .*embed", s.Run("ztfs convert m.safetensors half.zt --dtype float16").Stderr)
 	assert.Contains(t, s.Run("ztfs convert m.safetensors m.gguf").Stderr, "neither renamed nor permuted")
-
-	s.WriteModel("fp8/model.safetensors", &model.Container{Tensors: []*model.Tensor{
-		modeltest.Random("w.weight", convert.Float8E4M3FN, 4, 4), modeltest.Random("w.weight_scale", convert.Float32, 1),
-	}})
-	s.Write("fp8/config.json", []byte("{}"))
-	assert.Regexp(t, `(?s)config.json.*without applying their scale tensors: w.weight`, s.Run("ztfs convert fp8 wide.zt --dtype float32").Stderr)
 }
 
 func TestAbsentExportNamesAViewThatWouldDo(t *testing.T) {

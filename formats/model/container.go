@@ -95,8 +95,6 @@ type Tensor struct {
 	// Parts are in the order of [SortParts].
 	Parts      []Part
 	Attributes Metadata
-	// UnappliedScale names the tensor by which these values, converted from FP8, have yet to be multiplied.
-	UnappliedScale string
 }
 
 // Part is one array of a tensor.

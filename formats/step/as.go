@@ -3,7 +3,6 @@ package step
 import (
 	"cmp"
 	"slices"
-	"strings"
 
 	"ztfs/convert"
 	"ztfs/formats/internal/compute"
@@ -15,7 +14,7 @@ import (
 var asStep = &Step{
 	Flag: "dtype", View: ".as", Argument: "[GLOB=]T", Example: "float32", Repeatable: true, Choices: targetNames,
 	Help:            "convert float and quantized tensors, or those that match GLOB, to T: a type, or a mix such as q4_k_m",
-	dependsOnFormat: true, suits: targetSuits,
+	dependsOnFormat: true, beforeCut: applyAnyScales, suits: targetSuits,
 	parse: func(arguments []string) (function, error) {
 		rules, err := parseTypeRules(arguments)
 		return func(m *model.Model, env Env) (*model.Model, error) { return retype(m, rules, env) }, err
@@ -24,7 +23,7 @@ var asStep = &Step{
 
 // As shows every float and quantized tensor, and the values of every sparse one, as type to.
 // A quantized type applies to tensors of rank 2 or more whose rows fill whole blocks.
-// Other tensors pass through, and what makes up a quantized weight is never narrowed.
+// Other tensors pass through. It applies no scales: see [Chain.TrueValues].
 func As(m *model.Model, to convert.DType, env Env) *model.Model {
 	r := newRetyper(m, env)
 	return r.finish(mapTensors(m, func(t *model.Tensor) *model.Tensor { return r.convert(t, to) }))
@@ -32,6 +31,10 @@ func As(m *model.Model, to convert.DType, env Env) *model.Model {
 
 // retype is --dtype. A GGUF, and any mix, has rules of its own for what stays wide.
 func retype(m *model.Model, rules typeRules, env Env) (*model.Model, error) {
+	m, err := applyScalesFor(m, rules, env)
+	if err != nil {
+		return nil, err
+	}
 	if env.format == gguf.Format { // The stored rows decide which types fit.
 		m = m.WithContainer(gguf.WithStoredShapes(&m.Container))
 	}
@@ -54,40 +57,25 @@ func retype(m *model.Model, rules typeRules, env Env) (*model.Model, error) {
 
 // A retyper converts the tensors of one model, and gathers what the user should know of that.
 type retyper struct {
-	model                    *model.Model
-	env                      Env
-	helpers                  map[*model.Tensor]*model.Tensor
-	scales                   map[*model.Tensor]string
-	helpersKept, requantized []string
+	model *model.Model
+	env   Env
+	// helpers are those of weights that keep their scales.
+	helpers     map[*model.Tensor]*model.Tensor
+	requantized []string
 }
 
 func newRetyper(m *model.Model, env Env) *retyper {
-	helpers, scales := quant.Detect(m).Helpers, map[*model.Tensor]string{}
-	for helper, codes := range helpers {
-		if !strings.Contains(helper.Name, "put_scale") && !strings.HasSuffix(helper.Name, "_input") {
-			scales[codes] = max(scales[codes], helper.Name)
-		}
-	}
-	return &retyper{model: m, env: env, helpers: helpers, scales: scales}
+	return &retyper{model: m, env: env, helpers: quant.Detect(m).Helpers}
 }
 
 // convert returns t itself if to is empty, or if t must not or cannot have that type.
 func (r *retyper) convert(t *model.Tensor, to convert.DType) *model.Tensor {
-	if to == "" || r.model.Kept[t.Name] {
-		return t
-	}
-	if r.helpers[t] != nil {
-		r.helpersKept = append(r.helpersKept, t.Name)
-	}
-	if strings.Contains(r.scales[t], ".weight.") || r.helpers[t] != nil && !widens(t.DType(), to) {
+	if to == "" || r.model.Kept[t.Name] || r.helpers[t] != nil {
 		return t
 	}
 	converted := tensorAs(t, to, &compute.Rules{
 		Tensor: t.Name, Allowed: r.env.Allowed, AsNumPy: !r.env.Written, Notices: r.env.Notices,
 	})
-	if converted != t && t.Plain() && isMinifloat(t.DType()) {
-		converted.UnappliedScale = cmp.Or(r.scales[t], t.UnappliedScale)
-	}
 	if converted != t && isEncoded(t) && to.Kind() == convert.KindQuantized {
 		r.requantized = append(r.requantized, t.Name)
 	}
@@ -95,11 +83,7 @@ func (r *retyper) convert(t *model.Tensor, to convert.DType) *model.Tensor {
 }
 
 func (r *retyper) finish(result *model.Model) *model.Model {
-	notices := r.env.Notices
-	ReportUnappliedScales(result, notices)
-	notices.AddAbout("scales and other parts of quantized weights are neither applied nor narrowed: %s; "+
-		"for the weights' values use .dequant/ or --dequant", r.helpersKept...)
-	notices.AddAbout("tensors that were already quantized are quantized again, which adds the two errors: %s; "+
+	r.env.Notices.AddAbout("tensors that were already quantized are quantized again, which adds the two errors: %s; "+
 		"the unquantized model would give a better result", r.requantized...)
 	return result
 }

@@ -37,7 +37,7 @@ func forLlamaCpp(c *model.Model, env Env) (_ *model.Model, err error) {
 }
 
 func forTransformers(c *model.Model, env Env) (_ *model.Model, err error) {
-	if !spelling.SpelledForLlamaCpp(c) && !quant.Detect(c).ForTransformers {
+	if q := quant.Detect(c); !q.ForTransformers && (q.Method != "" || !spelling.SpelledForLlamaCpp(c)) {
 		if c, err = applyScales(c, env); err != nil {
 			return nil, err
 		}

@@ -127,17 +127,22 @@ def test_comfyui_shapes_go_out_and_come_back(ztfs, mount, tmp_path):
     assert load_file(tmp_path / "wide.safetensors")["c.weight"].shape == (8, 16, 2, 2)
 
 
-def test_a_copy_of_widened_fp8_warns_when_packed(ztfs, mount, tmp_path):
-    source, copy = tmp_path / "m.safetensors", tmp_path / "copy.safetensors"
-    save_file(
-        {"l.weight": weights(2, 2).astype(ml_dtypes.float8_e4m3fn), "l.weight_scale": weights(1)}, source
-    )
-    view, root = mount(source) / ".as/float16", mount(copy, "--create")
-    assert json.loads((view / "l.weight.json").read_text())["unapplied_scale"] == "l.weight_scale"
-    for path in view.glob("l.*"):
-        shutil.copy(path, root)
-    warning = "without applying their scale tensors: l.weight;"
-    assert warning in ztfs("umount", root).stderr
-    assert ztfs("convert", source, tmp_path / "o.safetensors", "--dtype", "f16").stderr.count(warning) == 1
-    with safe_open(copy, "numpy") as file:
-        assert file.get_tensor("l.weight_scale").dtype == np.float32
+def test_every_conversion_applies_scales(ztfs, mount, tmp_path):
+    source, codes = tmp_path / "m.safetensors", weights(4, 2).astype(ml_dtypes.float8_e4m3fn)
+    scale = weights(4, 1)
+    save_file({"l.weight": codes, "l.weight_scale": scale}, source)
+    want = codes.astype(np.float32) * scale
+    ztfs("convert", source, tmp_path / "o.safetensors", "--dtype", "f32")
+    np.testing.assert_equal(load_file(tmp_path / "o.safetensors"), {"l.weight": want})
+    root = mount(source, "--rw")
+    np.testing.assert_equal(np.fromfile(root / ".as/float32/l.weight.bin", "float32"), want.ravel())
+    np.testing.assert_equal(np.load(root / ".npy/l.weight.npy"), want)
+    np.testing.assert_equal(np.load(root / ".slice/1:3/.npy/l.weight.npy"), want[1:3])
+
+    # Beside the old scale, the true values would be scaled twice.
+    np.save(root / "l.weight.npy", want)
+    assert "whose scales a loader would apply" in ztfs("commit", root, check=False).stderr
+    for path in root.glob("l.weight_scale.*"):
+        path.unlink()
+    ztfs("umount", root)
+    np.testing.assert_equal(load_file(source), {"l.weight": want})

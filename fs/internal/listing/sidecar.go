@@ -39,9 +39,6 @@ func Describe(t *model.Tensor) model.Metadata {
 	if len(t.Attributes) > 0 {
 		fields = append(fields, model.Entry{Key: "attributes", Value: t.Attributes})
 	}
-	if t.UnappliedScale != "" {
-		fields = append(fields, model.Entry{Key: "unapplied_scale", Value: t.UnappliedScale})
-	}
 	return fields
 }
 
@@ -103,13 +100,14 @@ func parseSidecar(src mmapio.Source) (*sidecar, error) { return parseSidecarOf(s
 
 // parseSidecarOf lets the sidecar leave out its shape if known is not nil.
 func parseSidecarOf(src mmapio.Source, known []int64) (*sidecar, error) {
-	fields, err := parseObject(src, sidecarExample, "name", "dtype", "shape", "nbytes", "block", "layout", "parts", "attributes", "unapplied_scale")
+	// Earlier releases wrote unapplied_scale, which staging folders may hold.
+	fields, err := parseObject(src, sidecarExample,
+		"name", "dtype", "shape", "nbytes", "block", "layout", "parts", "attributes", "unapplied_scale")
 	if err != nil {
 		return nil, err
 	}
 	s := &sidecar{sizes: map[string]int64{}}
 	s.Name, s.hasName = model.Text(fields.Get("name"))
-	s.UnappliedScale, _ = model.Text(fields.Get("unapplied_scale"))
 	if known != nil && fields.Get("shape") == nil {
 		s.Shape = known
 	} else if s.Shape, err = parseShape(fields.Get("shape")); err != nil {

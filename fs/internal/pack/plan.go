@@ -14,6 +14,7 @@ import (
 	"ztfs/fs/internal/listing"
 	"ztfs/fs/internal/replace"
 	"ztfs/fs/internal/staging"
+	"ztfs/internal/printable"
 	"ztfs/mmapio"
 )
 
@@ -82,7 +83,10 @@ func Prepare(job Job) (*Plan, error) {
 	}
 	edited = keepUnchanged(job.Base.Model, edited)
 	p.Report.compare(job.Base.Model, edited)
-	step.ReportUnappliedScales(edited, edit.Notices)
+	if names := step.WidenedCodes(job.Base.Model, edited); len(names) > 0 {
+		p.refuse(model.Mismatch, "wide values replace the codes of %s, whose scales a loader would apply to them; "+
+			"remove the scales too, or mount with --dequant", printable.Some(names))
+	}
 	if len(edited.Tensors) == 0 && len(p.Report.Removed) > 0 {
 		p.refuse(model.Empty, "every tensor would be removed")
 	}

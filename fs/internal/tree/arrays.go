@@ -9,7 +9,7 @@ import (
 // newArrays returns the .npy/ folder. A tensor that NumPy cannot load keeps its own files.
 func newArrays(s *stage) listing.Dir {
 	var files []model.File
-	for _, t := range s.files.Model.Tensors {
+	for _, t := range s.chain.TrueValues().Tensors {
 		arrays, ok := arraysOf(t)
 		if !ok {
 			arrays = nil

@@ -89,6 +89,9 @@ func (s *snapshot) enoughFor(p viewPath) (*stage, error) {
 	if err != nil || shared == len(p.steps) {
 		return stage, err
 	}
+	if p.fileView == arraysDir && stage.hasScales() { // A weight then needs its helpers.
+		return s.whole(p.steps)
+	}
 	stage = stage.narrow(p.name)
 	for _, next := range p.steps[shared:] {
 		if !next.TensorWise(stage.chain.Model.Metadata) {

@@ -89,6 +89,7 @@ type stage struct {
 	files     *listing.Listing
 	fileViews map[string]func() listing.Dir
 	metadata  func() (mmapio.Source, error)
+	hasScales func() bool
 }
 
 func newStage(source *formats.Opened, chain step.Chain, files *listing.Listing) *stage {
@@ -100,6 +101,7 @@ func newStage(source *formats.Opened, chain step.Chain, files *listing.Listing) 
 			return data, nil
 		})
 	})
+	s.hasScales = sync.OnceValue(func() bool { return step.DetectQuantization(chain.Model).Method != "" })
 	for name, build := range fileViews {
 		s.fileViews[name] = sync.OnceValue(func() listing.Dir { return build(s) })
 	}
