@@ -145,7 +145,7 @@ def test_convolutions(ztfs, tmp_path, dora):
         (peft.IA3Config(), "IA3"),
         (peft.LoHaConfig(target_modules=["q_proj"]), "LOHA"),
         (peft.LoraConfig(init_lora_weights="pissa"), "pissa"),
-        (peft.LoraConfig(trainable_token_indices=[1]), "trainable_token_indices"),
+        (peft.LoraConfig(layer_replication=[(0, 2), (1, 2)]), "layer_replication"),
     ],
 )
 def test_other_kinds_are_refused_before_anything_is_written(ztfs, tmp_path, config, cause):

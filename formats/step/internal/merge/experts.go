@@ -99,7 +99,7 @@ func (b *base) parameterChanges(a *adapter, m *module, targets targets) []change
 		}
 		for i, target := range apart[e] {
 			part := *expert
-			part.up = rowsOf(expert.up, int64(i), parts)
+			part.up = partOf(expert.up, int64(i), parts)
 			changes = append(changes, change{adapter: a, module: &part, target: target})
 		}
 	}
@@ -119,7 +119,7 @@ func (b *base) splitFactors(m *module, count int64) []*module {
 	for e := range count {
 		experts[e] = &module{
 			path: m.path, key: m.key, parameter: &parameter{},
-			down: rowsOf(m.down, e, count), up: rowsOf(ups, e, count),
+			down: partOf(m.down, e, count), up: partOf(ups, e, count),
 		}
 	}
 	return experts
@@ -159,17 +159,21 @@ func (t targets) unstack(name string, stack *model.Tensor) map[string]*model.Ten
 	rows := model.NewTensor(stack.Name, stack.DType(), []int64{stack.Shape[0] * stack.Shape[1], stack.Shape[2]}, stack.Data())
 	pieces := map[string]*model.Tensor{}
 	for i, weight := range weights {
-		pieces[weight] = rowsOf(rows, int64(i), int64(len(weights)))
+		pieces[weight] = partOf(rows, int64(i), int64(len(weights)))
 	}
 	return pieces
 }
 
-// rowsOf returns one of several equal parts of a matrix of floats.
-func rowsOf(t *model.Tensor, part, parts int64) *model.Tensor {
-	shape := slices.Clone(t.Shape)
-	shape[0] /= parts
-	size := elements(shape) * int64(t.DType().Block().Bytes)
-	return model.NewTensor(t.Name, t.DType(), shape, mmapio.Slice(t.Data(), part*size, size))
+// partOf returns one of several equal parts of a matrix of floats.
+func partOf(t *model.Tensor, part, parts int64) *model.Tensor {
+	count := t.Shape[0] / parts
+	return rowsOf(t, part*count, count)
+}
+
+func rowsOf(t *model.Tensor, first, count int64) *model.Tensor {
+	shape := append([]int64{count}, t.Shape[1:]...)
+	size := elements(shape[1:]) * int64(t.DType().Block().Bytes)
+	return model.NewTensor(t.Name, t.DType(), shape, mmapio.Slice(t.Data(), first*size, count*size))
 }
 
 // transpose returns the transpose of a small matrix of floats. Axes after the first count as one.

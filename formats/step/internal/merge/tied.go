@@ -22,40 +22,51 @@ func (b *base) followTies(a *adapter, changes []change) ([]change, error) {
 			others = append(others, c)
 		}
 	}
-	// PEFT loads a tensor that it saved only for its size into the parameter that head and embedding share.
+	// What PEFT saved from under a head's factors is the parameter that the embedding uses too.
+	for _, c := range ofHead {
+		if c.replacesAll() && strings.Contains(c.key, ".base_layer.") && b.head.Embedding != "" {
+			ofEmbedding = append(retargeted([]change{c}, b.head.Embedding), ofEmbedding...)
+		}
+	}
 	shared := slices.DeleteFunc(slices.Clone(ofEmbedding), change.isPrivate)
-	staysTied := a.config.flag("ensure_weight_tying") && len(ofEmbedding) > 0
-	if staysTied {
+	if a.config.flag("ensure_weight_tying") && len(ofEmbedding) > 0 {
 		shared, ofHead = ofEmbedding, nil
 	}
-	if len(b.head.Copies) > 0 || endsIn(b.head.Embedding, "shared.weight") {
-		if len(shared) < len(ofEmbedding) {
-			return nil, unsupported("it parts %s from the embeddings that transformers ties to it", b.head.Embedding)
-		}
-		for _, name := range b.head.Copies {
-			others = append(others, retargeted(shared, name)...)
-		}
+	hasPrivate := len(shared) < len(ofEmbedding)
+	if hasPrivate && endsIn(b.head.Embedding, "shared.weight") {
+		return nil, unsupported("it parts %s from the embeddings that transformers ties to it", b.head.Embedding)
 	}
 	others = append(others, ofEmbedding...)
+	for _, name := range b.head.Copies {
+		others = append(others, retargeted(shared, name)...)
+	}
 	if !b.head.Tied || b.head.Unused && len(ofHead) == 0 {
 		return others, nil
 	}
+	ofHead, err := b.changesToHead(shared, ofHead, hasPrivate)
+	return append(others, ofHead...), err
+}
 
+// changesToHead returns the changes to a tied head, and unties it if it or the embedding has changes of its own.
+func (b *base) changesToHead(shared, ofHead []change, embeddingHasOwn bool) ([]change, error) {
 	isOwn := func(c change) bool {
-		return c.isPrivate() || c.tokens != nil || !slices.ContainsFunc(shared, change.replacesAll)
+		isSame := func(other change) bool { return other.saved != nil && slices.Equal(other.tokens, c.tokens) }
+		return c.isPrivate() || !slices.ContainsFunc(shared, isSame)
 	}
-	if len(shared) < len(ofEmbedding) || slices.ContainsFunc(ofHead, isOwn) {
+	if embeddingHasOwn || slices.ContainsFunc(ofHead, isOwn) {
 		if err := b.untie(); err != nil {
 			return nil, err
 		}
 	}
 	if !b.head.Stored {
-		return others, nil
+		return nil, nil
 	}
-	if slices.ContainsFunc(ofHead, func(c change) bool { return c.tokens != nil || c.isPrivate() && c.saved != nil }) {
-		shared = slices.DeleteFunc(slices.Clone(shared), func(c change) bool { return c.tokens != nil })
+	changes := retargeted(shared, b.head.Name)
+	// A head that has trained rows, or was trained whole, does not take the embedding's rows.
+	if slices.ContainsFunc(ofHead, func(c change) bool { return c.saved != nil && isOwn(c) }) {
+		changes = slices.DeleteFunc(changes, func(c change) bool { return c.tokens != nil })
 	}
-	return slices.Concat(others, retargeted(shared, b.head.Name), ofHead), nil
+	return append(changes, ofHead...), nil
 }
 
 // isPrivate reports whether PEFT makes the change in one layer alone, and not in those that are tied to it.

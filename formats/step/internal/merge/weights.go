@@ -170,9 +170,13 @@ func (b *base) resizeVocabulary(merged []*model.Tensor) error {
 		return nil
 	}
 	size := resized.Shape[0]
-	for _, t := range merged {
+	for i, t := range merged {
 		perToken := b.hasRowPerToken(t.Name) || t.Name == "final_logits_bias"
-		if perToken && len(t.Shape) > 0 && t.Shape[0] != size {
+		switch {
+		case !perToken || len(t.Shape) == 0 || t.Shape[0] == size:
+		case t.Shape[0] > size && isWideFloat(t) && t.Shape[0] == b.tensors[t.Name].Shape[0]:
+			merged[i] = rowsOf(t, 0, size) // as resize_token_embeddings did before training
+		default:
 			return fmt.Errorf("the adapter gives %q %d tokens, but has no %q for them; save it with both in "+
 				"modules_to_save, or merge it into the resized model", resized.Name, size, t.Name)
 		}

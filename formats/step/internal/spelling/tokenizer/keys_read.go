@@ -94,6 +94,8 @@ func isPadding(token token) bool { return token.kind != normal && paddingText.Ma
 func (t *tokenizer) readSpecialKeys(keys *fields.Fields) {
 	for _, role := range slices.Concat(roles, stopRoles, []string{"cls"}) {
 		id, known := defaultIDs[t.algorithm][role]
+		// transformers would cut every text at an ordinary token that had a role.
+		known = known && id < len(t.tokens) && (t.tokens[id].kind != normal || !keys.Has(kindsKey))
 		if stated, ok := keys.Get(idKey(role)).(int64); ok {
 			id, known = int(stated), true
 		}
