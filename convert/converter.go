@@ -41,6 +41,10 @@ func portableKernels(expand expander) kernelSet {
 		{Float32, Q4_1}:         quantizer(Q4_1, quantizeQ4_1),
 		{Float32, Q5_0}:         quantizer(Q5_0, quantizeQ5_0),
 		{Float32, Q5_1}:         quantizer(Q5_1, quantizeQ5_1),
+		{Float32, Q1_0}:         quantizer(Q1_0, quantizeQ1_0),
+		{Float32, Q2_0}:         quantizer(Q2_0, quantizeQ2_0),
+		{Float32, TQ1_0}:        quantizer(TQ1_0, quantizeTQ1_0),
+		{Float32, TQ2_0}:        quantizer(TQ2_0, quantizeTQ2_0),
 
 		// Going through float32 would give these pairs other NaNs than NumPy and ml_dtypes do.
 		{Float16, Float64}:  float16ToFloat64,
@@ -52,7 +56,7 @@ func portableKernels(expand expander) kernelSet {
 	for t, unpack := range unpackers {
 		set[pair{t, Float32}] = dequantizer(t, unpack, expand)
 	}
-	return set.withSearches(portableTiles)
+	return set.withSearches(portableSearches)
 }
 
 func copyBytes(dst, src []byte) { copy(dst, src) }
@@ -62,11 +66,12 @@ func Targets() []DType {
 	return []DType{
 		Float64, Float32, Float16, BFloat16, Float8E4M3FN, Float8E5M2, Q8_0, Q4_0, Q4_1, Q5_0, Q5_1,
 		Q2K, Q3K, Q4K, Q5K, Q6K, IQ4NL, IQ4XS, MXFP4,
+		IQ1S, IQ1M, IQ2XXS, IQ2XS, IQ2S, IQ3XXS, IQ3S, Q1_0, Q2_0, TQ1_0, TQ2_0,
 	}
 }
 
 // Converter turns whole steps of one type into another, with the bits that NumPy, ml_dtypes
-// and ggml give. For the k-quants, iq4_nl, iq4_xs and mxfp4 it has a search of its own, whose
+// and ggml give. For the k-quants, the iq types and mxfp4 it has a search of its own, whose
 // bytes are the same on every processor. It is safe for concurrent use.
 type Converter struct {
 	pair
@@ -74,6 +79,10 @@ type Converter struct {
 
 	direct         kernel // nil when the conversion goes through float32
 	decode, encode kernel
+
+	// In a weighed converter, search takes the place of encode.
+	importance *Importance
+	search     searcher
 }
 
 // New returns a converter, or false when there is no such conversion. A target converts to itself unchanged.
@@ -113,7 +122,10 @@ func (c *Converter) Step() (elements, srcBytes, dstBytes int) {
 
 // Convert fills dst from src, which is whole steps. The two must not overlap,
 // and need no alignment. It allocates nothing.
-func (c *Converter) Convert(dst, src []byte) {
+func (c *Converter) Convert(dst, src []byte) { c.ConvertAt(dst, src, 0) }
+
+// ConvertAt is Convert for a src that starts at the given step of its array, which only a weighed converter heeds.
+func (c *Converter) ConvertAt(dst, src []byte, step int64) {
 	steps := len(src) / c.srcBytes
 	// The assembly trusts these lengths, so a short dst has to panic here.
 	src, dst = src[:steps*c.srcBytes], dst[:steps*c.dstBytes:len(dst)]
@@ -127,8 +139,12 @@ func (c *Converter) Convert(dst, src []byte) {
 		n := min(steps, batchElements/c.elements)
 		floats := buffer[:4*n*c.elements]
 		c.decode(floats, src[:n*c.srcBytes])
-		c.encode(dst[:n*c.dstBytes], floats)
-		steps, src, dst = steps-n, src[n*c.srcBytes:], dst[n*c.dstBytes:]
+		if c.importance == nil {
+			c.encode(dst[:n*c.dstBytes], floats)
+		} else {
+			c.encodeWeighed(dst[:n*c.dstBytes], floats, step*int64(c.elements))
+		}
+		step, steps, src, dst = step+int64(n), steps-n, src[n*c.srcBytes:], dst[n*c.dstBytes:]
 	}
 }
 

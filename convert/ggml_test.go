@@ -85,6 +85,7 @@ func TestQuantizersMatchGGML(t *testing.T) {
 		Q4_1: "eb3e75b51e012a13",
 		Q5_0: "f890a5360b34e0a7",
 		Q5_1: "9536e5b30e6cdb99",
+		Q1_0: "d8dc55f25f751579",
 	} {
 		for _, set := range []kernelSet{portable, fastest} {
 			assert.Equal(t, want, digest(set.run(t, pair{Float32, to}, src)), to)

@@ -4,12 +4,21 @@ package convert
 
 import "golang.org/x/sys/cpu"
 
+var hasAVX2 = cpu.X86.HasAVX2 && cpu.X86.HasF16C
+
+var fastestSearches = func() *searchKernels {
+	if hasAVX2 {
+		return avx2Searches
+	}
+	return portableSearches
+}()
+
 // accelerate returns kernels that give the same bits as the portable ones, with AVX2 and F16C if there are such.
 func accelerate(portable kernelSet) kernelSet {
-	if !cpu.X86.HasAVX2 || !cpu.X86.HasF16C {
+	if !hasAVX2 {
 		return portable
 	}
-	set := portableKernels(expandGroupsAVX2).withSearches(avx2Tiles)
+	set := portableKernels(expandGroupsAVX2).withSearches(avx2Searches)
 	for p, vectors := range map[pair]kernel{
 		{Float64, Float32}:      float64ToFloat32AVX2,
 		{Float16, Float32}:      float16ToFloat32AVX2,

@@ -2,4 +2,6 @@
 
 package convert
 
+var fastestSearches = portableSearches
+
 func accelerate(portable kernelSet) kernelSet { return portable }

@@ -120,13 +120,19 @@ func hasNonFinite(t DType, blocks []byte) bool {
 	}
 	// A quantized block is finite if its scale and its minimum are. Every encoder spoils
 	// the scale of a block that has a NaN or an infinity.
-	size, scaleAt, hasMinimum := t.Block().Bytes, lateScales[t], t == Q4_1 || t == Q5_1
+	size, scaleAt := t.Block().Bytes, lateScales[t]
+	spoiled := func(half []byte) bool { return le.Uint16(half)&infinity16 == infinity16 }
+	isSpoiled := func(block []byte) bool { return spoiled(block[scaleAt:]) }
+	switch t {
+	case Q4_1, Q5_1:
+		isSpoiled = func(block []byte) bool { return spoiled(block) || spoiled(block[2:]) }
+	case MXFP4:
+		isSpoiled = func(block []byte) bool { return block[0] == mxfp4NaN }
+	case IQ1M:
+		isSpoiled = func(block []byte) bool { return iq1mScale(le.Uint64(block[48:]))&infinity16 == infinity16 }
+	}
 	for ; len(blocks) >= size; blocks = blocks[size:] {
-		if t == MXFP4 {
-			if blocks[0] == mxfp4NaN {
-				return true
-			}
-		} else if le.Uint16(blocks[scaleAt:])&infinity16 == infinity16 || hasMinimum && le.Uint16(blocks[2:])&infinity16 == infinity16 {
+		if isSpoiled(blocks) {
 			return true
 		}
 	}
@@ -134,7 +140,7 @@ func hasNonFinite(t DType, blocks []byte) bool {
 }
 
 // lateScales holds the offset of the scale in the blocks that do not start with it.
-var lateScales = map[DType]int{Q2K: 80, Q3K: 108, Q6K: 208}
+var lateScales = map[DType]int{Q2K: 80, Q3K: 108, Q6K: 208, TQ1_0: 52, TQ2_0: 64}
 
 // anyReaches reports whether any float of width bits has a magnitude whose code is limit or more.
 // It adds to all the floats of a word at once what makes such a code carry into the sign.

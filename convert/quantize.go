@@ -10,21 +10,23 @@ type floatBlock [4 * 32]byte
 
 func (x *floatBlock) at(i int) float32 { return loadFloat32(x[4*i : 4*i+4]) }
 
-func quantizer(t DType, quantize func(block []byte, x *floatBlock)) kernel {
-	blockBytes := t.Block().Bytes
+// quantizer is for types that have a rule for each block, and need no search.
+func quantizer(t DType, quantize func(block, x []byte)) kernel {
+	dstBytes, srcBytes := t.Block().Bytes, 4*t.Block().Elements
 	return func(dst, src []byte) {
-		for ; len(src) > 0; dst, src = dst[blockBytes:], src[len(floatBlock{}):] {
-			if x := (*floatBlock)(src); hasNonFinite(Float32, x[:]) {
-				clear(dst[:blockBytes])
-				le.PutUint16(dst, quietNaN16)
+		for ; len(src) > 0; dst, src = dst[dstBytes:], src[srcBytes:] {
+			if hasNonFinite(Float32, src[:srcBytes]) {
+				clear(dst[:dstBytes])
+				le.PutUint16(dst[lateScales[t]:], quietNaN16)
 			} else {
-				quantize(dst[:blockBytes], x)
+				quantize(dst[:dstBytes], src[:srcBytes])
 			}
 		}
 	}
 }
 
-func quantizeQ8_0(block []byte, x *floatBlock) {
+func quantizeQ8_0(block, values []byte) {
+	x := (*floatBlock)(values)
 	var largest uint32 // magnitudes compare as their bits do
 	for i := range 32 {
 		largest = max(largest, math.Float32bits(x.at(i))&^sign32)
@@ -37,24 +39,24 @@ func quantizeQ8_0(block []byte, x *floatBlock) {
 	}
 }
 
-func quantizeQ4_0(block []byte, x *floatBlock) {
-	codes := x.aroundZero(block, 8)
+func quantizeQ4_0(block, x []byte) {
+	codes := (*floatBlock)(x).aroundZero(block, 8)
 	codes.storeNibbles(block[2:])
 }
 
-func quantizeQ5_0(block []byte, x *floatBlock) {
-	codes := x.aroundZero(block, 16)
+func quantizeQ5_0(block, x []byte) {
+	codes := (*floatBlock)(x).aroundZero(block, 16)
 	codes.storeFifthBits(block[2:])
 	codes.storeNibbles(block[6:])
 }
 
-func quantizeQ4_1(block []byte, x *floatBlock) {
-	codes := x.aboveMinimum(block, 15)
+func quantizeQ4_1(block, x []byte) {
+	codes := (*floatBlock)(x).aboveMinimum(block, 15)
 	codes.storeNibbles(block[4:])
 }
 
-func quantizeQ5_1(block []byte, x *floatBlock) {
-	codes := x.aboveMinimum(block, 31)
+func quantizeQ5_1(block, x []byte) {
+	codes := (*floatBlock)(x).aboveMinimum(block, 31)
 	codes.storeFifthBits(block[4:])
 	codes.storeNibbles(block[8:])
 }

@@ -1,5 +1,7 @@
 package convert
 
+import "slices"
+
 // The types that are searched for. The unpackers give the layout of each block.
 //
 // The trials and emphases were tuned on the weights of GPT-2, SmolLM2 and MiniLM. Without emphasis
@@ -52,9 +54,65 @@ func spans(top float32) [][2]float32 {
 	return [][2]float32{{0, top}, {-0.3, top - 0.3}, {0.3, top + 0.3}, {0.2, top - 1}, {-0.2, top - 1}}
 }
 
-func (set kernelSet) withSearches(kernels tileKernels) kernelSet {
+// weighedSchemes are for values whose importance is known. A few columns often outweigh all others, and
+// then the best grid is one that happens to hit their values. So it pays to try more, over a wider range.
+var weighedSchemes = map[DType]*scheme{
+	Q2K:   schemes[Q2K].with(1, slices.Concat(spans(3), wideSpans(3, 0.35, 2, 3))),
+	Q3K:   schemes[Q3K].with(1, extremesFrom(-4, -5.2, -2.8, 10)),
+	Q4K:   schemes[Q4K].with(1, slices.Concat(spans(15), wideSpans(15, 0.35, 3, 4))),
+	Q5K:   schemes[Q5K].with(1, slices.Concat(spans(31), wideSpans(31, 0.35, 3, 4))),
+	Q6K:   schemes[Q6K].with(0, extremesFrom(-32, -33, -27, 10)),
+	IQ4NL: schemes[IQ4NL].with(1, weighedIQ4Trials),
+	IQ4XS: schemes[IQ4XS].with(1, weighedIQ4Trials),
+	Q4_0:  smallBlocks(ladder{lowest: -8, highest: 7}, extremesFrom(-8, -9.4, -6.4, 12)),
+	Q5_0:  smallBlocks(ladder{lowest: -16, highest: 15}, extremesFrom(-16, -17.4, -13.6, 12)),
+	Q4_1:  smallBlocks(ladder{highest: 15, biased: true}, slices.Concat(spans(15), wideSpans(15, 0.35, 3, 4))),
+	Q5_1:  smallBlocks(ladder{highest: 31, biased: true}, slices.Concat(spans(31), wideSpans(31, 0.35, 3, 4))),
+}
+
+var weighedIQ4Trials = slices.Concat(extremesFrom(-127, -145, -100, 8), extremesFrom(113, 95, 135, 6))
+
+func (sc *scheme) with(emphasis float32, trials [][2]float32) *scheme {
+	changed := *sc
+	changed.emphasis, changed.trials, changed.refits = emphasis, trials, true
+	return &changed
+}
+
+// smallBlocks returns the scheme of one of q4_0 to q5_1, which are searched for only when they are weighed.
+func smallBlocks(l ladder, trials [][2]float32) *scheme {
+	l.groupSize, l.emphasis = 32, 1
+	return &scheme{ladder: l, trials: trials, settle: (*search).settleHalves, pack: packSmallBlock}
+}
+
+// extremesFrom returns the trial of the usual level, and of count more that are spread from first to last.
+func extremesFrom(usual, first, last float32, count int) [][2]float32 {
+	levels := []float32{usual}
+	for i := range count {
+		levels = append(levels, first+mul(last-first, float32(i))/float32(count-1))
+	}
+	return extremes(levels...)
+}
+
+// wideSpans returns the trials that move the low end in some steps, and for each the high end.
+func wideSpans(top, step float32, lows, highs int) (trials [][2]float32) {
+	for low := range lows {
+		for high := range highs {
+			down, up := mul(step, float32(2*low-lows+1)), mul(step, float32(2*high-highs+1))
+			trials = append(trials, [2]float32{down, top + up})
+		}
+	}
+	return trials
+}
+
+func (set kernelSet) withSearches(kernels *searchKernels) kernelSet {
+	add := func(t DType, search searcher) {
+		set[pair{Float32, t}] = func(dst, src []byte) { search(dst, src, nil) }
+	}
 	for t, scheme := range schemes {
-		set[pair{Float32, t}] = scheme.encoder(t, kernels)
+		add(t, scheme.searcher(t, kernels))
+	}
+	for t, scheme := range gridSchemes {
+		add(t, scheme.searcher(t, kernels))
 	}
 	return set
 }
@@ -115,6 +173,19 @@ func packQ6K(block []byte, s *search, _ int) {
 		block[192+g] = byte(factor)
 	}
 	le.PutUint16(block[208:], s.scale)
+}
+
+func packSmallBlock(block []byte, s *search, group int) {
+	codes := (*blockCodes)(s.codes[32*group:])
+	le.PutUint16(block, uint16(s.scales[group]))
+	if s.biased {
+		le.PutUint16(block[2:], uint16(s.biases[group])^sign16) // The block has a minimum, which is added.
+	}
+	nibbles := len(block) - 16
+	if s.highest-s.lowest > 15 {
+		codes.storeFifthBits(block[nibbles-4:])
+	}
+	codes.storeNibbles(block[nibbles:])
 }
 
 func packIQ4NL(block []byte, s *search, group int) {

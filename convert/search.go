@@ -21,6 +21,8 @@ type scheme struct {
 	trials [][2]float32
 	// leastFactor and mostFactor bound the integers by which a group multiplies its block's scale and bias.
 	leastFactor, mostFactor float32
+	// refits says that the block's scale and bias are fitted once more, at the end.
+	refits bool
 	// settle chooses a storable grid for each group, and leaves it on trial.
 	settle func(s *search)
 	// pack stores the block that starts with the given group.
@@ -30,7 +32,7 @@ type scheme struct {
 // search is the state of encoding 256 elements. Arrays are indexed by group.
 type search struct {
 	*scheme
-	*tileKernels
+	*searchKernels
 	// Allocated alone and without pointers, the tiles start on a cache line.
 	tiles *[2]tile
 	units units
@@ -44,35 +46,38 @@ type search struct {
 
 var searches = sync.Pool{New: func() any { return &search{tiles: new([2]tile)} }}
 
-func (sc *scheme) encoder(t DType, kernels tileKernels) kernel {
+func (sc *scheme) searcher(t DType, kernels *searchKernels) searcher {
 	block := t.Block()
-	return func(dst, src []byte) {
+	return func(dst, src []byte, importance []float32) {
 		s := searches.Get().(*search)
 		defer searches.Put(s)
-		s.scheme, s.tileKernels = sc, &kernels
+		s.scheme, s.searchKernels = sc, kernels
 		for len(src) > 0 {
 			values, n := src, min(len(src), 4*searchElements)
 			if n < 4*searchElements {
 				values = s.paddedRemainder[:]
 				clear(values[copy(values, src):])
 			}
-			s.run(values)
+			s.run(values, importance)
 			for i := range n / 4 / block.Elements {
 				sc.pack(dst[:block.Bytes], s, i)
 				dst = dst[block.Bytes:]
 			}
-			src = src[n:]
+			src, importance = src[n:], importance[min(n/4, len(importance)):]
 		}
 	}
 }
 
 func (s *search) groups() int { return searchElements / s.groupSize }
 
-func (s *search) run(src []byte) {
+func (s *search) run(src []byte, importance []float32) {
 	size := tileGroups * s.groupSize
 	tiles := s.tiles[:searchElements/size]
 	for i := range tiles {
 		s.load(&tiles[i], &s.ladder, src[4*i*size:])
+		if importance != nil {
+			tiles[i].weigh(&s.ladder, importance[i*size:])
+		}
 	}
 	for trial, ends := range s.trials {
 		for i := range tiles {
@@ -117,6 +122,45 @@ func (s *search) settleFactors() {
 	for first := 0; first < s.groups(); first += tileGroups {
 		s.chooseFactors(&s.tiles[first/tileGroups], first)
 	}
+	if s.refits && s.scale != quietNaN16 {
+		s.refitUnits()
+	}
+}
+
+// refitUnits fits the block's scale and bias to its factors and codes, which lets it hit a value that outweighs all others.
+func (s *search) refitUnits() {
+	// Changing the scale by x and the bias by y changes the loss by xx*x*x + yy*y*y - 2*(xy*x*y + rx*x - ry*y).
+	var xx, xy, yy, rx, ry float64
+	for g := range s.groups() {
+		t, lane := &s.tiles[g/tileGroups], g%tileGroups
+		if lane == 0 {
+			s.measure(t, &s.ladder)
+		}
+		// These products are exact, so they may be fused.
+		x, y := float64(s.scales[g]), float64(s.biases[g])
+		xx, rx = xx+x*x*float64(t.measuredQQ[lane]), rx+x*float64(t.measuredRQ[lane])
+		yy, ry = yy+y*y*float64(t.totalWeight[lane]), ry+y*float64(t.measuredR[lane])
+		xy += x * y * float64(t.measuredQ[lane])
+	}
+	product := func(a, b float64) float64 { return float64(a * b) }
+	moved := func(unit float32, by float64) (float16.Float16, float64) {
+		half := float16.Fromfloat32(unit + float32(by))
+		return half, float64(half.Float32() - unit)
+	}
+	if yy == 0 {
+		yy = 1 // No group has a bias, so it stays as it is.
+	}
+	scale, x := moved(s.units.scale, (product(rx, yy)-product(ry, xy))/(product(xx, yy)-product(xy, xy)))
+	bias, y := moved(s.units.bias, (product(xy, x)-ry)/yy)
+	change := product(x, product(xx, x)-2*(product(xy, y)+rx)) + product(y, product(yy, y)+2*ry)
+	if change >= 0 || !scale.IsFinite() || !bias.IsFinite() {
+		return
+	}
+	s.scale, s.bias = scale.Bits(), bias.Bits()
+	for g := range s.groups() {
+		t, lane := &s.tiles[g/tileGroups], g%tileGroups
+		t.scale[lane], t.bias[lane] = mul(scale.Float32(), t.scaleFactor[lane]), mul(bias.Float32(), t.biasFactor[lane])
+	}
 }
 
 // halfCovering rounds v to float16. Subnormals are so coarse that rounding one down would clip values.
@@ -139,15 +183,16 @@ func (s *search) chooseFactors(t *tile, first int) {
 	}
 }
 
-// settleHalves gives each group a float16 scale of its own.
+// settleHalves gives each group a float16 scale and bias of its own.
 func (s *search) settleHalves() {
 	t := &s.tiles[0]
 	for g, scale := range &t.fitScale {
-		half := halfCovering(scale)
-		if !s.finite(g) || half&infinity16 == infinity16 {
-			half = quietNaN16
+		half, bias := halfCovering(scale), float16.Fromfloat32(t.fitBias[g])
+		if !s.finite(g) || half&infinity16 == infinity16 || !bias.IsFinite() {
+			half, bias = quietNaN16, 0
 		}
-		s.scales[g], t.scale[g], t.bias[g] = int16(half), float16.Frombits(half).Float32(), 0
+		s.scales[g], s.biases[g] = int16(half), int16(bias)
+		t.scale[g], t.bias[g] = float16.Frombits(half).Float32(), bias.Float32()
 	}
 }
 

@@ -19,6 +19,8 @@ type tile struct {
 	scale, bias vector
 	// loss is a weighted squared error: the least so far, or what measure found.
 	loss vector
+	// These are the other sums that measure found.
+	measuredQ, measuredQQ, measuredR, measuredRQ vector
 	// fitScale and fitBias are the best grid, as if any could be stored. pivot is its
 	// mean level, around which it is turned when its scale is rounded.
 	fitScale, fitBias, pivot vector
@@ -31,6 +33,8 @@ const (
 	maxGroupSize = 32
 	// leastScale keeps the inverse of a scale finite. Below it a group counts as zero.
 	leastScale = 0x1p-126
+	// If one value outweighs its group by more than this power of two, the fit of a bias is lost in rounding.
+	widestRatioLog = 16
 )
 
 type vector [tileGroups]float32
@@ -113,3 +117,24 @@ func (l *ladder) code(v float32) byte {
 
 // units are a block's scale and bias, and the range of the integers by which its groups multiply them.
 type units struct{ scale, bias, perScale, perBias, least, most float32 }
+
+// weigh multiplies the weights of a loaded tile by the importance of its values, which may end before its last group.
+func (t *tile) weigh(l *ladder, importance []float32) {
+	for g := range min(tileGroups, len(importance)/l.groupSize) {
+		group := importance[g*l.groupSize:][:l.groupSize]
+		var total float32
+		var least uint32 // Positive floats compare as their bits do.
+		if l.biased {
+			for _, m := range group {
+				least = max(least, math.Float32bits(m))
+			}
+			least -= widestRatioLog << 23
+		}
+		for i, m := range group {
+			weight := &t.weights[i%maxGroupSize][g]
+			*weight = mul(*weight, math.Float32frombits(max(math.Float32bits(m), least)))
+			total += *weight
+		}
+		t.totalWeight[g] = total
+	}
+}

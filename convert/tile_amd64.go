@@ -2,7 +2,13 @@
 
 package convert
 
-var avx2Tiles = tileKernels{loadTileAVX2, measureTileAVX2, tryEndsAVX2, tryFactorsAVX2, roundTileAVX2, interleaveAVX2}
+var avx2Searches = &searchKernels{
+	loadTileAVX2, measureTileAVX2, tryEndsAVX2, tryFactorsAVX2, roundTileAVX2, interleaveAVX2, scanGridAVX2,
+}
+
+// In grid_amd64.s.
+
+func scanGridAVX2(codebook *grid, r *run, p *probe)
 
 // In tile_amd64.s.
 

@@ -191,6 +191,10 @@ TEXT ·measureTileAVX2(SB), NOSPLIT, $0-16
 	VMOVUPS tile_scale(DI), Y11
 	VMOVUPS tile_bias(DI), Y12
 	CALL    sum<>(SB)
+	VMOVUPS Y6, tile_measuredQ(DI)
+	VMOVUPS Y7, tile_measuredQQ(DI)
+	VMOVUPS Y8, tile_measuredR(DI)
+	VMOVUPS Y9, tile_measuredRQ(DI)
 	VMOVUPS Y10, tile_loss(DI)
 	VZEROUPPER
 	RET

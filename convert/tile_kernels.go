@@ -2,12 +2,12 @@ package convert
 
 import "math"
 
-// tileKernels are the loops in which nearly all the time of a search goes.
+// searchKernels are the loops in which nearly all the time of a search goes.
 // The first trial of a kind is kept whatever its loss.
-type tileKernels struct {
+type searchKernels struct {
 	// load fills a tile from eight groups of float32.
 	load func(t *tile, l *ladder, src []byte)
-	// measure finds the loss of the grid on trial.
+	// measure finds the loss, and the other sums, of the grid on trial.
 	measure func(t *tile, l *ladder)
 	// tryEnds puts each group's origin on the level low, with steps of perLevel times its span.
 	// It fits a grid to the codes that this gives, and keeps that as the fit if it is better.
@@ -19,9 +19,11 @@ type tileKernels struct {
 	// interleave stores a field of each code. It takes a run of codes for each field that fits a byte,
 	// each as long as dst, which is a multiple of 16. The first run goes to the lowest bits.
 	interleave func(dst, codes []byte, shift, width int)
+	// scanGrid answers a probe, for the grid types.
+	scanGrid func(g *grid, r *run, p *probe)
 }
 
-var portableTiles = tileKernels{loadTile, measureTile, tryEnds, tryFactors, roundTile, interleave}
+var portableSearches = &searchKernels{loadTile, measureTile, tryEnds, tryFactors, roundTile, interleave, scanGrid}
 
 func loadTile(t *tile, l *ladder, src []byte) {
 	for g := range tileGroups {
@@ -84,7 +86,8 @@ func (t *tile) sum(l *ladder, g int) sums {
 
 func measureTile(t *tile, l *ladder) {
 	for g := range tileGroups {
-		t.loss[g] = t.sum(l, g).rr
+		s := t.sum(l, g)
+		t.measuredQ[g], t.measuredQQ[g], t.measuredR[g], t.measuredRQ[g], t.loss[g] = s.q, s.qq, s.r, s.rq, s.rr
 	}
 }
 

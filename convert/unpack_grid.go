@@ -113,12 +113,15 @@ func unpackIQ1S(groups []group, block []byte) {
 // each have four 3-bit group scales under a nibble of the block's scale.
 func unpackIQ1M(groups []group, block []byte) {
 	g, b, words := (*[16]group)(groups), (*[56]byte)(block), le.Uint64(block[48:])
-	half := words>>12&0xf | words>>24&0xf0 | words>>36&0xf00 | words>>48&0xf000
 	factors := words&0xfff | words>>16&0xfff<<12 | words>>32&0xfff<<24 | words>>48&0xfff<<36
-	scale := float16.Frombits(uint16(half)).Float32() / 8
+	scale := float16.Frombits(iq1mScale(words)).Float32() / 8
 	for i := range g {
 		high := uint16(b[32+i])
 		g[i].set(iq1Point(b[2*i], high, high>>3&1), iq1Point(b[2*i+1], high>>4, high>>7), scale*oddFactor(factors&7), 0)
 		factors >>= 3
 	}
+}
+
+func iq1mScale(words uint64) uint16 {
+	return uint16(words>>12&0xf | words>>24&0xf0 | words>>36&0xf00 | words>>48&0xf000)
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -107,7 +108,26 @@ func formatDifferences(r inspect.Differences) string {
 			list(label, []string{o.Name})
 		}
 	}
-	return text.String()
+	return text.String() + formatTotal(r)
+}
+
+func formatTotal(r inspect.Differences) string {
+	if r.Total == nil {
+		return ""
+	}
+	text := fmt.Sprintf("total: relative %.3g", *r.Total.RelativeError)
+	if r.Total.Cosine != nil {
+		text += fmt.Sprintf(", cosine %.6f", *r.Total.Cosine)
+	}
+	var worst []string
+	for _, name := range r.Total.Worst {
+		i := slices.IndexFunc(r.Changed, func(c inspect.Change) bool { return c.Name == name })
+		worst = append(worst, fmt.Sprintf("%s %.3g", printable.Name(name), *r.Changed[i].RelativeError))
+	}
+	if len(worst) > 0 {
+		text += "\nworst: " + strings.Join(worst, ", ")
+	}
+	return text + "\n"
 }
 
 // formatErrors gives the errors of the finite values, and counts the others apart.

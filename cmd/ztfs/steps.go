@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -17,7 +18,8 @@ func addStepFlags(command *cobra.Command, o *fs.Options) {
 		if s.Flag == "" || command.Flags().Lookup(s.Flag) != nil {
 			continue
 		}
-		flag := command.Flags().VarPF(parsed{s.Argument, func(text string) error { return addStep(o, s, text) }}, s.Flag, "", s.Help)
+		set := func(text string) error { return cmp.Or(addStep(o, s, text), setFlags(command, s.Implies)) }
+		flag := command.Flags().VarPF(parsed{s.Argument, set}, s.Flag, "", s.Help)
 		if s.Argument == "" {
 			flag.Value, flag.NoOptDefVal = toggle(func(on bool) { toggleStep(o, s, on) }), "true"
 		}
@@ -25,6 +27,17 @@ func addStepFlags(command *cobra.Command, o *fs.Options) {
 			_ = command.RegisterFlagCompletionFunc(s.Flag, cobra.FixedCompletions(s.Choices(), cobra.ShellCompDirectiveNoFileComp))
 		}
 	}
+}
+
+func setFlags(command *cobra.Command, flags step.Flags) error {
+	for name, arguments := range flags {
+		for _, argument := range arguments {
+			if err := command.Flags().Set(name, argument); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 func addStep(o *fs.Options, s *step.Step, argument string) error {

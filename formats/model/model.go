@@ -19,6 +19,15 @@ type Model struct {
 	Renamed map[string]string
 	// Kept names the tensors that --keep spares from later steps that change types.
 	Kept map[string]bool
+	// Importance and TypesFrom are the files of --imatrix and --types-from, for a later --dtype. Either may be nil.
+	Importance, TypesFrom *Companion
+}
+
+// Companion is another file that guides a step.
+type Companion struct {
+	// Source is how the user named it, without secrets.
+	Source string
+	Container
 }
 
 // New returns the model of a container as it was read.

@@ -25,7 +25,7 @@ var asStep = &Step{
 // A quantized type applies to tensors of rank 2 or more whose rows fill whole blocks.
 // Other tensors pass through. It applies no scales: see [Chain.TrueValues].
 func As(m *model.Model, to convert.DType, env Env) *model.Model {
-	r := newRetyper(m, env)
+	r := newRetyper(m, to, env)
 	return r.finish(mapTensors(m, func(t *model.Tensor) *model.Tensor { return r.convert(t, to) }))
 }
 
@@ -38,18 +38,23 @@ func retype(m *model.Model, rules typeRules, env Env) (*model.Model, error) {
 	if env.format == gguf.Format { // The stored rows decide which types fit.
 		m = m.WithContainer(gguf.WithStoredShapes(&m.Container))
 	}
-	own, err := rules.ownTypes(m)
+	own, err := rules.ownTypes(m, env.Notices)
 	if err != nil {
 		return nil, err
 	}
-	r := newRetyper(m, env)
-	if env.format != gguf.Format && !gguf.MeansMix(rules.plain, &m.Container) {
-		return r.finish(mapTensors(m, func(t *model.Tensor) *model.Tensor {
-			return r.convert(t, cmp.Or(own[t], rules.plain))
-		})), nil
+	r := newRetyper(m, rules.plain, env)
+	if env.format != gguf.Format && !gguf.MeansMix(rules.plain, &m.Container) && (len(own) == 0 || m.Architecture() == "") {
+		result := mapTensors(m, func(t *model.Tensor) *model.Tensor { return r.convert(t, cmp.Or(own[t], rules.plain)) })
+		return r.finish(result), r.weigher.err
 	}
-	c, err := gguf.Retype(&m.Container, gguf.Retyping{Plain: rules.plain, Own: own, Convert: r.convert, Notices: env.Notices})
-	if err != nil {
+	request := gguf.Retyping{
+		Plain: rules.plain, Own: own, Weighed: m.Importance != nil, Convert: r.convert, Notices: env.Notices,
+	}
+	if rules.fromOther {
+		request.LabelFrom = m.TypesFrom.Metadata
+	}
+	c, err := gguf.Retype(&m.Container, request)
+	if err = cmp.Or(err, r.weigher.err); err != nil {
 		return nil, err
 	}
 	return r.finish(m.WithContainer(c)), nil
@@ -57,15 +62,16 @@ func retype(m *model.Model, rules typeRules, env Env) (*model.Model, error) {
 
 // A retyper converts the tensors of one model, and gathers what the user should know of that.
 type retyper struct {
-	model *model.Model
-	env   Env
+	model   *model.Model
+	env     Env
+	weigher weigher
 	// helpers are those of weights that keep their scales.
 	helpers     map[*model.Tensor]*model.Tensor
 	requantized []string
 }
 
-func newRetyper(m *model.Model, env Env) *retyper {
-	return &retyper{model: m, env: env, helpers: quant.Detect(m).Helpers}
+func newRetyper(m *model.Model, plain convert.DType, env Env) *retyper {
+	return &retyper{model: m, env: env, weigher: weigher{model: m, plain: plain}, helpers: quant.Detect(m).Helpers}
 }
 
 // convert returns t itself if to is empty, or if t must not or cannot have that type.
@@ -73,8 +79,12 @@ func (r *retyper) convert(t *model.Tensor, to convert.DType) *model.Tensor {
 	if to == "" || r.model.Kept[t.Name] || r.helpers[t] != nil {
 		return t
 	}
+	importance, ok := r.weigher.importance(t, to)
+	if !ok {
+		return t
+	}
 	converted := tensorAs(t, to, &compute.Rules{
-		Tensor: t.Name, Allowed: r.env.Allowed, AsNumPy: !r.env.Written, Notices: r.env.Notices,
+		Tensor: t.Name, Allowed: r.env.Allowed, AsNumPy: !r.env.Written, Notices: r.env.Notices, Importance: importance,
 	})
 	if converted != t && isEncoded(t) && to.Kind() == convert.KindQuantized {
 		r.requantized = append(r.requantized, t.Name)
@@ -85,7 +95,7 @@ func (r *retyper) convert(t *model.Tensor, to convert.DType) *model.Tensor {
 func (r *retyper) finish(result *model.Model) *model.Model {
 	r.env.Notices.AddAbout("tensors that were already quantized are quantized again, which adds the two errors: %s; "+
 		"the unquantized model would give a better result", r.requantized...)
-	return result
+	return r.weigher.record(result, len(r.requantized) > 0, r.env.Notices)
 }
 
 // tensorAs converts one tensor, whatever its part in the model. Without rules, its values are not checked.

@@ -113,7 +113,7 @@ func (rules typeRules) effectOn(m *model.Model, q Quantization) (staying map[str
 		renamed.Name = cmp.Or(q.Codes[t], t.Name)
 		return &renamed
 	})
-	own, err := rules.ownTypes(named)
+	own, err := rules.ownTypes(named, nil)
 	staying = map[string][]*model.Tensor{}
 	for i, t := range m.Tensors {
 		to := cmp.Or(own[named.Tensors[i]], rules.plain)

@@ -17,6 +17,8 @@ var table = []*Step{
 	blendStep,
 	forStep,
 	keepStep,
+	imatrixStep,
+	typesFromStep,
 	asStep,
 	denseStep,
 	sliceStep,
@@ -34,6 +36,8 @@ type Step struct {
 	// Repeatable says that the flag may be given several times.
 	Repeatable bool
 	Help       string
+	// Implies holds what the flag adds to other flags. Whoever reads the flags adds it.
+	Implies Flags
 	// Choices lists the arguments, if they are few.
 	Choices func() []string
 	// TensorWise, if set, reports whether the step makes each tensor of a model with this metadata

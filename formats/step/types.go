@@ -17,12 +17,18 @@ type typeRules struct {
 	// The tensors that match patterns[i] get types[i]. The first match wins.
 	patterns []string
 	types    []convert.DType
+	// fromOther says that the other tensors get their types from --types-from, if that has them.
+	fromOther bool
 }
 
 // parseTypeRules reads arguments of the forms T and GLOB=T. Of several plain types the last counts.
 func parseTypeRules(arguments []string) (typeRules, error) {
 	var rules typeRules
 	for _, argument := range arguments {
+		if argument == fromOther {
+			rules.fromOther = true
+			continue
+		}
 		sign := strings.LastIndexByte(argument, '=')
 		to, err := ParseTarget(argument[sign+1:])
 		if err != nil {
@@ -42,8 +48,13 @@ func parseTypeRules(arguments []string) (typeRules, error) {
 }
 
 // ownTypes returns the types that the user gave to single tensors of m.
-func (rules typeRules) ownTypes(m *model.Model) (map[*model.Tensor]convert.DType, error) {
-	own := map[*model.Tensor]convert.DType{}
+func (rules typeRules) ownTypes(m *model.Model, notices *model.Notices) (own map[*model.Tensor]convert.DType, err error) {
+	own = map[*model.Tensor]convert.DType{}
+	if rules.fromOther {
+		if own, err = typesInOther(m, notices); err != nil {
+			return nil, err
+		}
+	}
 	for i, pattern := range slices.Backward(rules.patterns) {
 		matching, err := tensorsMatching(m, pattern)
 		if err != nil {
@@ -53,7 +64,7 @@ func (rules typeRules) ownTypes(m *model.Model) (map[*model.Tensor]convert.DType
 			own[t] = rules.types[i]
 		}
 	}
-	return own, nil
+	return own, checkWritable(m, own)
 }
 
 // ParseTarget reads the T of .as/T/ and of --dtype: one of [convert.Targets], or the name of one of llama.cpp's mixes.
@@ -70,7 +81,9 @@ func ParseTarget(spelling string) (convert.DType, error) {
 
 // targetSuits reports whether m can be given the named type or mix.
 func targetSuits(m *model.Model, name string) bool {
-	return m.Architecture() != "" || !slices.Contains(gguf.Mixes(), convert.DType(name))
+	to := convert.DType(name)
+	return (m.Architecture() != "" || !slices.Contains(gguf.Mixes(), to)) &&
+		(m.Importance != nil || !gguf.NeedsImportance("", gguf.SmallestType(to), to))
 }
 
 func targetNames() (names []string) {

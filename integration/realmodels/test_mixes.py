@@ -1,73 +1,10 @@
-"""ztfs chooses the types that llama-quantize does, and encodes as well as libggml."""
+"""On real weights, ztfs chooses the types that llama-quantize does, and encodes as well as libggml."""
 
 import subprocess
 
 import gguf
 import numpy as np
 import pytest
-
-MIXES = ["q3_k_m", "q4_k_s", "q4_k_m", "q5_k_s", "q5_k_m"]
-ATTENTION = ["attn_q", "attn_k", "attn_v", "attn_output"]
-DENSE = [*ATTENTION, "ffn_gate", "ffn_up", "ffn_down"]
-EXPERTS = [*ATTENTION, "ffn_gate_inp", "ffn_gate_exps", "ffn_up_exps", "ffn_down_exps"]
-FUSED = ["attn_qkv", "attn_output", "ffn_up", "ffn_down"]
-# llama-quantize goes by names and keys alone, so these skeletons need not be models that run.
-SKELETONS = {
-    "tied": {"tied": True},
-    "narrow rows": {"row": 96},
-    "odd rows": {"odd": "ffn_up"},
-    "70B": {"layers": 80, "key_heads": 1},
-    "65B": {"layers": 80},
-    "72B": {"architecture": "qwen2", "layers": 80},
-    "8 experts": {"matrices": EXPERTS, "experts": 8},
-    "shared experts": {"architecture": "qwen2moe", "matrices": [*EXPERTS, "ffn_down_shexp"], "experts": 4},
-    "falcon": {"architecture": "falcon", "matrices": FUSED, "layers": 32},
-    "fused": {"architecture": "gpt2", "matrices": FUSED},
-}
-DELICATE = [
-    *("position_embd", "token_types", "blk.0.attn_q_norm", "blk.0.ssm_conv1d", "blk.0.shortconv.conv"),
-    *("blk.0.time_mix_w1", "blk.0.time_mix_decay_w2", "blk.0.time_mix_key", "blk.0.altup_router"),
-    *("enc.blk.0.attn_rel_b", "per_layer_model_proj", "v.patch_embd", "v.position_embd"),
-]
-
-
-def write_skeleton(
-    path,
-    architecture="llama",
-    matrices=DENSE,
-    layers=17,
-    row=256,
-    key_heads=2,
-    experts=0,
-    tied=False,
-    odd=None,
-):
-    writer = gguf.GGUFWriter(path, architecture)
-    writer.add_block_count(layers)
-    writer.add_context_length(8)
-    writer.add_embedding_length(row)
-    writer.add_feed_forward_length(row)
-    writer.add_head_count(2)
-    writer.add_head_count_kv(key_heads)
-    writer.add_layer_norm_eps(1e-5)
-    writer.add_layer_norm_rms_eps(1e-5)
-    if experts:
-        writer.add_expert_count(experts)
-        writer.add_expert_used_count(2)
-    shapes = {f"{name}.weight": (2, row) for name in ["token_embd", *DELICATE, *([] if tied else ["output"])]}
-    shapes |= {"output_norm.weight": (row,), "one_row.weight": (1, row), "blk.0.ssm_a": (2, row)}
-    # Out of order, since the rules count by layer.
-    for layer in sorted(range(layers), key=str):
-        for name in matrices:
-            shape = (experts, 2, row) if name.endswith("_exps") else (2, 40 if name == odd else row)
-            shapes[f"blk.{layer}.{name}.weight"] = shape
-    for name, shape in shapes.items():
-        writer.add_tensor(name, np.ones(shape, np.float32))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    return path
 
 
 def choices(path):
@@ -83,21 +20,6 @@ def quantize_both(ztfs, source, target, *flags):
     name = "mxfp4_moe" if target == "mxfp4" else target
     subprocess.run(["llama-quantize", *flags, source, theirs, name], check=True, capture_output=True)
     return ours, theirs
-
-
-@pytest.mark.parametrize("skeleton", SKELETONS)
-def test_mixes_equal_llama_quantize(ztfs, tmp_path, skeleton):
-    source = write_skeleton(tmp_path / "model.gguf", **SKELETONS[skeleton])
-    for mix in MIXES:
-        ours, theirs = quantize_both(ztfs, source, mix)
-        assert choices(ours) == choices(theirs), mix
-
-
-@pytest.mark.parametrize("target", ["f16", "bf16", "q8_0", "q4_0", "q2_k", "q6_k", "iq4_xs"])
-def test_one_type_spares_what_llama_quantize_does(ztfs, tmp_path, target):
-    source = write_skeleton(tmp_path / "model.gguf", layers=1)
-    ours, theirs = quantize_both(ztfs, source, target, "--pure")
-    assert choices(ours) == choices(theirs)
 
 
 @pytest.fixture(scope="module")

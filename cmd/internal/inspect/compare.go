@@ -22,6 +22,8 @@ type Differences struct {
 	// Graph says that both have a graph around their tensors, and not the same.
 	Graph   bool      `json:"graph_changed,omitempty"`
 	LeftOut []Omitted `json:"left_out"`
+	// Total is nil unless the values of some changed tensor could be compared.
+	Total *Total `json:"total,omitempty"`
 }
 
 // Names are the metadata keys, or the files, that differ.
@@ -84,15 +86,21 @@ func Compare(a, b *model.Model, progress func(bytes int64)) (Differences, error)
 	defer c.cache.Close()
 	a, b = formats.Comparable(a), formats.Comparable(b)
 	result := Differences{Changed: []Change{}}
+	var unchanged []*model.Tensor
 	tensors, err := match(a.Tensors, b.Tensors, tensorName, func(a, b *model.Tensor) (bool, error) {
 		change, err := c.tensors(a, b)
 		if change != nil {
 			result.Changed = append(result.Changed, *change)
+		} else {
+			unchanged = append(unchanged, a)
 		}
 		return change == nil, err
 	})
 	if err != nil {
 		return Differences{}, fmt.Errorf("tensor %w", err)
+	}
+	if result.Total, err = c.total(result.Changed, unchanged); err != nil {
+		return Differences{}, err
 	}
 	result.Added, result.Removed = tensors.Added, tensors.Removed
 	result.Metadata = keys(a.Metadata, b.Metadata)

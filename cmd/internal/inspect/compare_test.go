@@ -122,6 +122,25 @@ func TestNaNsAreCountedApart(t *testing.T) {
 	}, 1e-15)
 }
 
+func TestTheTotalCountsUnchangedWeights(t *testing.T) {
+	named := func(name string, t *model.Tensor) *model.Tensor {
+		t.Name = name
+		return t
+	}
+	same, ids := named("same", vector(convert.Float64, 12.0)), named("ids", vector(convert.Int8, int8(99)))
+	a := holding(same, ids, named("near", vector(convert.Float64, 4.0)), named("far", vector(convert.Float64, 3.0)))
+	b := holding(same, ids, named("near", vector(convert.Float64, 1.0)), named("far", vector(convert.Float64, -1.0)))
+	result, err := Compare(a, b, nil)
+	require.NoError(t, err)
+	require.InDelta(t, 5.0/13, float64(*result.Total.RelativeError), 1e-15)
+	require.InDelta(t, 145/(13*math.Sqrt(146)), float64(*result.Total.Cosine), 1e-15)
+	require.Equal(t, []string{"far", "near"}, result.Total.Worst)
+
+	result, err = Compare(a, a, nil)
+	require.NoError(t, err)
+	require.Nil(t, result.Total)
+}
+
 func TestZerosHaveNoDirection(t *testing.T) {
 	change := changeOf(t, vector(convert.Int8, int8(0)), vector(convert.Int8, int8(1)))
 	require.Nil(t, change.Cosine)

@@ -138,12 +138,23 @@ func (d *distance) describe(change *Change, elements int64) {
 		}
 		change.MaxError, change.MeanError = number(math.Inf(1)), number(math.Inf(1))
 	}
+	if d.places > 0 {
+		change.RelativeError = relativeError(g)
+	}
+	change.Cosine = cosine(g)
+}
+
+func relativeError(g reduce.Gaps) *Number {
 	if g.Squares > 0 {
-		change.RelativeError = number(math.Sqrt(g.Squares / g.AA))
-	} else if d.places > 0 {
-		change.RelativeError = number(0)
+		return number(math.Sqrt(g.Squares / g.AA))
 	}
+	return number(0)
+}
+
+// cosine returns nil if either side is all zeros.
+func cosine(g reduce.Gaps) *Number {
 	if norms := math.Sqrt(g.AA) * math.Sqrt(g.BB); norms > 0 && reduce.Finite(norms) {
-		change.Cosine = number(min(max(g.AB/norms, -1), 1))
+		return number(min(max(g.AB/norms, -1), 1))
 	}
+	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"ztfs/cmd/internal/inspect/reduce"
 	"ztfs/convert"
 	"ztfs/formats/model"
 	"ztfs/formats/values"
@@ -22,6 +23,8 @@ const (
 type comparer struct {
 	cache *mmapio.Cache
 	a, b  [chunkBytes]byte
+	// gaps sums up all tensors that have been measured.
+	gaps reduce.Gaps
 
 	progress       func(bytes int64)
 	done, reported int64 // bytes of the tensors before this one, and the most that progress was told
@@ -57,6 +60,7 @@ func (c *comparer) tensors(a, b *model.Tensor) (*Change, error) {
 	d, err := measure(x, y, func(share float64) { c.report(int64(share * float64(a.Size()))) })
 	elements, _ := convert.Elements(a.Shape)
 	d.describe(change, elements)
+	c.gaps = c.gaps.Join(d.finite)
 	return change, err
 }
 

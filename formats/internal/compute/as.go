@@ -22,6 +22,8 @@ type Rules struct {
 	// AsNumPy lets a value that is too large for a float type become infinite, with a notice.
 	AsNumPy bool
 	Notices *model.Notices
+	// Importance, if set, weighs the error of a quantized type. Each read calls it.
+	Importance func() (*convert.Importance, error)
 }
 
 // As converts an array of the given shape, if it can be converted. Without rules, values are not checked.
@@ -55,6 +57,14 @@ type conversion struct {
 }
 
 func (c *conversion) fill(dst []byte, step int64) error {
+	converter := c.converter
+	if c.rules != nil && c.rules.Importance != nil {
+		importance, err := c.rules.Importance()
+		if err != nil {
+			return err
+		}
+		converter = converter.Weighed(importance)
+	}
 	buffer := Scratches.Get().(*Scratch)
 	defer Scratches.Put(buffer)
 	for len(dst) > 0 {
@@ -63,7 +73,7 @@ func (c *conversion) fill(dst []byte, step int64) error {
 		if err := mmapio.ReadFull(c.src, in, step*int64(c.srcStep)); err != nil {
 			return err
 		}
-		c.converter.Convert(out, in)
+		converter.ConvertAt(out, in, step)
 		if err := c.check(out, in); err != nil {
 			return mmapio.Mark(errors.ErrUnsupported, err)
 		}

@@ -33,12 +33,19 @@ var mixes = map[convert.DType]struct {
 }{
 	convert.Q4_0: {convert.Q4_0, 2}, convert.Q4_1: {convert.Q4_1, 3},
 	convert.Q5_0: {convert.Q5_0, 8}, convert.Q5_1: {convert.Q5_1, 9},
-	convert.Q2K: {convert.Q2K, 10},
-	q3KS:        {convert.Q3K, 11}, q3KM: {convert.Q3K, 12}, q3KL: {convert.Q3K, 13},
+	convert.Q2K: {convert.Q2K, 10}, q2KS: {convert.Q2K, 21},
+	q3KS: {convert.Q3K, 11}, q3KM: {convert.Q3K, 12}, q3KL: {convert.Q3K, 13},
 	q4KS: {convert.Q4K, 14}, q4KM: {convert.Q4K, 15},
 	q5KS: {convert.Q5K, 16}, q5KM: {convert.Q5K, 17},
 	convert.Q6K:   {convert.Q6K, 18},
 	convert.IQ4NL: {convert.IQ4NL, 25}, convert.IQ4XS: {convert.IQ4XS, 30},
+	convert.IQ3XXS: {convert.IQ3XXS, 23}, iq3XS: {convert.IQ3S, 22},
+	convert.IQ3S: {convert.IQ3S, 26}, iq3M: {convert.IQ3S, 27},
+	convert.IQ2XXS: {convert.IQ2XXS, 19}, convert.IQ2XS: {convert.IQ2XS, 20},
+	convert.IQ2S: {convert.IQ2XS, 28}, iq2M: {convert.IQ2S, 29},
+	convert.IQ1S: {convert.IQ1S, 24}, convert.IQ1M: {convert.IQ1M, 31},
+	convert.TQ1_0: {convert.TQ1_0, 36}, convert.TQ2_0: {convert.TQ2_0, 37},
+	convert.Q1_0: {convert.Q1_0, 40}, convert.Q2_0: {convert.Q2_0, 41},
 	mxfp4MoE: {convert.MXFP4, 38},
 }
 
@@ -60,6 +67,27 @@ func MeansMix(name convert.DType, c *model.Container) bool {
 	}
 	architecture := architectureOf(c.Metadata)
 	return architecture != "" && slices.ContainsFunc(c.Tensors, func(t *model.Tensor) bool { return !spared(t, architecture) })
+}
+
+// SmallestType returns the type with the fewest bits in a mix. A type stands for itself.
+func SmallestType(name convert.DType) convert.DType {
+	if name == iq3XS {
+		return convert.IQ3XXS
+	}
+	return cmp.Or(mixes[name].base, name)
+}
+
+// NeedsImportance reports whether llama-quantize refuses to give a tensor the type to
+// without an importance matrix, when it has been asked for the type or mix plain.
+func NeedsImportance(tensor string, to, plain convert.DType) bool {
+	small := []convert.DType{convert.IQ1S, convert.IQ1M, convert.IQ2XXS, convert.IQ2XS, convert.IQ2S, convert.IQ3XXS}
+	return (slices.Contains(small, to) || to == convert.Q2K && plain == q2KS) && !IsEmbeddingOrOutput(tensor)
+}
+
+// IsEmbeddingOrOutput reports whether a tensor is one of those that llama-imatrix does not measure by default.
+func IsEmbeddingOrOutput(tensor string) bool {
+	role := llamaRoles.of(tensor)
+	return role == embedding || role == output
 }
 
 // mix chooses the types that llama-quantize does.

@@ -33,6 +33,15 @@ type roleNames []struct {
 	names *regexp.Regexp
 }
 
+func (roles roleNames) of(name string) role {
+	for _, candidate := range roles {
+		if candidate.names.MatchString(name) {
+			return candidate.role
+		}
+	}
+	return otherRole
+}
+
 var llamaRoles = roleNames{
 	{output, regexp.MustCompile(`^output\.weight$`)},
 	{embedding, regexp.MustCompile(`^(per_layer_)?token_embd\.weight$`)},
@@ -98,16 +107,10 @@ func outlineOf(c *model.Container) outline {
 }
 
 func (o *outline) roleOf(name string) role {
-	roles := llamaRoles
 	if isDiffusion(o.architecture) {
-		roles = diffusionRoles
+		return diffusionRoles.of(name)
 	}
-	for _, candidate := range roles {
-		if candidate.names.MatchString(name) {
-			return candidate.role
-		}
-	}
-	return otherRole
+	return llamaRoles.of(name)
 }
 
 func (o *outline) place(tensors []*model.Tensor, layers int64) {

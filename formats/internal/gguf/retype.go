@@ -22,12 +22,17 @@ var fileTypes = map[convert.DType]int64{
 	convert.Q4_0: 2, convert.Q4_1: 3, convert.Q8_0: 7, convert.Q5_0: 8, convert.Q5_1: 9,
 	convert.Q2K: 10, convert.Q3K: 11, convert.Q4K: 14, convert.Q5K: 16, convert.Q6K: 18,
 	convert.IQ4NL: 25, convert.IQ4XS: 30, convert.MXFP4: 38,
+	convert.IQ1S: 24, convert.IQ1M: 31, convert.IQ2XXS: 19, convert.IQ2XS: 20, convert.IQ2S: 29,
+	convert.IQ3XXS: 23, convert.IQ3S: 26, convert.TQ1_0: 36, convert.TQ2_0: 37, convert.Q1_0: 40, convert.Q2_0: 41,
 }
 
 // smallBlocks holds the type that llama-quantize takes when rows do not fill a type's own blocks.
 var smallBlocks = map[convert.DType]convert.DType{
 	convert.Q2K: convert.Q4_0, convert.Q3K: convert.Q4_0, convert.Q4K: convert.Q5_0,
 	convert.Q5K: convert.Q5_1, convert.Q6K: convert.Q8_0, convert.IQ4XS: convert.IQ4NL,
+	convert.IQ1S: convert.IQ4NL, convert.IQ1M: convert.IQ4NL, convert.IQ3XXS: convert.IQ4NL, convert.IQ3S: convert.IQ4NL,
+	convert.IQ2XXS: convert.IQ4NL, convert.IQ2XS: convert.IQ4NL, convert.IQ2S: convert.IQ4NL,
+	convert.TQ1_0: convert.Q4_0, convert.TQ2_0: convert.Q4_0, convert.Q1_0: convert.Q4_0, convert.Q2_0: convert.Q4_0,
 }
 
 // Retyping is a request to change a model's types.
@@ -36,6 +41,8 @@ type Retyping struct {
 	Plain convert.DType
 	// Own holds the types that the user gave to single tensors.
 	Own map[*model.Tensor]convert.DType
+	// LabelFrom, if it has a file type, is the metadata of the model whose types are copied.
+	LabelFrom model.Metadata
 	// Weighed says that there is an importance matrix, which some mixes allow for.
 	Weighed bool
 	// Convert returns t with its values as type to, or t itself if it cannot have that type.
@@ -83,7 +90,10 @@ func Retype(c *model.Container, r Retyping) (*model.Container, error) {
 	r.Notices.AddAbout("rows that do not fill a type's blocks get a larger type, as in llama-quantize: %s", enlarged...)
 
 	_, stated := c.Metadata.Find(fileTypeKey)
+	copied, copies := r.LabelFrom.Get(fileTypeKey).(int64)
 	switch relabel := stated && reached || architecture != "" && changed; {
+	case relabel && copies:
+		result.Metadata = withLabel(c.Metadata, copied, mainType(result).Kind() == convert.KindQuantized)
 	case relabel && mixed != nil:
 		result.Metadata = withLabel(c.Metadata, mixes[mixed.name].fileType, true)
 	case relabel && r.Plain != "" && len(r.Own) == 0:

@@ -41,7 +41,9 @@ func (e *tensorEdit) fromArray(result *Edit) (*model.Tensor, error) {
 		return nil, fmt.Errorf(`%s holds untyped elements of %d bytes, as NumPy saves bfloat16 and FP8; name their type in %s%s, as in {"dtype": "bfloat16"}`,
 			file, width, e.stem, sidecarSuffix)
 	case e.hasNewSidecar():
-		if t = step.As(model.Of(t), wanted, step.Env{Notices: result.Notices, Written: true}).Tensors[0]; t.DType() != wanted {
+		env := step.Env{Notices: result.Notices, Allowed: e.listing.Allowed, Written: true}
+		t = step.As(model.Of(t), wanted, env).Tensors[0]
+		if t.DType() != wanted {
 			return nil, fmt.Errorf("%s is %s of shape %s, which does not convert to the %s that %s%s states; change or remove that",
 				file, t.DType(), convert.FormatShape(t.Shape), wanted, e.stem, sidecarSuffix)
 		}

@@ -13,6 +13,8 @@ type Listing struct {
 	Model *model.Model
 	// Cache serves the containers that [Listing.Apply] finds among the changes.
 	Cache *mmapio.Cache
+	// Allowed says whether an array that is converted to its sidecar's type may be clamped.
+	Allowed model.Allowed
 
 	files    *Files
 	byStem   func() map[string]int // index into Model.Tensors

@@ -74,7 +74,9 @@ type output struct {
 // Prepare judges a job. Of the tensors it reads only those that were replaced, up to
 // the first byte that differs. Its error is [Problems].
 func Prepare(job Job) (*Plan, error) {
-	edited, edit := job.Base.Apply(job.Changes)
+	base := *job.Base
+	base.Allowed = job.Allowed
+	edited, edit := base.Apply(job.Changes)
 	p := &Plan{job: job, edit: edit, findings: &edit.Findings, aside: map[string]bool{}, options: model.Options{
 		Compression: job.Compression, MaxError: job.MaxError, MaxShardSize: job.MaxShardSize, Partitions: job.Partitions,
 	}}
@@ -173,7 +175,7 @@ func (p *Plan) replacesAnything() bool {
 func (p *Plan) retype(c *model.Model) (_ *model.Model, err error) {
 	chain := step.Start(c, step.Env{Notices: p.edit.Notices, Allowed: p.job.Allowed})
 	if p.job.DType != "" {
-		if chain, err = chain.Then(step.ByFlag("dtype"), string(p.job.DType)); err != nil {
+		if chain, err = chain.Then(step.ByFlag("dtype"), p.job.DType.Arguments()...); err != nil {
 			return nil, err
 		}
 	}
@@ -194,6 +196,9 @@ func (p *Plan) prepareInPlace(c *model.Model) {
 		return
 	}
 	p.options.Replaces = &source.Container
+	if !p.job.Patch {
+		c = step.Widened(c, p.format)
+	}
 	if !changed || !p.check(c) {
 		return
 	}

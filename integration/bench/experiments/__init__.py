@@ -5,6 +5,7 @@ from bench.experiments import (
     conversions,
     dequant,
     digests,
+    importance,
     in_place,
     indexes,
     kernels,
@@ -43,4 +44,5 @@ EXPERIMENTS: dict[str, Experiment] = {
     **remote.EXPERIMENTS,
     **runtimes.EXPERIMENTS,
     **quantizing.EXPERIMENTS,
+    **importance.EXPERIMENTS,
 }

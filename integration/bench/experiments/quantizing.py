@@ -31,7 +31,7 @@ def _folder(model: str) -> Path:
     return hub.download(MODELS[model])
 
 
-def _unquantized(space: Workspace, model: str) -> Path:
+def unquantized(space: Workspace, model: str) -> Path:
     """The GGUF that llama-quantize starts from, in the model's own type."""
     return space.cached(
         f"{model}.gguf", lambda path: run(space.ztfs, "convert", _folder(model), path, "--for", "llama.cpp")
@@ -39,7 +39,7 @@ def _unquantized(space: Workspace, model: str) -> Path:
 
 
 def _llama_quantize(space: Workspace, model: str, path: Path) -> None:
-    run(program("llama-quantize"), _unquantized(space, model), path, "Q4_K_M", THREADS)
+    run(program("llama-quantize"), unquantized(space, model), path, "Q4_K_M", THREADS)
 
 
 def _ours(space: Workspace, model: str) -> Path:
@@ -73,7 +73,7 @@ def q4_k_m(model: str, space: Workspace) -> Iterator[Row]:
         return watch.seconds
 
     def peer() -> float:
-        access.warm(_unquantized(space, model))
+        access.warm(unquantized(space, model))
         with space.scratch() as scratch, Stopwatch() as watch:
             _llama_quantize(space, model, scratch / "model.gguf")
         return watch.seconds
@@ -101,7 +101,7 @@ def perplexity(model: str, space: Workspace) -> Iterator[Row]:
     """Rounding errors in a few common tokens move the perplexity either way, so the divergence goes with it."""
     logits = space.cached(
         f"{model}.logits",
-        lambda path: _score(space, _unquantized(space, model), "--kl-divergence-base", path),
+        lambda path: _score(space, unquantized(space, model), "--kl-divergence-base", path),
     )
     reference = space.cached(f"{model}.q4_k_m.gguf", partial(_llama_quantize, space, model))
     flags = ["--kl-divergence", "--kl-divergence-base", logits]
@@ -117,7 +117,7 @@ def perplexity(model: str, space: Workspace) -> Iterator[Row]:
 def _samples(space: Workspace, model: str) -> Array:
     """Blocks of 256 weights, from evenly spread places of each matrix."""
     samples = []
-    for tensor in gguf.GGUFReader(_unquantized(space, model)).tensors:
+    for tensor in gguf.GGUFReader(unquantized(space, model)).tensors:
         if len(tensor.shape) == 2:
             blocks = tensor.data.reshape(tensor.n_elements // 256, -1)
             places = np.linspace(0, len(blocks) - 1, SAMPLE_BLOCKS, dtype=int)
