@@ -10,6 +10,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
+from minio import Minio
+
+from bench import s3 as local_s3
 
 DEADLINE = 300  # seconds, for each command and for each test
 
@@ -70,6 +73,25 @@ def mount(ztfs, mount_points, tmp_path_factory):
     return start
 
 
+@pytest.fixture(scope="session")
+def s3_address(tmp_path_factory):
+    """The HOST:PORT of a MinIO."""
+    if not shutil.which("minio"):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("minio is not installed")
+    with local_s3.serve(shutil.which("minio"), tmp_path_factory.mktemp("minio")) as address:
+        yield address
+
+
+@pytest.fixture
+def s3(s3_address, monkeypatch, tmp_path):
+    """A client of the MinIO. ztfs finds the same server, and none of the user's own settings."""
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    for name, value in local_s3.environment(f"http://{s3_address}", tmp_path).items():
+        monkeypatch.setenv(name, value)
+    return Minio(s3_address, local_s3.KEY, local_s3.SECRET, secure=False, region="us-east-1")
+
+
 class RangeHandler(BaseHTTPRequestHandler):
     """Serves the ranges of the files in its server's folder, and notes the length of each."""
 
@@ -88,6 +110,7 @@ class RangeHandler(BaseHTTPRequestHandler):
         self.send_response(206)
         self.send_header("Content-Range", f"bytes {first}-{first + len(data) - 1}/{path.stat().st_size}")
         self.send_header("Content-Length", str(len(data)))
+        self.send_header("Last-Modified", self.date_time_string(path.stat().st_mtime))
         self.end_headers()
         self.wfile.write(data)
 

@@ -11,7 +11,7 @@ import (
 func Derived(result Source, inputs ...Source) Source {
 	var ranges []remote.Range
 	for _, input := range inputs {
-		switch input := input.(type) {
+		switch input := Unchecked(input).(type) {
 		case fetched:
 			ranges = append(ranges, input.remote().bounds)
 		case *derived:
@@ -27,11 +27,12 @@ func Derived(result Source, inputs ...Source) Source {
 type derived struct {
 	Source
 	inputs []remote.Range
-	sliced bool
+	// narrowed says that inputs tell more than the ranges that Source reads: they are shares of those, or have an order.
+	narrowed bool
 }
 
 func (d *derived) slice(off, length int64) Source {
-	share := &derived{Source: &slice{d.Source, off, length}, sliced: true}
+	share := &derived{Source: &slice{d.Source, off, length}, narrowed: true}
 	for _, input := range d.inputs {
 		start, end := scale(off, input.Size(), d.Size()), scale(off+length, input.Size(), d.Size())
 		share.inputs = append(share.inputs, input.Slice(start, end-start))
@@ -40,7 +41,7 @@ func (d *derived) slice(off, length int64) Source {
 }
 
 func (d *derived) ReadAt(p []byte, off int64) (int, error) {
-	if d.sliced {
+	if d.narrowed {
 		for _, input := range d.inputs {
 			input.Expect()
 		}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/url"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -35,6 +36,14 @@ func IsRemote(source string) bool { return scheme.MatchString(source) }
 
 // Redact returns text with the user, password and query taken out of every address in it.
 func Redact(text string) string { return remote.Redact(text) }
+
+// Unsigned returns what chooses the content of a source: all but a password and a signature. It is not fit to be shown.
+func Unsigned(source string) string {
+	if u, err := url.Parse(source); err == nil && strings.HasPrefix(u.Scheme, "http") {
+		return remote.Unsigned(u)
+	}
+	return source
+}
 
 // NetworkOptions say what a [Network] may use.
 type NetworkOptions struct {
@@ -99,6 +108,21 @@ func (n *Network) FindStore(ctx context.Context, source string) (store Store, na
 		return nil, "", err
 	}
 	return remoteFiles{remote.NewCatalog(backend), n.options}, name, nil
+}
+
+// Bucket is a prefix in S3 that takes new objects.
+type Bucket = s3.Folder
+
+// ErrEmptyPrefix is how a [Bucket] lists a folder in which there is nothing.
+var ErrEmptyPrefix = s3.ErrEmptyPrefix
+
+// FindBucket returns the prefix of an address that [IsRemote], and the rest of it. That is "." if it ends in a slash.
+func (n *Network) FindBucket(ctx context.Context, dest string) (bucket *Bucket, name string, err error) {
+	prefix := scheme.FindString(dest)
+	if !strings.EqualFold(prefix, "s3://") {
+		return nil, "", fmt.Errorf("ztfs writes to s3:// and to local files, but not to %s; write a local file, then upload it", prefix)
+	}
+	return s3.Find(ctx, n.client, "s3://"+dest[len(prefix):])
 }
 
 // Fetched returns how many bytes of files have come over the network.

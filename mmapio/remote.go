@@ -150,22 +150,27 @@ func (r remoteRange) ReadAt(p []byte, off int64) (int, error) {
 	}
 }
 
-// boundsOf returns the remote ranges among sources, and their places there.
-func boundsOf(sources []Source) (ranges []remote.Range, places []int) {
-	for i, src := range sources {
-		if f, ok := Unchecked(src).(fetched); ok {
-			ranges, places = append(ranges, f.remote().bounds), append(places, i)
-		}
-	}
-	return ranges, places
-}
-
 // linkRemote lets a reader of one piece of a [Join] be fetched for from the next pieces, wherever those lie.
 func linkRemote(pieces []Source) {
-	ranges, places := boundsOf(pieces)
+	var ranges []remote.Range
+	var places []int
+	for i, piece := range pieces {
+		switch piece := Unchecked(piece).(type) {
+		case fetched:
+			ranges, places = append(ranges, piece.remote().bounds), append(places, i)
+		case *derived:
+			ranges, places = append(ranges, piece.inputs[0]), append(places, i)
+		}
+	}
 	remote.Link(ranges)
 	for i, place := range places {
-		var linked Source = remoteRange{Unchecked(pieces[place]).(fetched).remote().ctx, ranges[i]}
+		var linked Source
+		switch piece := Unchecked(pieces[place]).(type) {
+		case fetched:
+			linked = remoteRange{piece.remote().ctx, ranges[i]}
+		case *derived:
+			linked = &derived{piece.Source, append(ranges[i:i+1:i+1], piece.inputs[1:]...), true}
+		}
 		if c, ok := pieces[place].(checked); ok {
 			linked = checked{linked, c.offset, c.check}
 		}
@@ -176,7 +181,12 @@ func linkRemote(pieces []Source) {
 // Prefetch says that the sources are about to be read, in this order. Those that are plain
 // ranges of remote files are then fetched in parallel, and neighbours in one request.
 func Prefetch(sources ...Source) {
-	ranges, _ := boundsOf(sources)
+	var ranges []remote.Range
+	for _, src := range sources {
+		if f, ok := Unchecked(src).(fetched); ok {
+			ranges = append(ranges, f.remote().bounds)
+		}
+	}
 	remote.Prefetch(ranges)
 }
 

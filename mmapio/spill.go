@@ -122,14 +122,22 @@ func (sp *spill) canGrow() bool {
 	return sp.size+slotSize <= sp.limit
 }
 
-func (sp *spill) create() error {
-	// /tmp is often held in memory, which is what the spill is there to spare.
-	file, err := os.CreateTemp(cmp.Or(sp.dir, os.Getenv("TMPDIR"), "/var/tmp"), "ztfs-spill-")
+// CreateSpill makes an unlinked file in dir. The empty dir is $TMPDIR, or else /var/tmp: /tmp is often held in memory.
+func CreateSpill(dir string) (*os.File, error) {
+	file, err := os.CreateTemp(cmp.Or(dir, os.Getenv("TMPDIR"), "/var/tmp"), "ztfs-spill-")
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if err := os.Remove(file.Name()); err != nil {
 		file.Close()
+		return nil, err
+	}
+	return file, nil
+}
+
+func (sp *spill) create() error {
+	file, err := CreateSpill(sp.dir)
+	if err != nil {
 		return err
 	}
 	var disk unix.Statfs_t

@@ -14,7 +14,7 @@ import (
 )
 
 func rank(t require.TestingT, c *model.Model, r, n int64) *model.Model {
-	share, err := parseShare(fmt.Sprintf("%d-of-%d", r, n))
+	share, err := ParseShare(fmt.Sprintf("%d-of-%d", r, n))
 	require.NoError(t, err)
 	viewed, err := takeShare(c, share)
 	require.NoError(t, err)
@@ -50,10 +50,10 @@ func TestWhatCannotBeSplitIsWholeForEveryRank(t *testing.T) {
 
 func TestParseShareSaysWhatIsWrong(t *testing.T) {
 	for _, text := range []string{"", "1", "0-of-0", "-1-of-2", "a-of-2", "0-of-99999999999", "0-of-2-of-3"} {
-		_, err := parseShare(text)
+		_, err := ParseShare(text)
 		require.ErrorContains(t, err, "R-of-N", text)
 	}
-	_, err := parseShare("4-of-4")
+	_, err := ParseShare("4-of-4")
 	require.ErrorContains(t, err, "the last is 3-of-4")
 }
 
@@ -62,7 +62,7 @@ func FuzzShare(f *testing.F) {
 	f.Add("2147483646-of-2147483647")
 	c := holding(samples()...)
 	f.Fuzz(func(t *testing.T, text string) {
-		if share, err := parseShare(text); err == nil {
+		if share, err := ParseShare(text); err == nil {
 			viewed := rank(t, c, share.rank, share.ranks)
 			require.Len(t, viewed.Tensors, len(c.Tensors))
 			require.NoError(t, viewed.Validate())

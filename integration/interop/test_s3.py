@@ -2,9 +2,6 @@
 
 import io
 import json
-import os
-import shutil
-import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -12,58 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import safetensors.numpy
-import urllib3
-from minio import Minio
 
-KEY, SECRET, BUCKET = "ztfs-test", "ztfs-test-secret", "models"
+from bench.s3 import BUCKET, KEY, SECRET
+
 RANKS = 4
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    """The address of a MinIO, and a client of it."""
-    if not shutil.which("minio"):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("minio is not installed")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"127.0.0.1:{free.getsockname()[1]}"
-    home = tmp_path_factory.mktemp("minio")
-    settings = {"MINIO_ROOT_USER": KEY, "MINIO_ROOT_PASSWORD": SECRET, "HOME": str(home)}
-    settings |= {"MINIO_BROWSER": "off", "MINIO_UPDATE": "off", "MINIO_CI_CD": "on"}
-    command = [shutil.which("minio"), "server", "--quiet", "--address", address, home / "data"]
-    with subprocess.Popen(command, env=settings) as process:
-        try:
-            until_ready = urllib3.Retry(
-                300,
-                backoff_factor=0.1,
-                backoff_max=0.2,
-                status_forcelist=[503],
-                respect_retry_after_header=False,
-            )
-            pool = urllib3.PoolManager(retries=until_ready)
-            client = Minio(address, KEY, SECRET, secure=False, region="us-east-1", http_client=pool)
-            client.make_bucket(BUCKET)
-            yield address, client
-        finally:
-            process.kill()
-
-
-@pytest.fixture
-def s3(server, monkeypatch, tmp_path):
-    """The client. ztfs finds the same server, and none of the user's own settings."""
-    address, client = server
-    for name in [name for name in os.environ if name.startswith("AWS_")]:
-        monkeypatch.delenv(name)
-    for name, value in {
-        "AWS_ENDPOINT_URL": f"http://{address}",
-        "AWS_ACCESS_KEY_ID": KEY,
-        "AWS_SECRET_ACCESS_KEY": SECRET,
-        "AWS_EC2_METADATA_DISABLED": "true",
-        "AWS_CONFIG_FILE": tmp_path / "config",
-        "AWS_SHARED_CREDENTIALS_FILE": tmp_path / "credentials",
-        "XDG_CACHE_HOME": tmp_path / "cache",
-    }.items():
-        monkeypatch.setenv(name, str(value))
-    return client
 
 
 def upload(s3, key, count=1, rows=64, seed=0):

@@ -60,7 +60,7 @@ class Server:
                     pass
 
 
-def _model(space: Workspace) -> Model:
+def remote_model(space: Workspace) -> Model:
     return Model("remote", [matrix(space, f"layer.{i:02}", 16 * MIB) for i in range(32)], "random")
 
 
@@ -72,16 +72,20 @@ def _server_binary(space: Workspace) -> Path:
 
 
 @contextmanager
-def _serve(space: Workspace, flags: Sequence[object]) -> Iterator[Server]:
-    source = _model(space).source(space)
-    access.warm(source)
-    command = map(str, [_server_binary(space), *flags, source.parent])
+def slow_server(space: Workspace, flags: Sequence[object], served: object) -> Iterator[Server]:
+    command = map(str, [_server_binary(space), *flags, served])
     with subprocess.Popen(list(command), stdout=subprocess.PIPE, text=True) as process:
         try:
             assert process.stdout
             yield Server(process.stdout.readline().strip())
         finally:
             process.kill()
+
+
+def _serve(space: Workspace, flags: Sequence[object]) -> AbstractContextManager[Server]:
+    source = remote_model(space).source(space)
+    access.warm(source)
+    return slow_server(space, flags, source.parent)
 
 
 @contextmanager
@@ -104,7 +108,7 @@ def _rclone(space: Workspace, server: Server, *flags: object) -> Iterator[Path]:
 
 
 def _rows(space: Workspace, seconds: dict[str, float], target: str) -> Iterator[Row]:
-    size = _model(space).size
+    size = remote_model(space).size
     for name, taken in seconds.items():
         multiple, detail = size / taken / CONNECTION_SPEED, f"{size / taken / 1e6:.0f} MB/s"
         yield Row(f"speed of {name} / one connection", multiple, "" if name == "rclone" else target, detail)
@@ -117,7 +121,7 @@ def _timed(mount: Callable[[], AbstractContextManager[Path]], consume: Callable[
 
 
 def _read_tensors(space: Workspace, server: Server, *flags: object, peaks: Peaks | None = None) -> float:
-    digests = _model(space).digests(space)
+    digests = remote_model(space).digests(space)
     with _ztfs(space, server, *flags) as root, (peaks or Peaks()).watching(mounts.daemon_of(space, root)):
         with Stopwatch() as watch:
             access.read(access.files(root, digests))
@@ -156,7 +160,7 @@ def threads(space: Workspace) -> Iterator[Row]:
 
 def _read_shares(space: Workspace, root: Path) -> None:
     """Reads the second quarter of each tensor from the container itself."""
-    model = _model(space)
+    model = remote_model(space)
     with open(root / FILE, "rb", buffering=0) as file:
         start = model.source(space).stat().st_size - model.size
         for tensor in model.tensors:
@@ -165,7 +169,7 @@ def _read_shares(space: Workspace, root: Path) -> None:
 
 
 def fetched(space: Workspace) -> Iterator[Row]:
-    model, rank = _model(space), f".rank/1-of-{RANKS}"
+    model, rank = remote_model(space), f".rank/1-of-{RANKS}"
     digests, share = model.digests(space), model.size / RANKS
     with _serve(space, SLOW) as server:
 
@@ -197,7 +201,7 @@ def fetched(space: Workspace) -> Iterator[Row]:
 
 
 def uncapped(space: Workspace) -> Iterator[Row]:
-    size, part, connections = _model(space).size, 8 * MIB, 16
+    size, part, connections = remote_model(space).size, 8 * MIB, 16
 
     def plain(server: Server) -> float:
         ranges = [(start, min(part, size - start)) for start in range(0, size, part)]
@@ -209,7 +213,12 @@ def uncapped(space: Workspace) -> Iterator[Row]:
         with _serve(space, flags) as server:
             peer = f"{connections} plain GETs, {name}"
             trials = {"ztfs": partial(_read_tensors, space, server), peer: partial(plain, server)}
-            yield from speeds(contest(space, trials, warm_up=False), size, {peer: "≥ 0.8"})
+            mounted = {f"rclone mount, {name}": [], f"rclone mount with streams, {name}": STREAMS}
+            for label, settings in mounted.items():
+                theirs = partial(_rclone, space, server, *settings)
+                trials[label] = partial(_timed, theirs, lambda root: access.read([f"{root}/{FILE}"]))
+            targets = {peer: "≥ 0.8"} | dict.fromkeys(mounted, "≥ 1")
+            yield from speeds(contest(space, trials, warm_up=False), size, targets)
 
 
 EXPERIMENTS: dict[str, Experiment] = {

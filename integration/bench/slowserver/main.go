@@ -1,6 +1,6 @@
 // Command slowserver serves a folder on loopback as a distant object store would: each
 // request waits, and each connection has a top speed. It prints its address, and
-// answers /sent with the bytes of files that it has sent.
+// answers /sent with the bytes of files that it has sent. With -proxy, it stands before another server instead.
 package main
 
 import (
@@ -21,8 +21,16 @@ const burst = 128 << 10
 var (
 	latency = flag.Duration("latency", 0, "the wait before each answer")
 	speed   = flag.Float64("speed", 0, "bytes a second on each connection; 0 is no limit")
+	proxy   = flag.Bool("proxy", false, "take the URL of a server instead of a folder")
 	sent    atomic.Int64
 )
+
+// pace waits until a connection that began at start may have carried total bytes.
+func pace(start time.Time, total int64) {
+	if *speed > 0 {
+		time.Sleep(time.Until(start.Add(time.Duration(float64(total) / *speed * float64(time.Second)))))
+	}
+}
 
 type paced struct{ http.ResponseWriter }
 
@@ -33,7 +41,7 @@ func (w paced) ReadFrom(body io.Reader) (total int64, err error) {
 		n := rest.N - total
 		if *speed > 0 {
 			n = min(n, burst)
-			time.Sleep(time.Until(start.Add(time.Duration(float64(total+n) / *speed * float64(time.Second)))))
+			pace(start, total+n)
 		}
 		n, err = io.CopyN(w.ResponseWriter, rest.R, n)
 		total += n
@@ -50,13 +58,19 @@ func main() {
 	}
 	files := http.FileServer(http.Dir(flag.Arg(0)))
 	http.HandleFunc("/sent", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, sent.Load()) })
-	http.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
+	var handler http.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		time.Sleep(*latency)
 		if !strings.HasSuffix(r.URL.Path, "/") {
 			w = paced{w}
 		}
 		files.ServeHTTP(w, r)
 	})
+	if *proxy {
+		if handler, err = proxyTo(flag.Arg(0)); err != nil {
+			log.Fatal(err)
+		}
+	}
+	http.Handle("/", handler)
 	fmt.Printf("http://%s\n", listener.Addr())
 	log.Fatal(http.Serve(listener, nil))
 }

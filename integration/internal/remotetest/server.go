@@ -32,7 +32,8 @@ type Server struct {
 	fault    Fault
 	requests []Request
 	sent     int64
-	epoch    int // only URLs that were signed in it are valid
+	uploads  map[string]*upload // by their ids
+	epoch    int                // only URLs that were signed in it are valid
 }
 
 type tree map[string]file
@@ -40,11 +41,12 @@ type tree map[string]file
 type file struct {
 	content []byte
 	hash    string
+	label   string
 }
 
 // New starts a server that lasts as long as the test.
 func New(t testing.TB, files map[string][]byte) *Server {
-	s := &Server{t: t, home: t.TempDir(), commits: []tree{{}}}
+	s := &Server{t: t, home: t.TempDir(), commits: []tree{{}}, uploads: map[string]*upload{}}
 	for name, content := range files {
 		s.commits[0][name] = newFile(content)
 	}
@@ -66,7 +68,9 @@ func New(t testing.TB, files map[string][]byte) *Server {
 	return s
 }
 
-func newFile(content []byte) file { return file{content, fmt.Sprintf("%x", sha256.Sum256(content))} }
+func newFile(content []byte) file {
+	return file{content: content, hash: fmt.Sprintf("%x", sha256.Sum256(content))}
+}
 
 func (s *Server) start(sound http.Handler) *httptest.Server {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -175,6 +179,7 @@ func (s *Server) serveFile(w http.ResponseWriter, r *http.Request, files tree) {
 		return
 	}
 	w.Header().Set("ETag", `"`+f.hash+`"`)
+	w.Header().Set(labelHeader, f.label)
 	w.Header().Set("Content-Type", "application/octet-stream")
 	http.ServeContent(w, r, "", time.Time{}, counted{bytes.NewReader(f.content), s})
 }

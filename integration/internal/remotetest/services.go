@@ -154,6 +154,8 @@ func (s *Server) serveBucket(w http.ResponseWriter, r *http.Request) {
 		S3Error(w, http.StatusForbidden, "InvalidAccessKeyId", "The key does not exist")
 	case r.PathValue("bucket") != Bucket:
 		S3Error(w, http.StatusNotFound, "NoSuchBucket", "The bucket does not exist")
+	case r.Method != http.MethodGet && r.Method != http.MethodHead, r.URL.Query().Has("uploads"):
+		s.serveWrite(w, r)
 	case r.PathValue("name") != "":
 		s.serveFile(w, r, s.present())
 	default:

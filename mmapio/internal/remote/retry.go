@@ -52,7 +52,8 @@ func (s *Site) retry(ctx context.Context, attempt func() (progress bool, err err
 				return fmt.Errorf("%w (it asks for a wait of %v)", err, refusal.pause.Round(time.Second))
 			}
 			since = s.pause(refusal)
-		case time.Since(since) >= s.Patience, tries >= blindTries && !s.reached.Load():
+		// A part of an upload may have been on its way for all that time, so each request gets a second try.
+		case time.Since(since) >= s.Patience && tries > 1, tries >= blindTries && !s.reached.Load():
 			return errkind.Mark(errOutOfPatience, fmt.Errorf("%w (tried %d times)", err, tries))
 		}
 		wait, backoff = backoff/2+rand.N(backoff/2), min(2*backoff, maxBackoff)

@@ -128,6 +128,9 @@ func (s *Site) roundTrip(request *http.Request) (*http.Response, error) {
 	request = request.WithContext(ctx)
 	body := &watchedBody{ctx: ctx, cancel: cancel, host: request.URL.Host, silence: min(s.Patience/2, maxSilence)}
 	body.timer = time.AfterFunc(body.silence, func() { cancel(fmt.Errorf("it was silent for %v", body.silence)) })
+	if request.Body != nil && request.Body != http.NoBody {
+		request.Body = sentBody{request.Body, body}
+	}
 	response, err := s.transport.RoundTrip(request)
 	if err != nil {
 		defer body.stop()
@@ -137,6 +140,17 @@ func (s *Site) roundTrip(request *http.Request) (*http.Response, error) {
 	body.timer.Reset(body.silence)
 	body.ReadCloser, response.Body = response.Body, body
 	return response, nil
+}
+
+// sentBody counts the sending of a request as a sign of life.
+type sentBody struct {
+	io.ReadCloser
+	watch *watchedBody
+}
+
+func (b sentBody) Read(p []byte) (int, error) {
+	b.watch.timer.Reset(b.watch.silence)
+	return b.ReadCloser.Read(p)
 }
 
 // watchedBody ends its request after a silence, however long the whole may take.

@@ -14,6 +14,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 
+	"ztfs/mmapio/internal/errkind"
 	"ztfs/mmapio/internal/remote"
 )
 
@@ -88,6 +89,9 @@ func (p page) last() (key string) {
 	return key
 }
 
+// ErrEmptyPrefix is the [fs.ErrNotExist] of a folder in a bucket that does exist.
+var ErrEmptyPrefix = errkind.Mark(fs.ErrNotExist, errors.New("no object has this prefix; check the address"))
+
 var errNoNextPage = errors.New("the server cuts its listing short, and does not say how to go on; name the model's file")
 
 // List implements [remote.Backend].
@@ -97,7 +101,7 @@ func (f *Folder) List(ctx context.Context, dir string) ([]remote.Entry, error) {
 		entries, err = f.list(ctx, dir, f.listPageV1)
 	}
 	if err == nil && len(entries) == 0 && f.key(dir) != "" {
-		return nil, fs.ErrNotExist
+		return nil, ErrEmptyPrefix
 	}
 	return entries, err
 }

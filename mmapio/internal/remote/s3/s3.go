@@ -19,6 +19,7 @@ import (
 	"github.com/aws/smithy-go"
 	"github.com/aws/smithy-go/encoding/httpbinding"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
+	"golang.org/x/sync/semaphore"
 
 	"ztfs/mmapio/internal/errkind"
 	"ztfs/mmapio/internal/remote"
@@ -30,6 +31,8 @@ type Folder struct {
 	account atomic.Pointer[account]
 	bucket  string
 	root    string // empty, or ends in a slash
+	// sending bounds the parts that all uploads hold in memory.
+	sending *semaphore.Weighted
 }
 
 var (
@@ -46,7 +49,7 @@ func Find(ctx context.Context, client *remote.Client, source string) (*Folder, s
 		return nil, "", errors.New("the S3 address has no valid bucket; write s3://BUCKET/KEY, and give credentials as the AWS CLI takes them")
 	}
 	root, name := path.Split(key)
-	f := &Folder{bucket: bucket, root: root}
+	f := &Folder{bucket: bucket, root: root, sending: semaphore.NewWeighted(maxSending)}
 	if err := f.logIn(ctx, ""); err != nil {
 		return nil, "", fmt.Errorf("%s: %w", source, err)
 	}
@@ -178,6 +181,11 @@ func (f *Folder) Explain(refusal *remote.Refusal) string {
 			"run `aws configure set s3.addressing_style virtual`")
 	case refusal.Is(fs.ErrPermission) && anonymous != nil:
 		return refusal.Describe("access is denied without credentials", fmt.Sprintf("%s (none were found: %v)", setUp, anonymous))
+	case refusal.Is(fs.ErrPermission) && refusal.Method != http.MethodGet && refusal.Method != http.MethodHead:
+		return refusal.Describe("the write is refused",
+			"use credentials that allow s3:PutObject and s3:AbortMultipartUpload there, and to replace a model s3:DeleteObject")
+	case code == "NoSuchUpload":
+		return refusal.Describe("another program has aborted the upload", "run the command again, with --resume")
 	case refusal.Is(fs.ErrPermission):
 		return refusal.Describe("access is denied", "use credentials that allow s3:GetObject, and for a prefix s3:ListBucket")
 	}
