@@ -111,8 +111,8 @@ func TestEveryFileIsShownOrNamed(t *testing.T) {
 	}.create(t))
 	require.NoError(t, err)
 	shown, leftOut := shownAndLeftOut(m)
-	require.Equal(t, []string{"1_Pooling/config.json", "2_Dense/model.safetensors", "config.json", "labels.pkl", "tf_model.h5", "training_args.bin"}, shown)
-	require.Equal(t, []string{"dangling", "loop", "mount/", "mtp.safetensors", "onnx/model.onnx", "original/params.json", "pytorch_model.bin"}, leftOut)
+	require.Equal(t, []string{"1_Pooling/config.json", "2_Dense/model.safetensors", "config.json", "labels.pkl", "training_args.bin"}, shown)
+	require.Equal(t, []string{"dangling", "loop", "mount/", "mtp.safetensors", "onnx/model.onnx", "original/params.json", "pytorch_model.bin", "tf_model.h5"}, leftOut)
 	require.Contains(t, strings.Join(model.DescribeOmissions(m.Origin.LeftOut), "\n"), fmt.Sprintf("pytorch_model.bin (%d B)", len(checkpoint)))
 }
 
@@ -230,5 +230,30 @@ func TestARemoteFolderTakesFewRequests(t *testing.T) {
 	}
 	store, m := count()
 	require.Len(t, store.listed, maxRemoteListings)
-	require.Contains(t, m.Origin.LeftOut[len(m.Origin.LeftOut)-1].Reason, "at most")
+	require.Contains(t, fmt.Sprint(model.DescribeOmissions(m.Origin.LeftOut)), "at most")
+}
+
+func TestAdaptersAndWholeModelsAreToldApart(t *testing.T) {
+	w := holding(t, "w")
+	both := files{
+		"model.safetensors": w, "config.json": "{}", "optimizer.safetensors": w,
+		"adapter_model.safetensors": holding(t, "base_model.lora_A.weight"), "adapter_config.json": "{}",
+	}.create(t)
+	m, err := open(t, both)
+	require.NoError(t, err)
+	shown, leftOut := shownAndLeftOut(m)
+	require.Equal(t, []string{"config.json", "optimizer.safetensors"}, shown)
+	require.Equal(t, []string{"adapter_config.json", "adapter_model.safetensors"}, leftOut)
+	withConfig := m.WithFile("adapter_config.json", mmapio.Bytes([]byte("{}")))
+	require.Equal(t, "model.safetensors", WeightsName(withConfig, safetensors.Format))
+	adapter, err := ResolveAdapter(t.Context(), mmapio.Local(both), ".")
+	require.NoError(t, err)
+	require.Equal(t, "adapter_model.safetensors", adapter)
+
+	named := files{"tokenizer.json": "{}", "style/adapter_model.safetensors": w, "style/adapter_config.json": "{}"}
+	m, err = open(t, named.create(t))
+	require.NoError(t, err)
+	shown, _ = shownAndLeftOut(m)
+	require.Equal(t, []string{"adapter_config.json", "tokenizer.json"}, shown)
+	require.Equal(t, "adapter_model.safetensors", WeightsName(m.Model, safetensors.Format))
 }

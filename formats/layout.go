@@ -32,7 +32,7 @@ func WeightsName(c *model.Model, format *model.Format) string {
 	if format == safetensors.Format {
 		config, _ := c.Config() // Whoever copies the file reports that.
 		switch {
-		case c.File("adapter_config.json") != nil:
+		case isAdapter(c):
 			stem = "adapter_model"
 		case c.File(model.ConfigFile) != nil && config.Get("_diffusers_version") != nil:
 			stem = "diffusion_pytorch_model"
@@ -45,6 +45,19 @@ func WeightsName(c *model.Model, format *model.Format) string {
 	}
 	return stem + format.Extensions[0]
 }
+
+// isAdapter tells an adapter from a whole model that has an adapter's files with it.
+func isAdapter(m *model.Model) bool {
+	if m.File(locate.AdapterConfig) == nil || m.File("adapter_model.safetensors") != nil {
+		return false
+	}
+	return m.File(model.ConfigFile) == nil || slices.ContainsFunc(m.Tensors, func(t *model.Tensor) bool {
+		return strings.HasPrefix(t.Name, "base_model.") || strings.Contains(t.Name, "lora_") || t.Name == "prompt_embeddings"
+	})
+}
+
+// IsTrainerState reports whether a file of a folder is only for resuming the training of the weights as they are.
+func IsTrainerState(name string) bool { return locate.IsTrainerState(name) }
 
 // WholeName returns the name that a shard, a part or an index would have if the model were one file.
 func WholeName(name string) string { return locate.WholeName(name) }

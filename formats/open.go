@@ -47,6 +47,16 @@ func Resolve(ctx context.Context, store mmapio.Store, name string) (string, erro
 	return chosen.Name, err
 }
 
+// ResolveAdapter returns the name in store of the PEFT adapter at the top of a folder, or "" if name has none.
+func ResolveAdapter(ctx context.Context, store mmapio.Store, name string) (string, error) {
+	if entry, err := store.Stat(ctx, name); err != nil || !entry.IsDir {
+		return "", nil // Opening it reports the error.
+	}
+	f := locate.NewFinder(ctx, store, table)
+	defer f.Close()
+	return f.Adapter(path.Clean(name))
+}
+
 // Open reads the index of the model that name stands for: see [Resolve]. ctx also bounds later reads of its data.
 func Open(ctx context.Context, store mmapio.Store, name string, cache *mmapio.Cache) (*Opened, error) {
 	f := locate.NewFinder(ctx, store, table)
@@ -110,6 +120,7 @@ func (m *Opened) read(chosen locate.Candidate, cache *mmapio.Cache) error {
 		return err
 	}
 	m.siblings.onlyShards = m.Format.Shards != nil || m.Format.First != nil
+	m.Format = cmp.Or(chosen.Joined, m.Format)
 	c, err := m.Format.Read(in)
 	if err != nil {
 		return m.explain(err, pieces != nil)
@@ -126,6 +137,9 @@ func (m *Opened) read(chosen locate.Candidate, cache *mmapio.Cache) error {
 		} else if doubt != "" {
 			m.Origin.Notices = append(m.Origin.Notices, doubt)
 		}
+	}
+	if cause := m.siblings.finder.OtherRanks(chosen, m.Format); cause != "" {
+		m.Origin.Incomplete = append(m.Origin.Incomplete, cause)
 	}
 	m.Origin.Notices = append(m.Origin.Notices, m.Origin.Incomplete...)
 	return nil

@@ -32,6 +32,7 @@ var table = locate.Table{
 	partitioned.Format,
 	tsar.Format,
 	pytorch.Format,
+	pytorch.NemoFormat,
 	numpy.Format,
 	mtx.Format,
 	onnx.Format,

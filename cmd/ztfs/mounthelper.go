@@ -2,6 +2,7 @@ package main
 
 import (
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -19,6 +20,9 @@ var ignoredMountOptions = []string{
 	"rw",
 }
 
+// mountOption matches one option of a list. As in mount(8), double quotes keep a comma within it.
+var mountOption = regexp.MustCompile(`(?:"[^"]*"|[^,])+`)
+
 // translateMountHelper turns the ways in which mount(8) calls us into `ztfs mount`:
 // `mount.ztfs SOURCE DIR [-sfnv] [-o OPTIONS]` for the type ztfs, and
 // `ztfs SOURCE DIR -o OPTIONS` for fuse.ztfs. Other arguments are returned as they are.
@@ -33,7 +37,7 @@ func translateMountHelper(root *cobra.Command, program string, args []string) ([
 		switch arg := args[i]; {
 		case arg == "-o" && i+1 < len(args):
 			i++
-			options = append(options, strings.Split(args[i], ",")...)
+			options = append(options, mountOption.FindAllString(args[i], -1)...)
 		case arg == "-t":
 			i++
 		case strings.HasPrefix(arg, "-") && strings.Trim(arg[1:], "sfnv") == "":
@@ -48,6 +52,9 @@ func translateMountHelper(root *cobra.Command, program string, args []string) ([
 	translated := []string{"mount", "--quiet"}
 	for _, option := range options {
 		name, value, hasValue := strings.Cut(option, "=")
+		if len(value) >= 2 && value[0] == '"' && value[len(value)-1] == '"' {
+			value = value[1 : len(value)-1]
+		}
 		flag := strings.ReplaceAll(name, "_", "-")
 		switch {
 		case slices.Contains(ignoredMountOptions, name), strings.HasPrefix(strings.ToLower(name), "x-"):

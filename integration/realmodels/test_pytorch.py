@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import pickle
+import tarfile
 import zipfile
 from collections import namedtuple
 
@@ -15,7 +16,9 @@ import torch.distributed.checkpoint as dcp
 from huggingface_hub import save_torch_state_dict
 from safetensors.torch import load_file
 from torch.distributed._shard import sharded_tensor
+from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import Replicate, Shard, distribute_tensor, init_device_mesh
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.jit._freeze import freeze
 from torch.jit._script import script
 from torch.jit._trace import trace
@@ -218,8 +221,85 @@ def test_what_several_ranks_save(ztfs, mount, tmp_path):
 
     shares = {"rows": BASE[:2], "grid": BASE[:, :25, :16], "half": BASE[:, :25], "whole": BASE}
     assert_shows(mount(tmp_path / "rank0.pt"), shares | {"few": BASE[:1].bfloat16(), "sharded": BASE[:1]})
-    [notice] = left_out(ztfs, tmp_path / "rank0.pt")
+    notice = ztfs("ls", tmp_path / "rank0.pt").stderr
     assert "rows" in notice and "whole" not in notice
+    assert (
+        "--allow incomplete" in ztfs("convert", tmp_path / "rank0.pt", tmp_path / "x.zt", check=False).stderr
+    )
+
+
+def save_shares(rank, folder):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    dist.init_process_group("gloo", f"file://{folder}/rendezvous", rank=rank, world_size=RANKS)
+    mesh = init_device_mesh("cpu", (2, 2), mesh_dim_names=("data", "tensor"))
+    state = {name: distribute_tensor(BASE, mesh, placements) for name, placements in PLACEMENTS.items()}
+    state["few"] = distribute_tensor(BASE[:2].bfloat16(), mesh, PLACEMENTS["rows"])
+    net = parallelize_module(two_layers(), mesh["tensor"], {"0": ColwiseParallel(), "1": RowwiseParallel()})
+    state |= fully_shard(net, mesh=mesh["data"]).state_dict() | {"buffer": torch.ones(3)}
+    dcp.save(state, storage_writer=dcp.HuggingFaceStorageWriter(str(folder / "hub"), save_distributed=True))
+    shard = sharded_tensor.Shard.from_tensor_and_offsets(BASE[rank : rank + 1].clone(), [rank, 0, 0], rank)
+    state["sharded"] = sharded_tensor.init_from_local_shards([shard], RANKS, 50, 31)
+    torch.save(state, folder / "fsdp" / f"model_world_size_{RANKS}_rank_{rank}.pt")
+    torch.save({"moment": torch.ones(2)}, folder / "fsdp" / f"optim_world_size_{RANKS}_rank_{rank}.pt")
+    torch.save({"rows": state["rows"], "own": torch.tensor([rank])}, folder / "experts" / f"rank{rank}.pt")
+    dist.destroy_process_group()
+
+
+def two_layers():
+    torch.manual_seed(0)
+    return torch.nn.Sequential(torch.nn.Linear(6, 8), torch.nn.Linear(8, 5))
+
+
+def test_the_files_of_ranks_are_joined(ztfs, mount, tmp_path):
+    for name in ("fsdp", "experts"):
+        (tmp_path / name).mkdir()
+    torch.multiprocessing.start_processes(save_shares, (tmp_path,), RANKS, start_method="fork")
+    tensors = dict.fromkeys(PLACEMENTS, BASE) | {"few": BASE[:2].bfloat16(), "buffer": torch.ones(3)}
+    tensors |= two_layers().state_dict()
+    assert_shows(mount(tmp_path / "hub"), tensors)
+    assert_shows(mount(tmp_path / "fsdp"), tensors | {"sharded": BASE[:RANKS]})
+    ztfs("verify", tmp_path / "fsdp")
+
+    def refusal(source):
+        return ztfs("convert", source, tmp_path / "out.zt", check=False).stderr
+
+    assert "different values" in refusal(tmp_path / "experts")
+    shares = sorted((tmp_path / "hub").glob("shard-*"))
+    for share in shares:
+        assert "--allow incomplete" in refusal(share)
+    shares[1].unlink()
+    assert "do not cover" in refusal(tmp_path / "hub")
+    (tmp_path / "fsdp" / f"model_world_size_{RANKS}_rank_3.pt").unlink()
+    assert 'rank_3.pt" is missing' in refusal(tmp_path / "fsdp")
+    assert not (tmp_path / "out.zt").exists()
+
+
+def test_ranks_that_do_not_say_how_they_were_split_are_refused(ztfs, tmp_path):
+    zero3 = {"module": {"w": torch.ones(0)}, "ds_version": "0.20.4"}
+    for folder, name, state, remedy in [
+        ("llama", "consolidated.0{}.pth", {"w": BASE}, "split among ranks"),
+        ("megatron", "mp_rank_0{}/model_optim_rng.pt", {"w": BASE}, "split among ranks"),
+        ("zero", "global_step1/zero_pp_rank_{}_mp_rank_00_model_states.pt", zero3, "zero_to_fp32.py"),
+    ]:
+        files = [tmp_path / folder / name.format(rank) for rank in range(2)]
+        for file in files:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            torch.save(state, file)
+        for source in (tmp_path / folder, *files):
+            done = ztfs("convert", source, tmp_path / "out.zt", check=False)
+            assert done.returncode and remedy in done.stderr
+
+
+def test_a_nemo_archive(ztfs, mount, tmp_path):
+    (tmp_path / "saved").mkdir()
+    torch.save(two_layers().state_dict(), tmp_path / "saved/model_weights.ckpt")
+    (tmp_path / "saved/model_config.yaml").write_text("sample_rate: 16000\n")
+    with tarfile.open(tmp_path / "asr.nemo", "w:") as archive:
+        archive.add(tmp_path / "saved", arcname=".")
+    root = mount(tmp_path / "asr.nemo")
+    assert_shows(root, two_layers().state_dict())
+    assert (root / "__files__/model_config.yaml").read_text() == "sample_rate: 16000\n"
+    ztfs("verify", tmp_path / "asr.nemo")
 
 
 def test_a_distributed_checkpoint_in_another_serialization_says_so(ztfs, tmp_path):

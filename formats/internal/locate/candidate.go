@@ -20,6 +20,8 @@ type Candidate struct {
 	Name string
 	// Shards is set if the file begins a numbered set that has no index.
 	Shards []string
+	// Joined is set if those are the files of ranks. It is the format that reads them together.
+	Joined *model.Format
 
 	format    *model.Format // nil if the file is no container or index
 	isIndex   bool          // it stands for its whole folder
@@ -37,9 +39,10 @@ var indexNames = map[*model.Format][]string{
 	partitioned.Format:        {"metadata.json"},
 }
 
-// trainerState matches what transformers, Accelerate and torchtune save so that training can go on.
+// trainerState matches what transformers, Accelerate, torchtune, DeepSpeed and verl save for resuming.
 var trainerState = regexp.MustCompile(`^(training_args|optimizer|scheduler|scaler|sampler|rng_state|random_states|` +
-	`dl_state_dict|custom_checkpoint|recipe_state)(_\d+)?\.(bin|pt|pth|pkl|safetensors|npz)$`)
+	`dl_state_dict|custom_checkpoint|recipe_state)(_\d+)?\.(bin|pt|pth|pkl|safetensors|npz)$|` +
+	`^trainer_state\.json$|_optim_states\.pt$|^(optim|extra_state)_world_size_\d+_rank_\d+\.pt$`)
 
 // IsTrainerState reports whether a file is, by its name, a trainer's state and no weights.
 func IsTrainerState(name string) bool { return trainerState.MatchString(path.Base(name)) }
@@ -74,7 +77,7 @@ func (f *Finder) candidatesIn(dir string) (found []Candidate) {
 			found = append(found, c)
 		}
 	}
-	return f.formats.groupShards(found)
+	return f.formats.groupShards(groupRanks(found))
 }
 
 // confirm reports whether c is a container. It looks into a file of a format that ztfs only reads,
@@ -99,6 +102,8 @@ func (c Candidate) stem() string {
 }
 
 func (c Candidate) isTrainerState() bool { return IsTrainerState(c.Name) }
+
+func (c Candidate) isAdapter() bool { return c.stem() == adapterStem }
 
 // isLastResort reports whether c is the model of its folder only if no usual file of weights is there.
 func (c Candidate) isLastResort() bool {

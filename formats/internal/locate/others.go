@@ -26,8 +26,12 @@ const (
 var (
 	// copyFolder matches the subfolders in which repositories and trainers keep the weights again.
 	copyFolder = regexp.MustCompile(
-		`^(?i:onnx|original|openvino|coreml|gguf|tflite|metal|mlx|(b?fp?|float|int)\d+|checkpoint-\d+|global_step\d+)$`)
+		`^(?i:onnx|original|openvino|coreml|gguf|tflite|metal|mlx|(b?fp?|float|int)\d+|consolidated|sharded|` +
+			`checkpoint-\d+|global_step\d+)$`)
 	onnxData = regexp.MustCompile(`\.onnx[._]data(_\d+)?$`)
+
+	// otherFramework matches the weights that transformers saves for TensorFlow, Flax and Rust.
+	otherFramework = regexp.MustCompile(`^(tf_model\.h5|flax_model\.msgpack|rust_model\.ot)$`)
 
 	errTooLarge = fmt.Errorf("it has more than %d files and folders", maxSubfolderEntries)
 )
@@ -73,7 +77,7 @@ func (f *Finder) Around(
 	o := &others{Finder: f, chosen: Candidate{Name: entry, format: format}, isOwn: isOwn, source: source}
 	o.dir, o.taken = path.Dir(entry), map[string]bool{}
 	for o.top = o.dir; ; o.top = path.Dir(o.top) {
-		if o.Root == "" && slices.Contains(f.fileNames(o.top), model.ConfigFile) {
+		if o.Root == "" && (o.has(o.top, model.ConfigFile) || o.top == o.dir && o.chosen.isAdapter()) {
 			o.Root = o.top
 		}
 		if o.top == source || o.top == path.Dir(o.top) || path.Base(path.Dir(o.top)) == "snapshots" {
@@ -82,13 +86,24 @@ func (f *Finder) Around(
 	}
 	o.Root = cmp.Or(o.Root, o.top)
 	o.confine = mmapio.Confine(o.Store, o.top, entry)
-	o.isPipeline = slices.Contains(f.fileNames(o.Root), "model_index.json")
+	o.isPipeline = o.has(o.Root, "model_index.json")
 	for _, file := range inside {
 		first, _, _ := strings.Cut(file.Name, "/")
 		o.taken[first] = true
 	}
 	err := o.walk(o.top, nil)
 	return o.Surroundings, cmp.Or(f.outage, err)
+}
+
+func (o *others) has(dir, file string) bool {
+	_, found := slices.BinarySearch(o.fileNames(dir), file)
+	return found
+}
+
+// isOfTrainer reports whether a file is one that a trainer saved above a named adapter, such as its tokenizer.
+func (o *others) isOfTrainer(name string) bool {
+	return o.chosen.isAdapter() && o.dir != o.top && path.Dir(name) == path.Dir(o.dir) &&
+		o.formats.byName(name).format == nil && !o.has(o.dir, path.Base(name))
 }
 
 // walk takes each entry out of budget, unless that is nil.
@@ -151,7 +166,9 @@ func (o *others) addFile(name string, entry mmapio.Entry) {
 	if err := o.confine(name); err != nil {
 		data = mmapio.Broken(entry.Size, err)
 	}
-	if reason := o.reasonToOmit(name); reason != "" {
+	if o.isOfTrainer(name) {
+		o.Shown = append(o.Shown, model.File{Name: path.Base(name), Data: data})
+	} else if reason := o.reasonToOmit(name); reason != "" {
 		o.LeftOut = append(o.LeftOut, model.Omission{
 			Name: relative(o.top, name), Size: entry.Size, Reason: reason, Data: data,
 			Copy: reason == isCopy || reason == isOtherIndex,
@@ -185,7 +202,14 @@ func (o *others) reasonToOmit(name string) string {
 }
 
 func (o *others) reasonBesideModel(c Candidate) string {
-	isWeights := slices.Contains(weightsStems, c.stem()) || c.stem() == o.chosen.stem()
+	isWeights := slices.Contains(weightsStems, c.stem()) && !o.chosen.isAdapter() || c.stem() == o.chosen.stem()
+	if otherFramework.MatchString(WholeName(c.base())) {
+		return isCopy
+	}
+	// Beside a whole model, it would have transformers look for an adapter that a copy of the folder lacks.
+	if c.base() == AdapterConfig && slices.Contains(weightsStems, o.chosen.stem()) && o.has(o.Root, model.ConfigFile) {
+		return "it belongs to an adapter, and the folder's whole model was opened; give the folder to --lora to apply it"
+	}
 	if c.format == nil || c.isLastResort() || c.format == numpy.Format && !isWeights {
 		return ""
 	}

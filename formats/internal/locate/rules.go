@@ -21,6 +21,9 @@ import (
 // WeightsKey is the field of the config that tells transformers to load a file of another name than the usual.
 const WeightsKey = "transformers_weights"
 
+// PEFT's names for the weights of an adapter, and for its settings.
+const adapterStem, AdapterConfig = "adapter_model", "adapter_config.json"
+
 // A rule matches the files that may be the model of their folder.
 type rule func(Candidate) bool
 
@@ -36,6 +39,7 @@ var rules = slices.Concat(
 		inFormat(numpy.Format),
 		func(c Candidate) bool { return c.base() == "model.onnx" }, // Of all precisions, Optimum loads this.
 		inFormat(onnx.Format),
+		inFormat(pytorch.NemoFormat),
 		func(c Candidate) bool { return c.isIndex },
 		func(c Candidate) bool { return c.isWrapped },
 		inFormat(hdf5.Format),

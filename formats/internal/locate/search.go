@@ -44,6 +44,9 @@ func (f *Finder) only(dir string) (Candidate, error) {
 	case 1:
 		return models[0], nil
 	}
+	if cause := f.OtherRanks(models[0], models[0].format); cause != "" {
+		return Candidate{}, fmt.Errorf("%s: %s", f.Store.Address(dir), cause)
+	}
 	var names []string
 	for _, c := range models {
 		names = append(names, relative(dir, c.Name))
@@ -60,6 +63,15 @@ func (f *Finder) At(file string) (Candidate, bool) {
 		}
 	}
 	return Candidate{Name: file}, false
+}
+
+// Adapter returns the file of the PEFT adapter at the top of dir, or "". PEFT takes it even beside a whole model.
+func (f *Finder) Adapter(dir string) (string, error) {
+	chosen := f.choose(without(f.candidatesIn(dir), func(c Candidate) bool { return !c.isAdapter() }))
+	if len(chosen) != 1 {
+		return "", f.outage
+	}
+	return chosen[0].Name, f.outage
 }
 
 // Containers returns all that may be containers at the top of dir, whatever their rank. Indexes come first.

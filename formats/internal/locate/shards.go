@@ -47,7 +47,8 @@ func (t Table) groupShards(files []Candidate) (grouped []Candidate) {
 			continue // Pieces that count from 0 have two names that look like the first.
 		}
 		shard, isShard := parseShardName(c.base())
-		if !isShard || c.isLastResort() || c.isIndex || c.format.First == nil && indexNames[c.format] == nil {
+		takesShards := c.format.First != nil || indexNames[c.format] != nil
+		if !isShard || !takesShards || c.isLastResort() || c.isIndex || c.Joined != nil {
 			grouped = append(grouped, c)
 			continue
 		}

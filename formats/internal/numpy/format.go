@@ -8,9 +8,11 @@ import (
 	"path"
 	"strings"
 
+	"ztfs/convert"
 	"ztfs/formats/internal/formatkit"
 	"ztfs/formats/internal/zipfile"
 	"ztfs/formats/model"
+	"ztfs/internal/printable"
 	"ztfs/mmapio"
 )
 
@@ -56,9 +58,26 @@ func read(in model.Input) (*model.Container, error) {
 	case err != nil:
 		return nil, err
 	case zipped:
-		return c, readArchive(c, in)
+		err = readArchive(c, in)
+	default:
+		err = readArrays(c, in)
 	}
-	return c, readArrays(c, in)
+	assumeBFloat16(c)
+	return c, err
+}
+
+// assumeBFloat16 gives untyped pairs of bytes the one type that NumPy, JAX and MLX save so.
+func assumeBFloat16(c *model.Container) {
+	var names []string
+	for _, t := range c.Tensors {
+		if id, _ := t.DType().UnknownID(); strings.TrimLeft(id, "<|=") == "V2" {
+			t.Parts[0].DType, names = convert.BFloat16, append(names, t.Name)
+		}
+	}
+	if len(names) > 0 {
+		c.Origin.Notices = append(c.Origin.Notices,
+			"untyped pairs of bytes (V2) are read as bfloat16: "+printable.Some(names))
+	}
 }
 
 // readArrays reads a .npy file, to which numpy.save may have appended further arrays.

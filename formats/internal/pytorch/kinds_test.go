@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"ztfs/convert"
+	"ztfs/formats/internal/tiles"
 	"ztfs/formats/model"
 	"ztfs/internal/modeltest"
 	"ztfs/mmapio"
@@ -160,7 +161,7 @@ func TestAnOverlapDoesNotMakeUpForAGap(t *testing.T) {
 	c, err := folder.Read(t, DistributedFormat, ".metadata")
 	require.NoError(t, err)
 	_, err = mmapio.ReadAll(c.Tensors[0].Data())
-	require.ErrorIs(t, err, errUncovered)
+	require.ErrorIs(t, err, tiles.ErrUncovered)
 }
 
 func FuzzTar(f *testing.F)    { modeltest.Fuzz(f, Format, tarred(f)) }

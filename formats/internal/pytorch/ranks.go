@@ -3,7 +3,6 @@ package pytorch
 import (
 	"errors"
 	"fmt"
-	"hash/maphash"
 	"slices"
 
 	"ztfs/convert"
@@ -33,19 +32,29 @@ func (d *distributed) tensor(name string, saved *savedEntry) (*model.Tensor, err
 	}
 	stored := &model.Stored{Encoding: "chunked"}
 	t := unpaired(model.NewTensor(name, e.dtype, shape, nil))
+	t.Parts[0].Stored = stored
 	chunks, err := d.chunks(name, saved.chunks, e, shape, stored)
-	if t.Parts[0].Stored = stored; err != nil {
+	if err == nil {
+		t.Parts[0].Data, err = joinChunks(append(slices.Clone(shape), e.size), chunks)
+	}
+	if err != nil {
 		t.Parts[0].Data = mmapio.Broken(size, err)
 		return t, nil
 	}
 	stored.Verify = func() error { return verifyChunks(chunks) }
-	t.Parts[0].Data = tiles.Assemble(append(slices.Clone(shape), e.size), func(wanted tiles.Box, visit func(tiles.Tile) error) error {
-		return coverWith(chunks, wanted, visit)
-	})
 	return t, nil
 }
 
-var errUncovered = mmapio.Mark(mmapio.ErrCorrupt, errors.New("its chunks do not cover it exactly once; use the .metadata that all ranks saved together"))
+func joinChunks(shape []int64, chunks []rankChunk) (mmapio.Source, error) {
+	pieces := make([]tiles.Piece, len(chunks))
+	for i, chunk := range chunks {
+		pieces[i] = tiles.Piece{Box: chunk.Box, Open: func() (mmapio.Source, error) {
+			part, err := chunk.part()
+			return part.Data, err
+		}}
+	}
+	return tiles.Join(shape, pieces)
+}
 
 var errSafetensors = mmapio.Mark(errors.ErrUnsupported, errors.New("it was saved with SerializationFormat.SAFETENSORS; save the checkpoint in the default format"))
 
@@ -54,12 +63,11 @@ func (d *distributed) chunks(name string, entries []any, e element, shape []int6
 		return nil, fmt.Errorf("the size of a %s element is not known; convert the tensor in PyTorch", e.dtype)
 	}
 	whole := tiles.Box{Start: make([]int64, len(shape)+1), End: append(slices.Clone(shape), e.size)}
-	missing := fingerprint(whole)
 	for _, entry := range entries {
 		start, _ := integers(attribute(entry, "offsets"))
 		sizes, _ := integers(attribute(entry, "sizes"))
 		if !d.spend(tensorCost+len(name)) || len(start) != len(shape) || len(sizes) != len(shape) {
-			return nil, errUncovered
+			return nil, tiles.ErrUncovered
 		}
 		if slices.Contains(sizes, 0) { // More ranks than rows.
 			continue
@@ -67,7 +75,7 @@ func (d *distributed) chunks(name string, entries []any, e element, shape []int6
 		box := tiles.Box{Start: append(start, 0), End: slices.Clone(whole.End)}
 		for i, length := range sizes {
 			if box.End[i] = start[i] + length; length > shape[i]-start[i] {
-				return nil, errUncovered
+				return nil, tiles.ErrUncovered
 			}
 		}
 		s, err := d.span(name, attribute(entry, "offsets"))
@@ -82,25 +90,8 @@ func (d *distributed) chunks(name string, entries []any, e element, shape []int6
 		}
 		want := unpaired(model.NewTensor(name, e.dtype, sizes, nil))
 		chunks = append(chunks, rankChunk{box, mmapio.Once(func() (model.Part, error) { return s.part(want) })})
-		missing -= fingerprint(box)
-	}
-	if missing != 0 {
-		return nil, errUncovered
 	}
 	return chunks, nil
-}
-
-var stretchSeed = maphash.MakeSeed()
-
-// fingerprint is the volume of a box, modulo 2^64, once each axis has been stretched at random. Those of boxes
-// that cover another exactly once add up to its own. Unlike with plain volumes, an overlap does not make up for a gap.
-func fingerprint(box tiles.Box) uint64 {
-	volume := uint64(1)
-	for axis := range box.Start {
-		stretched := func(index int64) uint64 { return maphash.Comparable(stretchSeed, [2]int64{int64(axis), index}) }
-		volume *= stretched(box.End[axis]) - stretched(box.Start[axis])
-	}
-	return volume
 }
 
 // part returns the one tensor that s holds, which must have the dtype and shape of want.
@@ -117,26 +108,6 @@ func (s span) part(want *model.Tensor) (model.Part, error) {
 		return model.Part{}, fmt.Errorf("its chunk at byte %d of %q: %w", s.offset, s.Name, err)
 	}
 	return c.Tensors[0].Parts[0], nil
-}
-
-// coverWith implements [tiles.Cover], and parses only the chunks that it needs.
-func coverWith(chunks []rankChunk, wanted tiles.Box, visit func(tiles.Tile) error) error {
-	missing := wanted.Shared(wanted)
-	for _, chunk := range chunks {
-		if shared := chunk.Shared(wanted); shared > 0 {
-			part, err := chunk.part()
-			if missing -= shared; err == nil {
-				err = visit(tiles.Tile{Box: chunk.Box, Data: part.Data})
-			}
-			if err != nil {
-				return err
-			}
-		}
-	}
-	if missing != 0 {
-		return errUncovered
-	}
-	return nil
 }
 
 func verifyChunks(chunks []rankChunk) error {

@@ -8,6 +8,7 @@ import (
 	"unicode/utf8"
 
 	"ztfs/formats/internal/pytorch/pickle"
+	"ztfs/formats/internal/ranks"
 	"ztfs/formats/model"
 	"ztfs/mmapio"
 )
@@ -42,8 +43,10 @@ type walker struct {
 	passed  []passedOver
 	// embedded holds the storages that a plain pickle has within itself.
 	embedded map[*pickle.Object]storageID
-	shares   shares
-	err      error
+	// shares places the tensors that are one rank's. partial names those of which other ranks have more.
+	shares  map[*model.Tensor]ranks.Share
+	partial []string
+	err     error
 }
 
 func newWalker(cache *mmapio.Cache) *walker {
@@ -51,6 +54,7 @@ func newWalker(cache *mmapio.Cache) *walker {
 		cache: cache, budget: baseBudget,
 		open: map[any]bool{}, shown: map[*pickle.Object]bool{}, tensorNames: map[string]int{}, keys: map[string]int{},
 		settled: map[*pickle.Object]bool{}, embedded: map[*pickle.Object]storageID{},
+		shares: map[*model.Tensor]ranks.Share{},
 	}
 }
 
@@ -79,8 +83,7 @@ func (w *walker) finish(format string) (*model.Container, error) {
 	if w.err != nil {
 		return nil, w.err
 	}
-	leftOut := append(w.shares.omission(), w.Origin.LeftOut...)
-	origin := model.Origin{Format: format, LeftOut: leftOut}
+	origin := model.Origin{Format: format, LeftOut: w.Origin.LeftOut, Incomplete: w.incompleteness()}
 	return &model.Container{Tensors: w.Tensors, Metadata: w.Metadata, Origin: origin}, nil
 }
 

@@ -43,6 +43,10 @@ func readFile(in model.Input) (*model.Container, error) {
 		c.Tensors[i] = model.NewTensor(e.name, dtype, e.shape, mmapio.Slice(in.Source, stored.Offset, stored.Size))
 		c.Tensors[i].Parts[0].Stored = stored
 	}
+	if isOneRank(in.Name, c) {
+		c.Origin.Incomplete = []string{"this file has only one rank's share of its tensors; " +
+			"name the folder that has the files of all ranks"}
+	}
 	return c, nil
 }
 

@@ -193,6 +193,9 @@ func (x *Index) join() *model.Container {
 			c.Origin.LeftOut = append(c.Origin.LeftOut, omission)
 		}
 		c.Tensors, c.Origin.Notices = append(c.Tensors, shard.Tensors...), append(c.Origin.Notices, shard.Origin.Notices...)
+		if c.Origin.Incomplete == nil {
+			c.Origin.Incomplete = shard.Origin.Incomplete
+		}
 	}
 	absent := slices.DeleteFunc(slices.Sorted(maps.Keys(x.shardOf)), func(name string) bool { return present[name] })
 	if len(absent) > 0 {

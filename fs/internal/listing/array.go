@@ -37,6 +37,9 @@ func (e *tensorEdit) fromArray(result *Edit) (*model.Tensor, error) {
 	case t.DType() == wanted:
 	case untyped && wanted != "" && wanted.Block() == convert.Block{Elements: 1, Bytes: width} && (e.hasNewSidecar() || savedUntyped(wanted)):
 		t.Parts[0].DType = wanted
+	case untyped && width == 2 && !e.hasNewSidecar():
+		t.Parts[0].DType = convert.BFloat16
+		result.Warnf("%s holds untyped pairs of bytes (V2), which are stored as bfloat16", file)
 	case untyped:
 		return nil, fmt.Errorf(`%s holds untyped elements of %d bytes, as NumPy saves bfloat16 and FP8; name their type in %s%s, as in {"dtype": "bfloat16"}`,
 			file, width, e.stem, sidecarSuffix)
