@@ -47,3 +47,9 @@ func FuzzFlagValues(f *testing.F) {
 		}
 	})
 }
+
+func TestQuotesKeepACommaInAMountOption(t *testing.T) {
+	args, err := translateMountHelper(newRoot(), "mount.ztfs", []string{"m", "dir", "-o", `include="blk.[0,1].*",ro`})
+	assert.NoError(t, err)
+	assert.Equal(t, []string{"mount", "--quiet", "--include=blk.[0,1].*", "--ro", "--", "m", "dir"}, args)
+}

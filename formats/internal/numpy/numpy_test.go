@@ -168,3 +168,13 @@ func TestDamagedArchives(t *testing.T) {
 func FuzzRead(f *testing.F) {
 	modeltest.Fuzz(f, Format, vector, fortran, npz(f, zip.Store, member{"a.npy", fortran}), npz(f, zip.Deflate, member{"a.npy", vector}))
 }
+
+func TestUntypedPairsAreBFloat16(t *testing.T) {
+	array := npy(1, dict("'|V2'", "False", "(1,)"), 0x80, 0x3f)
+	for _, file := range [][]byte{array, npz(t, zip.Store, member{"w.npy", array})} {
+		c, err := modeltest.Read(t, Format, file)
+		require.NoError(t, err)
+		require.Equal(t, convert.BFloat16, c.Tensors[0].DType())
+		require.Contains(t, c.Origin.Notices[0], "read as bfloat16")
+	}
+}
