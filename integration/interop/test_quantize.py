@@ -141,7 +141,7 @@ def test_every_conversion_applies_scales(ztfs, mount, tmp_path):
 
     # Beside the old scale, the true values would be scaled twice.
     np.save(root / "l.weight.npy", want)
-    assert "whose scales a loader would apply" in ztfs("commit", root, check=False).stderr
+    assert "whose scales a loader would apply" in ztfs("status", root).stdout
     for path in root.glob("l.weight_scale.*"):
         path.unlink()
     ztfs("umount", root)

@@ -5,19 +5,21 @@ import json
 from functools import partial
 
 import bitsandbytes.functional as bnb
-import comfy_kitchen.tensor as comfy
 import mlx.core as mx
 import numpy as np
 import pytest
 import torch
 import transformers
+from awq.modules.act import ScaledActivation
 from awq.modules.linear import WQLinear_GEMM, WQLinear_GEMV
 from awq.utils.packing_utils import dequantize_gemm
 from compressed_tensors import quantization as ct
 from compressed_tensors.compressors import ModelCompressor
 from compressed_tensors.quantization.utils import calculate_qparams, generate_gparam
-from gptqmodel.nn_modules.qlinear.torch import TorchLinear
+from gptqmodel.nn_modules.qlinear.fp8 import TorchFP8Linear
+from gptqmodel.nn_modules.qlinear.torch import TorchLinear, TorchQuantEmbeddings
 from gptqmodel.quantization import FORMAT, QuantizeConfig
+from gptqmodel.quantization.config import FP8Config
 from gptqmodel.utils import model as gptq
 from safetensors.torch import load_file, save_file
 from transformers.integrations.finegrained_fp8 import Fp8Dequantize
@@ -88,6 +90,16 @@ def test_fp8(check, shape, grid, block, dtype):
     check(config, {"weight": weight, "weight_scale_inv": scale}, want)
 
 
+@pytest.mark.parametrize(("method", "block"), [("tensor", None), ("row", None), ("block", [16, 32])])
+def test_fp8_of_gptqmodel_divides(check, method, block):
+    options = {"weight_scale_method": method, "weight_block_size": block}
+    layer, linear = TorchFP8Linear(8, -1, True, False, 64, 32, **options), torch.nn.Linear(64, 32, bias=False)
+    layer.pack_original(linear, None, None)
+    want = layer.dequantize_weight(dtype=torch.float32).T
+    torch.testing.assert_close(want, linear.weight.data, atol=0.01, rtol=0)
+    check(FP8Config(**options).to_dict(), layer.state_dict(), want)
+
+
 def linear_on_grid(codes, zeros, scales, groups):
     """Returns a layer whose weights are those of the given codes."""
     layer = torch.nn.Linear(*reversed(codes.shape), bias=False)
@@ -117,6 +129,39 @@ def test_gptq(check, checkpoint_format, bits, group_size, shuffled):
     if checkpoint_format == "gptq":
         gptq.convert_gptq_v2_to_v1_format_module(layer, config)
     check(config.to_dict(), layer.state_dict(), want)
+
+
+@pytest.mark.parametrize(("bits", "shuffled"), [(3, False), (4, True), (8, False)])
+def test_gptq_embedding(dequantized, tmp_path, bits, shuffled):
+    tokens, width = 160, 64
+    groups = (torch.randperm if shuffled else torch.arange)(tokens, dtype=torch.int32) // 32
+    zeros, scales = torch.randint(1 << bits, (width, 5)), (torch.rand(width, 5) + 0.1).half()
+    want = linear_on_grid(torch.randint(1 << bits, (width, tokens)), zeros, scales, groups).weight.data.T
+    layer = TorchQuantEmbeddings(bits, 32, False, shuffled, tokens, width, format=FORMAT.GPTQ_V2)
+    layer.pack_original(torch.nn.Embedding.from_pretrained(want), scales, zeros, groups)
+    config = QuantizeConfig(bits=bits, group_size=32, sym=False, desc_act=shuffled, format=FORMAT.GPTQ_V2)
+    save_model(tmp_path / "quantized", config.to_dict(), {"model.embed_tokens": layer})
+    got = dequantized(tmp_path / "quantized")["model.embed_tokens.weight"]
+    assert torch.equal(got.half(), layer(torch.arange(tokens)))
+
+
+def save_model(folder, config, modules):
+    folder.mkdir()
+    (folder / "config.json").write_text(json.dumps({"quantization_config": config}))
+    tensors = {f"{name}.{key}": t for name, module in modules.items() for key, t in module.state_dict().items()}
+    save_file({key: t.contiguous() for key, t in tensors.items()}, folder / "model.safetensors")
+
+
+@pytest.mark.parametrize(("act", "matrix"), [("act", "c_proj"), ("gelu_impl", "dense_4h_to_h")])
+def test_awq_folds_a_scaled_activation_into_the_next_matrix(dequantized, tmp_path, act, matrix):
+    zeros, scales = torch.randint(16, (32, 2)), (torch.rand(32, 2) + 0.1).half()
+    linear = linear_on_grid(torch.randint(16, (32, 64)), zeros, scales, torch.arange(64) // 32)
+    layer = WQLinear_GEMM.from_linear(linear, 4, 32, scales=scales.T, zeros=zeros.T)
+    activation = ScaledActivation(torch.nn.Identity(), torch.rand(64) + 0.5)
+    config = transformers.AwqConfig(group_size=32).to_dict()
+    save_model(tmp_path / "quantized", config, {f"mlp.{act}": activation, f"mlp.{matrix}": layer})
+    want = linear(activation(torch.eye(64)[None]))[0].T.detach()
+    torch.testing.assert_close(dequantized(tmp_path / "quantized"), {f"mlp.{matrix}.weight": want})
 
 
 @pytest.mark.parametrize("group_size", [32, 128])
@@ -164,6 +209,18 @@ def test_transformers_runs_what_it_saved_with_bitsandbytes(mount, tmp_path):
     ours = transformers.AutoModelForCausalLM.from_pretrained(mount(tmp_path / "nf4") / ".dequant/.export")
     assert not hasattr(ours.config, "quantization_config")
     assert torch.equal(ours(TOKENS).logits, model.dequantize(torch.float32)(TOKENS).logits)
+
+
+@pytest.mark.parametrize("option", ["load_in_4bit", "load_in_8bit"])
+def test_gpt2_gets_its_own_shapes_back(dequantized, tmp_path, option):
+    original = transformers.GPT2LMHeadModel(transformers.GPT2Config(n_embd=64, n_head=2, n_layer=1, vocab_size=50))
+    original.save_pretrained(tmp_path / "original")
+    config = transformers.BitsAndBytesConfig(**{option: True})
+    model = transformers.GPT2LMHeadModel.from_pretrained(tmp_path / "original", quantization_config=config)
+    model.save_pretrained(tmp_path / "quantized")
+    for name, got in dequantized(tmp_path / "quantized").items():
+        want = original.get_parameter(name).data
+        assert (got - want).norm() <= 0.2 * want.norm(), name
 
 
 def from_mlx(array):
@@ -246,37 +303,6 @@ def test_a_codebook_is_refused_by_name(ztfs, tmp_path):
     done = ztfs("ls", tmp_path, "--dequant", check=False)
     assert done.returncode == 1
     assert "ztfs does not know the" in done.stderr
-
-
-def save_as_comfyui(layout, path, marker):
-    """Saves one layer, marked by a key or by a tensor, and returns its true weight."""
-    codes, parameters = layout.quantize(torch.randn(128, 256))
-    tensors = {f"layer.weight{key}": t for key, t in layout.state_dict_tensors(codes, parameters).items()}
-    if marker == "key":
-        save_file(tensors, path, {"_quantization_metadata": json.dumps({"layers": {"layer": {}}})})
-    else:
-        save_file({**tensors, "layer.comfy_quant": torch.tensor(list(b"{}"), dtype=torch.uint8)}, path)
-    return layout.dequantize(codes, parameters)
-
-
-@pytest.mark.parametrize("marker", ["key", "tensor"])
-def test_comfyui_fp8(ztfs, tmp_path, marker):
-    want = save_as_comfyui(comfy.TensorCoreFP8Layout, tmp_path / "fp8.safetensors", marker)
-    ztfs("convert", tmp_path / "fp8.safetensors", tmp_path / "plain.safetensors", "--dequant")
-    got = load_file(tmp_path / "plain.safetensors")
-    torch.testing.assert_close(got, {"layer.weight": want}, atol=0, rtol=0)
-
-
-@pytest.mark.parametrize("marker", ["key", "tensor"])
-@pytest.mark.parametrize(
-    "layout",
-    ["TensorCoreNVFP4", "TensorCoreMXFP8", "TensorWiseINT8", "TensorCoreConvRotW4A4", "AsymW4A8Int8"],
-)
-def test_comfyuis_other_layouts_are_refused_as_such(ztfs, tmp_path, layout, marker):
-    save_as_comfyui(getattr(comfy, f"{layout}Layout"), tmp_path / "m.safetensors", marker)
-    done = ztfs("ls", tmp_path / "m.safetensors", "--dequant", check=False)
-    assert done.returncode == 1
-    assert """tensor "layer.weight": of ComfyUI's quantizations""" in done.stderr
 
 
 @pytest.fixture

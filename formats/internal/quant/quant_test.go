@@ -14,7 +14,6 @@ import (
 )
 
 func TestRefusals(t *testing.T) {
-	random := modeltest.Random
 	weight8, scale := random("a.weight", convert.Float8E4M3FN, 300, 8), random("a.weight_scale", convert.Float32, 2, 1)
 	packed := []*model.Tensor{random("a.qweight", convert.Int32, 4, 8), random("a.qzeros", convert.Int32, 1, 1), random("a.scales", convert.Float16, 1, 8)}
 	filtered := quantized("", weight8)

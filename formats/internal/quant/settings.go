@@ -131,11 +131,14 @@ func (s settings) objects() (objects []settings) {
 }
 
 // eachOnly is [settings.only] for each of [settings.objects].
-func (s settings) eachOnly(known keys) (err error) {
-	for _, inner := range s.objects() {
-		err = cmp.Or(err, inner.only(known))
+func (s settings) eachOnly(known keys) error {
+	for _, entry := range s.Metadata {
+		inner, _ := entry.Value.(model.Metadata)
+		if err := (settings{Metadata: inner}).only(known); err != nil {
+			return fmt.Errorf("in %q: %w", entry.Key, err)
+		}
 	}
-	return err
+	return nil
 }
 
 // spares reports whether the settings list a tensor's module as not quantized.

@@ -53,7 +53,11 @@ func torchao(l *layer) (*model.Tensor, error) {
 	if !isCodes {
 		return nil, l.refuseOtherTorchao()
 	}
-	attributes := l.torchaoAttributes(name)
+	class, attributes := torchaoClass(l.metadata[name]), l.torchaoAttributes(name)
+	isMicroscaled := class == "NVFP4Tensor" || class == "MXTensor"
+	if !isMicroscaled && class != "Float8Tensor" && class != "Int8Tensor" && class != "IntxUnpackedToInt8Tensor" {
+		return nil, unknownTorchao(cmp.Or(class, "tensors without their metadata"))
+	}
 	if err := attributes.only(torchaoAttributes); err != nil {
 		return nil, unsupported("torchao: %w", err)
 	}
@@ -67,13 +71,10 @@ func torchao(l *layer) (*model.Tensor, error) {
 	l.take(helper("act_per_tensor_scale"))
 
 	var values *model.Tensor
-	switch class := torchaoClass(l.metadata[name]); class {
-	case "Float8Tensor", "Int8Tensor", "IntxUnpackedToInt8Tensor":
-		values, err = l.torchaoAffine(attributes.shape("block_size"), scale, l.take(helper("zero_point")))
-	case "NVFP4Tensor", "MXTensor":
+	if isMicroscaled {
 		values, err = l.torchaoMicroscaled(attributes, scale, l.take(helper("per_tensor_scale")))
-	default:
-		err = unknownTorchao(cmp.Or(class, "tensors without their metadata"))
+	} else {
+		values, err = l.torchaoAffine(attributes.shape("block_size"), scale, l.take(helper("zero_point")))
 	}
 	if err != nil {
 		return nil, err
