@@ -23,7 +23,7 @@ import (
 
 // Container is an open model. It and its tensors are safe for concurrent use.
 type Container struct {
-	volume *fs.Volume
+	volume *fs.Reader
 	byName func() map[string]*model.Tensor
 	// weights has the true values of the tensors that are codes.
 	weights func() map[*model.Tensor]*model.Tensor

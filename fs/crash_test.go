@@ -53,7 +53,7 @@ func newTrial(t *testing.T, j job) *trial {
 
 func (tr *trial) allSynced(p promise) bool { return p.least == len(tr.trees)-1 }
 
-func treeOf(t *testing.T, v *Volume, dir string) (all string) {
+func treeOf(t *testing.T, v *Editor, dir string) (all string) {
 	for _, name := range slices.Sorted(slices.Values(v.tree.Area.List(dir))) {
 		name = path.Join(dir, name)
 		if file, _ := v.tree.Area.Lookup(name); file == nil {
@@ -79,7 +79,7 @@ func (tr *trial) run(killAt int) (_ *crashsim.Recorder, promises []promise, kill
 	holdUntilNow := func() {
 		promises = append(promises, slices.Repeat([]promise{now}, recorder.Now()-len(promises))...)
 	}
-	v, err := Open(tr.Context(), options)
+	v, err := Edit(tr.Context(), options)
 	require.NoError(tr, err)
 	tr.file, tr.trees = v.File(), []string{treeOf(tr.T, v, ".")}
 	for _, e := range tr.edits() {
@@ -153,7 +153,7 @@ func (tr *trial) judge(d disk.Disk, p promise, story string) {
 	}
 
 	shown := tr.trees[0]
-	pending := commit(tr.T, d, tr.file, func(v *Volume) bool {
+	pending := commit(tr.T, d, tr.file, func(v *Editor) bool {
 		shown = treeOf(tr.T, v, ".")
 		return shown == last
 	})

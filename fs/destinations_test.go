@@ -84,7 +84,7 @@ func (s site) put(name, content string) {
 
 func (s site) convert(source string, kind destKind, force bool, d disk.Disk) error {
 	kind.settings.Force = force
-	v, err := Open(s.Context(), Options{Source: s.dir + source, Output: s.dir + kind.output, Settings: kind.settings, Log: quiet, disk: d})
+	v, err := Edit(s.Context(), Options{Source: s.dir + source, Output: s.dir + kind.output, Settings: kind.settings, Log: quiet, disk: d})
 	if err != nil {
 		return err
 	}
@@ -167,7 +167,7 @@ func (s site) edit(earlier destKind, tear bool) {
 		return nil
 	}}
 	o := Options{Source: s.dir + earlier.opened, Access: ReadWrite, Settings: Settings{Patch: s.random.IntN(2) == 0}, Log: quiet, disk: dying}
-	v, err := Open(s.Context(), o)
+	v, err := Edit(s.Context(), o)
 	require.NoError(s, err)
 	for _, name := range []string{"a.bin", "b.bin"} {
 		require.NoError(s, write(name, 0, strings.Repeat(editedMark, 4*2048))(v))

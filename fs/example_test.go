@@ -11,22 +11,17 @@ import (
 )
 
 // This is what `ztfs convert` does.
-func ExampleVolume_Pack() {
+func ExampleConvert() {
 	dir, err := os.MkdirTemp("", "ztfs-example-")
 	if err != nil {
 		log.Panic(err)
 	}
 	defer os.RemoveAll(dir)
 
-	volume, err := fs.Open(context.Background(), fs.Options{
+	report, err := fs.Convert(context.Background(), fs.Options{
 		Source: "../formats/testdata/matrix", Output: filepath.Join(dir, "half.safetensors"),
 		Settings: fs.Settings{DType: "float16"}, Log: log.Default(),
-	})
-	if err != nil {
-		log.Panic(err)
-	}
-	defer volume.Close()
-	report, err := volume.Pack(fs.Request{}, func(_, _ int64) {})
+	}, func(_, _ int64) {})
 	if err != nil {
 		log.Panic(err)
 	}

@@ -47,7 +47,7 @@ func TestEveryCallOfThePackFailsInTurn(t *testing.T) {
 				original := filesIn(t, dir)
 				var armed, met atomic.Bool
 				options.disk = failing(disk.Disk{Simulated: true}, &armed, func(call int) bool { return call == n && !met.Swap(true) })
-				v, err := Open(t.Context(), options)
+				v, err := Edit(t.Context(), options)
 				require.NoError(t, err)
 				for _, e := range j.edits() {
 					require.NoError(t, e.apply(v))
@@ -90,7 +90,7 @@ func tearShard(t *testing.T) (dir string) {
 		}
 		return nil
 	}
-	v, err := Open(t.Context(), options)
+	v, err := Edit(t.Context(), options)
 	require.NoError(t, err)
 	require.NoError(t, errors.Join(write("a.bin", 0, "head")(v), write("a.bin", 4*smallTensor-4, "tail")(v)))
 	_, err = v.Pack(Request{}, noProgress)

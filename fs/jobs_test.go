@@ -87,10 +87,10 @@ func (j job) setUp(t *testing.T, dir string, elements int64) Options {
 }
 
 // edit is one change, or nil for a sync.
-type edit func(*Volume) error
+type edit func(*Editor) error
 
 func toFile(name string, change func(*overlay.File) error) edit {
-	return func(v *Volume) error {
+	return func(v *Editor) error {
 		file, _ := v.tree.Area.Lookup(name)
 		return change(file)
 	}
@@ -113,21 +113,21 @@ func (j job) edits() []edit {
 	edits := []edit{
 		write("a.bin", 8, "edit"), write("a.bin", 3000, strings.Repeat("over two blocks ", 100)), nil,
 		write("a.bin", 9, "DI"), nil, // A larger overwrite of staged bytes may show in part.
-		func(v *Volume) error { return v.tree.Rename("b.bin", "d.bin") },
-		func(v *Volume) error { return v.tree.Mkdir("__files__") },
-		func(v *Volume) error { return v.tree.Create(notes) },
+		func(v *Editor) error { return v.tree.Rename("b.bin", "d.bin") },
+		func(v *Editor) error { return v.tree.Mkdir("__files__") },
+		func(v *Editor) error { return v.tree.Create(notes) },
 		write(notes, 0, "a draft"), nil,
 		empty(notes), write(notes, 0, strings.Repeat("the notes ", 100)),
 	}
 	if !j.settings.Patch {
-		edits = append(edits, func(v *Volume) error { return v.tree.Remove("c.bin") })
+		edits = append(edits, func(v *Editor) error { return v.tree.Remove("c.bin") })
 	} else if j.grows {
 		edits = append(edits, empty(model.MetadataFile), write(model.MetadataFile, 0, `{"metadata": {"note": "`+strings.Repeat("long", 1100)+`"}}`))
 	}
 	return append(edits, nil)
 }
 
-func (e edit) apply(v *Volume) error {
+func (e edit) apply(v *Editor) error {
 	if e == nil {
 		return v.Sync()
 	}
@@ -153,15 +153,14 @@ func filesIn(t *testing.T, dir string) map[string]string {
 }
 
 // commit does what `ztfs commit` does. inspect sees the changes first, and says whether to pack them.
-func commit(t *testing.T, d disk.Disk, file string, inspect func(*Volume) bool) (pending bool) {
-	v := &Volume{ctx: t.Context(), options: Options{Log: quiet, disk: d}}
-	changes, err := v.recover(file)
+func commit(t *testing.T, d disk.Disk, file string, inspect func(*Editor) bool) (pending bool) {
+	changes, err := Options{Log: quiet, disk: d}.recovery().Recover(t.Context(), file)
 	require.NoError(t, err)
 	if changes == nil {
 		require.NoDirExists(t, file+paths.StagingSuffix)
 		return false
 	}
-	v, err = Open(t.Context(), Options{Source: file, Access: tree.ReadWrite, Leftovers: Resume, Log: quiet, disk: d})
+	v, err := Edit(t.Context(), Options{Source: file, Access: tree.ReadWrite, Leftovers: Resume, Log: quiet, disk: d})
 	require.NoError(t, err)
 	if inspect(v) {
 		_, err = v.Pack(Request{}, noProgress)
@@ -171,4 +170,4 @@ func commit(t *testing.T, d disk.Disk, file string, inspect func(*Volume) bool) 
 	return true
 }
 
-func packAll(*Volume) bool { return true }
+func packAll(*Editor) bool { return true }

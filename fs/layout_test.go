@@ -52,7 +52,7 @@ func layOut(t *testing.T, files map[string]string) (source string) {
 
 func TestLayoutVersion1StillOpens(t *testing.T) {
 	source := layOut(t, layout1)
-	v, err := Open(t.Context(), Options{Source: source, Access: tree.ReadWrite, Leftovers: Resume, Log: quiet})
+	v, err := Edit(t.Context(), Options{Source: source, Access: tree.ReadWrite, Leftovers: Resume, Log: quiet})
 	require.NoError(t, err)
 	defer v.Close()
 	require.Equal(t, []string{"__metadata__.json", "a.bin", "a.json", "b.json", "__files__", "c d.bin"}, v.tree.Area.List("."))
@@ -82,7 +82,7 @@ func TestLaterLayoutIsLeftAlone(t *testing.T) {
 	files := maps.Clone(layout1)
 	files["m.safetensors.staging/manifest.json"] = `{"version": 4, "source": {}}`
 	source := layOut(t, files)
-	_, err := Open(t.Context(), Options{Source: source, Access: tree.ReadWrite, Leftovers: Resume, Log: quiet})
+	_, err := Edit(t.Context(), Options{Source: source, Access: tree.ReadWrite, Leftovers: Resume, Log: quiet})
 	require.ErrorContains(t, err, "layout version 4")
 	require.FileExists(t, source+".staging/data/2")
 
@@ -103,7 +103,7 @@ func TestChangesToAnEarlierModelOfAFolderAreFound(t *testing.T) {
 	require.Equal(t, filepath.Join(dir, "pytorch_model.bin"), FileOf(dir))
 	require.Equal(t, []string{edited}, StagedFilesOf(dir))
 
-	v, err := Open(t.Context(), Options{Source: dir, Access: tree.ReadWrite, Leftovers: Resume, Log: quiet})
+	v, err := Edit(t.Context(), Options{Source: dir, Access: tree.ReadWrite, Leftovers: Resume, Log: quiet})
 	require.NoError(t, err)
 	defer v.Close()
 	require.Empty(t, v.outdated)

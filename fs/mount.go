@@ -10,10 +10,7 @@ import (
 	"ztfs/mmapio"
 )
 
-// Source returns the absolute path or the address of what is shown, or "" for a new container.
-func (v *Volume) Source() string { return v.options.Source }
-
-// MountOptions say how to mount a volume.
+// MountOptions say how to mount a tree.
 type MountOptions struct {
 	// AllowOther lets other users read.
 	AllowOther bool
@@ -27,15 +24,25 @@ type MountOptions struct {
 	PreloadSize int64
 }
 
-// Mount serves the volume's tree on dir, a result of [MountPoint]. It refuses to hide
-// the volume's files or the needed paths, since opening one would call back into the mount.
-func (v *Volume) Mount(dir string, options MountOptions, needed ...string) (*Server, error) {
-	needed = append(needed, v.File(), v.options.CacheDir)
-	if cache, err := mmapio.DiskCache(v.options.CacheDir).Dir(); err == nil && v.network != nil {
+// Mount serves the tree on dir, a result of [MountPoint]. It refuses to hide the model's
+// files or the needed paths, since opening one would call back into the mount.
+func (r *Reader) Mount(dir string, options MountOptions, needed ...string) (*Server, error) {
+	return r.mount(dir, r.Source(), options, needed)
+}
+
+// Mount is [Reader.Mount]. The table of mounts names what a pack writes, so that changes can be found after a crash.
+func (e *Editor) Mount(dir string, options MountOptions, needed ...string) (*Server, error) {
+	return e.mount(dir, cmp.Or(e.Dest, e.Source()), options, append(needed, e.File()))
+}
+
+func (r *Reader) mount(dir, name string, options MountOptions, needed []string) (*Server, error) {
+	isRemote := r.usedNetwork() != nil
+	needed = append(needed, r.options.CacheDir)
+	if cache, err := mmapio.DiskCache(r.options.CacheDir).Dir(); err == nil && isRemote {
 		needed = append(needed, cache)
 	}
-	if v.Model != nil {
-		for _, file := range v.Model.LocalFiles {
+	if r.Model != nil {
+		for _, file := range r.Model.LocalFiles {
 			needed = append(needed, file.Path(), filepath.Dir(file.Path()))
 		}
 	}
@@ -44,11 +51,10 @@ func (v *Volume) Mount(dir string, options MountOptions, needed ...string) (*Ser
 			return nil, fmt.Errorf("mounting on %s would hide %s, which ztfs needs; mount on another folder", dir, path)
 		}
 	}
-	// The table of mounts names what a pack writes, so that changes can be found after a crash.
-	return fusefs.Mount(v.tree, dir, fusefs.Options{
-		Source: cmp.Or(v.Dest, v.Source()), MayStall: v.network != nil,
+	return fusefs.Mount(r.tree, dir, fusefs.Options{
+		Source: name, MayStall: isRemote,
 		AllowOther: options.AllowOther, NoExec: options.NoExec, Sync: options.Sync,
-		NoPassthrough: options.NoPassthrough, Preload: options.Preload || options.PreloadSize > 0, PreloadSize: options.PreloadSize,
-		Sources: v.localFiles(),
+		NoPassthrough: options.NoPassthrough, Preload: options.Preload || options.PreloadSize > 0,
+		PreloadSize: options.PreloadSize, Sources: r.localFiles(),
 	})
 }

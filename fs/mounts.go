@@ -6,7 +6,7 @@ import (
 )
 
 type (
-	// Server serves a mounted volume.
+	// Server serves a mounted tree.
 	Server = fusefs.Server
 	// MountEntry is a ztfs mount in the system's table.
 	MountEntry = fusefs.Entry

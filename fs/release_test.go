@@ -125,7 +125,7 @@ func TestStepsAndFolderOfLayout2AreCommitted(t *testing.T) {
 func TestStoredForceAcceptsNoLoss(t *testing.T) {
 	dir := interruptedByReleases(t)
 	for _, file := range []string{dir + "/first/forced.safetensors", dir + "/second/forced.safetensors"} {
-		v, err := Open(t.Context(), Options{Source: file, Access: ReadWrite, Leftovers: Resume, Log: quiet})
+		v, err := Edit(t.Context(), Options{Source: file, Access: ReadWrite, Leftovers: Resume, Log: quiet})
 		require.NoError(t, err)
 		_, err = v.Pack(Request{}, noProgress)
 		require.ErrorContains(t, err, "--allow empty")

@@ -16,7 +16,7 @@ func catCommand() *cobra.Command {
 	command := newCommand("cat SOURCE PATH", "Write a file of the tree to standard output",
 		"Write any file that a mount would show, views included, to standard output.",
 		func(args []string) error {
-			return withVolume(o, args[0], func(v *fs.Volume) error {
+			return withReader(o, args[0], func(v *fs.Reader) error {
 				if err := cat(v, args[1]); err != nil {
 					return fmt.Errorf("%s: %w", args[0], err)
 				}
@@ -29,7 +29,7 @@ func catCommand() *cobra.Command {
 	return command
 }
 
-func cat(v *fs.Volume, name string) error {
+func cat(v *fs.Reader, name string) error {
 	data, err := v.ReadFile(name)
 	if err != nil {
 		return err

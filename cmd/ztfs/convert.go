@@ -13,11 +13,11 @@ func convertCommand() *cobra.Command {
 keep their order, and DEST appears whole or not at all. A DEST that ends in / is a
 model's folder: the weights, with the config, the tokenizer and other files beside them.`,
 		func(args []string) error {
-			o.Output = args[1]
+			o.Source, o.Output = args[0], args[1]
 			if err := checkWriteFlags(o.Output, o.Settings); err != nil {
 				return err
 			}
-			return withVolume(o, args[0], func(v *fs.Volume) error { return packAndReport(v, fs.Request{}) })
+			return writeAndReport(o, fs.Convert)
 		})
 	command.Example = "  ztfs convert model.gguf model.safetensors --dtype bfloat16\n  ztfs convert model.onnx model.tsar --max-error 1e-4\n" +
 		`  ztfs convert model/ sharded/ --max-shard-size 5GB --rename 's/^module\.//'`

@@ -34,8 +34,8 @@ compared, and 2 for trouble.`,
 		func(args []string) error {
 			var result inspect.Differences
 			filters := inspect.TakeLateFilters(o.Steps)
-			err := withVolume(o, args[0], func(a *fs.Volume) error {
-				return withVolume(o, args[1], func(b *fs.Volume) (err error) {
+			err := withReader(o, args[0], func(a *fs.Reader) error {
+				return withReader(o, args[1], func(b *fs.Reader) (err error) {
 					result, err = compareWithProgress(a.Container(), b.Container(), filters)
 					return err
 				})

@@ -52,7 +52,7 @@ folded, and its files. Only the index and the config are read.`,
 		func(args []string) error {
 			result := info{Source: withoutSecrets(args[0]), Notices: notices{}}
 			o.Log = log.New(&result.Notices, "", 0)
-			return withVolume(o, args[0], func(v *fs.Volume) error {
+			return withReader(o, args[0], func(v *fs.Reader) error {
 				if result.fill(v, o.Log); asJSON {
 					return printJSON(result)
 				}
@@ -65,7 +65,7 @@ folded, and its files. Only the index and the config are read.`,
 	return command
 }
 
-func (i *info) fill(v *fs.Volume, notices *log.Logger) {
+func (i *info) fill(v *fs.Reader, notices *log.Logger) {
 	var err error
 	if i.Overview, err = inspect.Survey(v.Container()); err != nil {
 		notices.Print("warning: ", err)

@@ -23,7 +23,7 @@ func lsCommand() *cobra.Command {
 	command := newCommand("ls SOURCE", "List a model's tensors",
 		"List each tensor's name, dtype, shape, size and encoding. --json adds its file,\noffset and stored size.",
 		func(args []string) error {
-			return withVolume(o, args[0], func(v *fs.Volume) error {
+			return withReader(o, args[0], func(v *fs.Reader) error {
 				if asJSON {
 					return listJSON(v.Container(), v.Model.Format, v.LeftOut())
 				}

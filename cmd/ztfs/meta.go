@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"io"
 
@@ -25,7 +26,7 @@ func metaGetCommand() *cobra.Command {
 	var raw bool
 	command := newCommand("get SOURCE KEY", "Print a key's value: a string as it is, anything else as JSON", "",
 		func(args []string) error {
-			return withVolume(o, args[0], func(v *fs.Volume) error {
+			return withReader(o, args[0], func(v *fs.Reader) error {
 				value, err := meta.Get(v.Container(), args[1])
 				if err != nil {
 					return fmt.Errorf("%s: %w", v.Source(), err)
@@ -51,17 +52,11 @@ func metaGetCommand() *cobra.Command {
 // editKeys packs what edit returns over source.
 func editKeys(source string, request fs.Request, edit func(*model.Model, *model.Format) (*model.Model, error)) error {
 	o := newOptions()
-	o.Access, o.Leftovers, o.Allowed = fs.ReadWrite, fs.Refuse, request.Allowed
-	return withVolume(o, source, func(v *fs.Volume) error {
-		if v.Refusal != nil {
-			return fmt.Errorf("%w (`ztfs convert` makes a copy)", v.Refusal)
-		}
-		edited, err := edit(v.Container(), v.Model.Format)
-		if err != nil {
-			return fmt.Errorf("%s: %w", v.Source(), err)
-		}
-		request.AddEdits(v.Container(), edited)
-		return packAndReport(v, request)
+	o.Source = source
+	return writeAndReport(o, func(ctx context.Context, o fs.Options, progress fs.Progress) (*fs.Report, error) {
+		return fs.Amend(ctx, o, request, progress, func(r *fs.Reader) (*model.Model, error) {
+			return edit(r.Container(), r.Model.Format)
+		})
 	})
 }
 

@@ -21,7 +21,7 @@ func metaListCommand() *cobra.Command {
 	command := newCommand("ls SOURCE", "List every key, with its type and value",
 		"List every key, with its type and its value as JSON. Long values are cut, except\nwith --json.",
 		func(args []string) error {
-			return withVolume(o, args[0], func(v *fs.Volume) error {
+			return withReader(o, args[0], func(v *fs.Reader) error {
 				if asJSON {
 					return listKeysJSON(v)
 				}
@@ -38,7 +38,7 @@ func metaListCommand() *cobra.Command {
 	return command
 }
 
-func listKeysJSON(v *fs.Volume) error {
+func listKeysJSON(v *fs.Reader) error {
 	type key struct {
 		Key   json.RawMessage `json:"key"`
 		Type  string          `json:"type"`

@@ -14,7 +14,7 @@ import (
 
 type mountFlags struct {
 	daemon.Config
-	foreground, readOnly, readWrite, resume, quiet bool
+	foreground, readOnly, readWrite, create, resume, quiet bool
 }
 
 func mountCommand() *cobra.Command {
@@ -31,7 +31,7 @@ as --dequant or --include, DIR shows its result and is read-only without --outpu
 	flags.BoolVarP(&m.foreground, "foreground", "f", false, "stay in the foreground; Ctrl-C unmounts and packs")
 	flags.BoolVar(&m.readOnly, "ro", false, "take no writes")
 	flags.BoolVar(&m.readWrite, "rw", false, "take writes in the root too: edit in place, rm, mv")
-	flags.BoolVar(&m.Create, "create", false, "SOURCE is new and starts empty; implies --rw")
+	flags.BoolVar(&m.create, "create", false, "SOURCE is new and starts empty; implies --rw")
 	addPathFlag(command, &m.Output, "output", "DEST", "pack to DEST, edited or not, and leave SOURCE alone; implies --rw")
 	flags.BoolVar(&m.resume, "resume", false, "take up changes that were left behind")
 	addInPlaceFlag(command, func(on bool) { m.Settings.Patch = on })
@@ -67,7 +67,7 @@ func (m *mountFlags) run(source, dir string) error {
 		return interruptibly(daemon.Spawn)
 	}
 	bar := progress{label: "packing"}
-	m.Ready, m.Progress = func(v *fs.Volume) { m.printHint(v, dir) }, bar.update
+	m.Ready, m.Progress = func(v *fs.Editor) { m.printHint(v, dir) }, bar.update
 	report, err := daemon.Run(m.Config)
 	bar.clear()
 	return printReport(messages.Writer(), report, err)
@@ -76,10 +76,10 @@ func (m *mountFlags) run(source, dir string) error {
 // complete turns the flags into the daemon's configuration.
 func (m *mountFlags) complete(source, dir string) (err error) {
 	m.Source, m.Access, m.Leftovers = source, fs.Staged, fs.Refuse
-	dest := m.Output
-	if m.Create {
-		dest = source
+	if m.create {
+		m.Source, m.Output = "", source
 	}
+	dest := m.Output
 	switch {
 	case m.readOnly:
 		m.Access, m.Leftovers = fs.ReadOnly, fs.Mention
@@ -100,7 +100,7 @@ func (m *mountFlags) complete(source, dir string) (err error) {
 	}
 	switch {
 	case err != nil || len(m.Steps) == 0, m.resume && allSigned(m.Steps):
-	case m.Create || m.resume:
+	case m.create || m.resume:
 		err = usagef("steps apply to a SOURCE as it is opened, so they go with neither --create nor --resume")
 	case dest == "" && m.readWrite:
 		err = usagef("the result of steps cannot be packed over SOURCE; add --output")
@@ -114,7 +114,7 @@ func (m *mountFlags) complete(source, dir string) (err error) {
 	return err
 }
 
-func (m *mountFlags) printHint(v *fs.Volume, dir string) {
+func (m *mountFlags) printHint(v *fs.Editor, dir string) {
 	if v.Refusal != nil {
 		messages.Printf("mounted read-only: %v", v.Refusal)
 	}

@@ -29,7 +29,7 @@ shown as float32, and sparse ones as dense.`,
 				}
 				spec = &parsed
 			}
-			return withVolume(o, args[0], func(v *fs.Volume) error {
+			return withReader(o, args[0], func(v *fs.Reader) error {
 				if err := show(v, args[1], spec, all); err != nil {
 					return fmt.Errorf("%s: %w", withoutSecrets(args[0]), err)
 				}
@@ -44,7 +44,7 @@ shown as float32, and sparse ones as dense.`,
 	return command
 }
 
-func show(v *fs.Volume, name string, spec *step.Spec, all bool) error {
+func show(v *fs.Reader, name string, spec *step.Spec, all bool) error {
 	t, err := inspect.FindTensor(v.Container(), name)
 	if err != nil {
 		return err

@@ -26,7 +26,7 @@ func statsCommand() *cobra.Command {
 of its finite values, its zeros, NaNs and infinities, and a histogram. Quantized and
 sparse tensors count as the values that they stand for.`,
 		func(args []string) error {
-			return withVolume(o, args[0], func(v *fs.Volume) error {
+			return withReader(o, args[0], func(v *fs.Reader) error {
 				if err := stats(v, asJSON, check); err != nil {
 					return fmt.Errorf("%s: %w", withoutSecrets(args[0]), err)
 				}
@@ -41,7 +41,7 @@ sparse tensors count as the values that they stand for.`,
 	return command
 }
 
-func stats(v *fs.Volume, asJSON, check bool) error {
+func stats(v *fs.Reader, asJSON, check bool) error {
 	c := v.Container()
 	warnIfQuantized(messages, step.DetectQuantization(c).Method)
 	bar := progress{label: "reading"}

@@ -15,7 +15,7 @@ func verifyCommand() *cobra.Command {
 	var asJSON bool
 	command := newCommand("verify SOURCE", "Decode everything, and check every digest and data rule", "",
 		func(args []string) error {
-			return withVolume(o, args[0], func(v *fs.Volume) error {
+			return withReader(o, args[0], func(v *fs.Reader) error {
 				bar := progress{label: "verifying"}
 				faults, err := inspect.Verify(v.Container(), bar.update)
 				bar.clear()
@@ -37,7 +37,7 @@ func verifyCommand() *cobra.Command {
 	return command
 }
 
-func printFaults(source string, v *fs.Volume, faults []inspect.Fault, asJSON bool) (err error) {
+func printFaults(source string, v *fs.Reader, faults []inspect.Fault, asJSON bool) (err error) {
 	tensors := len(v.Container().Tensors)
 	if asJSON {
 		return printJSON(map[string]any{"ok": len(faults) == 0, "tensors": tensors, "faults": faults, "left_out": v.LeftOut()})

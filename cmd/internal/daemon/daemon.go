@@ -24,7 +24,7 @@ type Config struct {
 	// LogFile is an absolute path, or empty for the default.
 	LogFile string
 	// Ready is called once the mount serves, while standard error is still the caller's.
-	Ready func(*fs.Volume)
+	Ready func(*fs.Editor)
 	// Progress follows a pack that no command waits for.
 	Progress fs.Progress
 }
@@ -43,7 +43,7 @@ func Run(config Config) (*fs.Report, error) {
 	d := &daemon{Config: config}
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
-	v, err := fs.Open(ctx, config.Options)
+	v, err := fs.Edit(ctx, config.Options)
 	if err != nil {
 		return nil, err
 	}
@@ -59,7 +59,7 @@ func Run(config Config) (*fs.Report, error) {
 	return report, err
 }
 
-func (d *daemon) serve(v *fs.Volume) error {
+func (d *daemon) serve(v *fs.Editor) error {
 	stateDir, err := ownStateDir()
 	if err != nil {
 		return err

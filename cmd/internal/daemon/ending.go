@@ -22,7 +22,7 @@ const (
 
 var errStopped = errors.New("stopped by a signal")
 
-// volume and server are what the rules of this file need of [fs.Volume] and [fs.Server].
+// volume and server are what the rules of this file need of [fs.Editor] and [fs.Server].
 type (
 	volume interface {
 		File() string

@@ -21,7 +21,7 @@ func (d Disk) Lock(path string, flags, how int) (*File, error) {
 		err = unix.Flock(int(f.file.Fd()), how)
 	}
 	switch {
-	case errors.Is(err, unix.EWOULDBLOCK), err == nil && !f.InPlace():
+	case errors.Is(err, unix.EWOULDBLOCK), err == nil && !f.AtItsPath():
 		err = ErrLocked
 	case err != nil:
 		err = &fs.PathError{Op: "lock", Path: path, Err: err}
@@ -32,8 +32,8 @@ func (d Disk) Lock(path string, flags, how int) (*File, error) {
 	return nil, err
 }
 
-// InPlace reports whether the file still has the path that it was opened by. A nil file has not.
-func (f *File) InPlace() bool {
+// AtItsPath reports whether the file still has the path that it was opened by. A nil file has not.
+func (f *File) AtItsPath() bool {
 	if f == nil {
 		return false
 	}

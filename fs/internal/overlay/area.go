@@ -36,8 +36,8 @@ type Area struct {
 	lastID    uint64
 	version   uint64
 	history   history
-	holds     map[uint64]int // the open readers of each version
-	store     *staging.Store // nil until the first change
+	holds     map[uint64]int  // the open readers of each version
+	store     *staging.Writer // nil until the first change
 	abandoned []abandoned
 	timer     *time.Timer // starts the next checkpoint
 	due       bool        // the timer is running

@@ -78,7 +78,7 @@ func (a *Area) countWritten(size int64) {
 }
 
 // cancelCheckpoint returns the store, and how many data files have been abandoned so far.
-func (a *Area) cancelCheckpoint() (store *staging.Store, abandoned int) {
+func (a *Area) cancelCheckpoint() (store *staging.Writer, abandoned int) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.due {

@@ -11,7 +11,7 @@ func (a *Area) claim() error {
 	if err != nil {
 		return err
 	}
-	a.store, err = folder.OpenStore(&staging.History{})
+	a.store, err = folder.OpenWriter(&staging.History{})
 	return err
 }
 
@@ -27,7 +27,7 @@ func (a *Area) Resume(folder *staging.Folder) (dropped bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	if a.store, err = folder.OpenStore(history); err != nil {
+	if a.store, err = folder.OpenWriter(history); err != nil {
 		return false, err
 	}
 	needed := map[uint64]bool{}

@@ -96,7 +96,7 @@ func Prepare(job Job) (*Plan, error) {
 	case job.Tree:
 		p.prepareTree()
 	case job.Dest == "":
-		p.prepareInPlace(edited)
+		p.prepareOverSource(edited)
 	default:
 		p.prepareNew(edited)
 	}
@@ -182,7 +182,7 @@ func (p *Plan) retype(c *model.Model) (_ *model.Model, err error) {
 	return chain.For(p.format)
 }
 
-func (p *Plan) prepareInPlace(c *model.Model) {
+func (p *Plan) prepareOverSource(c *model.Model) {
 	source := p.job.Source
 	p.Report.File, p.format, p.predecessor = source.Path, source.Format, source.Path
 	c, changed := p.takeLooseFiles(c)
@@ -191,7 +191,7 @@ func (p *Plan) prepareInPlace(c *model.Model) {
 	}
 	r := p.Report
 	changed = changed || len(r.Added)+len(r.Replaced)+len(r.Removed) > 0 || !c.Metadata.Equal(source.Metadata)
-	if err := CheckInPlace(source); err != nil && (changed || len(p.outputs) > 0) {
+	if err := CheckOverSource(source); err != nil && (changed || len(p.outputs) > 0) {
 		p.findings.Problemf("%v; pack to another file with --output", err)
 		return
 	}

@@ -29,6 +29,8 @@ type Report struct {
 	KeysRemoved []string `json:"metadata_removed"`
 
 	Warnings []string `json:"warnings"`
+	// Finished says that all this pack did was to finish an interrupted one.
+	Finished bool `json:"-"`
 }
 
 // Problems is everything that prevents a pack, each naming its remedy.
@@ -96,6 +98,9 @@ func difference[T any](old, edited []T, key func(T) string, same func(a, b T) bo
 
 // String is the report for people, in lines without a final line break.
 func (r *Report) String() string {
+	if r.Finished {
+		return r.File + ": finished the interrupted pack"
+	}
 	if len(r.Written) == 0 {
 		return fmt.Sprintf("%s: nothing changed, so it was not rewritten", r.File)
 	}

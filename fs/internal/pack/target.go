@@ -44,8 +44,8 @@ func checkWritable(dir string) error {
 	return nil
 }
 
-// CheckInPlace says why a model cannot be packed over itself, if it cannot.
-func CheckInPlace(source *formats.Opened) error {
+// CheckOverSource says why a model cannot be packed over itself, if it cannot.
+func CheckOverSource(source *formats.Opened) error {
 	if !source.Format.Writable() {
 		return fmt.Errorf("ztfs only reads the %s format", source.Format.Name)
 	}

@@ -67,7 +67,7 @@ func (p *Plan) writeTemporaries(d disk.Disk, moves []replace.Move, progress Prog
 		}
 	}
 	if p.job.Dest == "" {
-		return CheckInPlace(p.job.Source)
+		return CheckOverSource(p.job.Source)
 	}
 	return nil
 }

@@ -40,17 +40,27 @@ func (m Move) begun() bool {
 
 // check says why the move can neither be made nor be taken for made.
 func (m Move) check(force bool) error {
-	now, want := disk.FingerprintAt(string(m.To)), m.Old
 	switch {
-	case m.Patch != nil, m.From == "" && absent(m.To):
-		return nil
+	case m.Patch != nil:
+		return nil // A patch is checked against the file's bytes.
+	case m.From == "" && absent(m.To):
+		return nil // The removal has been made.
 	case m.From == "" || !absent(m.From):
-	case !m.begun() || absent(m.To) || now.Size != cmp.Or(m.New, now).Size && now.Size == m.Old.Size:
-		return missing(m)
-	default:
-		want = cmp.Or(m.New, now)
+		return m.expect(m.Old, force) // The move is yet to be made.
 	}
-	if now != want && !force {
+	// The new file is gone from its temporary place, so it should be at To.
+	now := disk.FingerprintAt(string(m.To))
+	want := cmp.Or(m.New, now)
+	stillOld := now.Size == m.Old.Size && now.Size != want.Size
+	if !m.begun() || absent(m.To) || stillOld {
+		return missing(m)
+	}
+	return m.expect(want, force)
+}
+
+// expect fails if another program has changed the file at To, unless the user forces the move.
+func (m Move) expect(want disk.Fingerprint, force bool) error {
+	if disk.FingerprintAt(string(m.To)) != want && !force {
 		return conflict(m)
 	}
 	return nil

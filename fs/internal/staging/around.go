@@ -1,6 +1,7 @@
 package staging
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -52,22 +53,39 @@ func concerns(staged, file string) bool {
 		return true // Otherwise they are two shards, which may each be written alone.
 	}
 	now := disk.FingerprintAt(file)
-	return f.Manifest.InPlace && slices.ContainsFunc(f.Manifest.Files, func(s disk.Stamp) bool { return s.Fingerprint == now })
+	return f.Manifest.OverSource && slices.ContainsFunc(f.Manifest.Files, func(s disk.Stamp) bool { return s.Fingerprint == now })
 }
 
-// CheckForeignPack fails if another user's pack of staged is unfinished, and may have left file half written.
-// Anyone can plant a folder in a shared directory, so it counts only if its owner can change the file.
-func CheckForeignPack(staged, file string) error {
+// checkForeignPack fails if another user's pack of staged is unfinished, and may have left files half written.
+// Anyone can plant a folder in a shared directory, so it counts only if its owner can change a file.
+func checkForeignPack(staged string, files []string) error {
 	f := folderOf(disk.Disk{}, staged)
 	plan, err := os.Lstat(f.Plan().Path())
-	if err != nil {
+	if err != nil || paths.Owner(plan) == os.Geteuid() {
 		return nil
 	}
 	owner := paths.Owner(plan)
-	info, err := os.Stat(file)
-	if err != nil || owner == os.Geteuid() || owner != 0 && owner != paths.Owner(info) && info.Mode()&0o022 == 0 {
-		return nil
+	for _, file := range files {
+		if info, err := os.Stat(file); err == nil && (owner == 0 || owner == paths.Owner(info) || info.Mode()&0o022 != 0) {
+			return fmt.Errorf("%s may be half written, since another user's pack in %s has not ended; "+
+				"any ztfs command on the model by that user (%d) finishes it", file, f.Path, owner)
+		}
 	}
-	return fmt.Errorf("%s may be half written, since another user's pack in %s has not ended; "+
-		"any ztfs command on the model by that user (%d) finishes it", file, f.Path, owner)
+	return nil
+}
+
+// FinishPacksOf finishes, or waits for, the packs that are replacing any of files. It reports whether there was one.
+func (r Recovery) FinishPacksOf(ctx context.Context, files []string) (finished bool, err error) {
+	for _, staged := range append(Around(files...), files[0]) {
+		if err := checkForeignPack(staged, files); err != nil {
+			return false, err
+		}
+		if Replacing(staged) {
+			if _, err := r.Recover(ctx, staged); err != nil {
+				return false, err
+			}
+			finished = true
+		}
+	}
+	return finished, nil
 }

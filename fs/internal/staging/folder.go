@@ -49,7 +49,7 @@ type Folder struct {
 	packing    *disk.File
 	unwritable error // why the folder takes no changes, if that is known
 	dropped    bool  // load found that the last changes were lost
-	store      *Store
+	writer     *Writer
 }
 
 // folderOf goes by the real path, so that a file has one folder by whatever link it is named.

@@ -60,7 +60,7 @@ func (f *Folder) tryLock(create bool) error {
 // Check fails if the folder is no longer at its path. Another writer may have
 // made a new one there, which is not ours to touch.
 func (f *Folder) Check() error {
-	if !f.owner.InPlace() {
+	if !f.owner.AtItsPath() {
 		return fmt.Errorf("%s has been moved or removed; if it was moved, unmount with a plain `umount` and run `ztfs commit` at the new place", f.Path)
 	}
 	return nil

@@ -16,9 +16,9 @@ const layoutVersion = 3
 type Manifest struct {
 	Version int `json:"version"`
 	// Source is the container that was mounted, and is empty for a new one. If it is packed
-	// in place it is relative to the folder's parent, so that the two can be moved together.
-	Source  disk.Path `json:"source,omitempty"`
-	InPlace bool      `json:"in_place,omitempty"`
+	// over, it is relative to the folder's parent, so that the two can be moved together.
+	Source     disk.Path `json:"source,omitempty"`
+	OverSource bool      `json:"in_place,omitempty"`
 	// Edited is the file of Source, a folder, that the changes were made to, if that is no longer its model.
 	Edited disk.Path `json:"edited,omitempty"`
 	// Files are those that the source and the steps read, as they were when it was mounted.

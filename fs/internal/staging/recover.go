@@ -81,7 +81,7 @@ func (r Recovery) recoverOwned(f *Folder) (*Pending, error) {
 	case pending:
 		return f.describe(false, ""), nil
 	case f.dropped:
-		r.Log.Print(f.DroppedWarning())
+		r.Log.Print("warning: ", f.DroppedWarning())
 	}
 	if f.unwritable != nil {
 		return nil, nil
@@ -91,7 +91,8 @@ func (r Recovery) recoverOwned(f *Folder) (*Pending, error) {
 
 // DroppedWarning tells the user what [History.Dropped] means.
 func (f *Folder) DroppedWarning() string {
-	return fmt.Sprintf("warning: the machine went down, or the disk dropped out, before the last changes in %s were synced, so those are left out", f.Path)
+	return fmt.Sprintf("the machine went down, or the disk dropped out, before the last changes in %s were synced, "+
+		"so those are left out", f.Path)
 }
 
 func (f *Folder) describe(active bool, mountPoint string) *Pending {

@@ -1,0 +1,117 @@
+package fs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"path/filepath"
+
+	"ztfs/formats/model"
+	"ztfs/fs/internal/listing"
+	"ztfs/fs/internal/pack"
+	"ztfs/fs/internal/staging"
+	"ztfs/fs/internal/unpacked"
+)
+
+// CheckSettings says why a new container cannot be written to dest with these settings, whatever it holds.
+func CheckSettings(dest string, settings Settings) error {
+	_, err := pack.FormatFor(dest, settings)
+	return err
+}
+
+// Convert writes o.Source, after o.Steps, to o.Output.
+func Convert(ctx context.Context, o Options, progress Progress) (*Report, error) {
+	return packOnce(ctx, o, progress, func(*Editor) (Request, error) { return Request{}, nil })
+}
+
+// Extract writes the tree of o.Source as plain files into the folder o.Output.
+func Extract(ctx context.Context, o Options, progress Progress) (*Report, error) {
+	if err := checkLocal(o.Output); err != nil {
+		return nil, err
+	}
+	if err := os.MkdirAll(filepath.Dir(filepath.Clean(o.Output)), 0o777); err != nil {
+		return nil, err
+	}
+	o.Output += "/"
+	return packOnce(ctx, o, progress, func(e *Editor) (Request, error) {
+		return Request{tree: true}, o.Allowed.CheckComplete(e.Container().Origin)
+	})
+}
+
+// Assemble makes the container o.Output from the files in dir, which are laid out as [Extract] does.
+func Assemble(ctx context.Context, dir string, o Options, progress Progress) (*Report, error) {
+	return packOnce(ctx, o, progress, func(e *Editor) (Request, error) {
+		changes, err := unpacked.Read(dir, e.Dest)
+		return Request{changes: changes}, err
+	})
+}
+
+// Commit packs the changes to o.Source that were left behind. The report is nil if there are none.
+// With Force and no Output, it finishes an interrupted pack even if the model's files have changed since.
+func Commit(ctx context.Context, o Options, request Request, progress Progress) (*Report, error) {
+	if file, err := stagedFileOf(o.Source, nil); err == nil && o.Settings.Force && o.Output == "" && staging.Replacing(file) {
+		pending, err := staging.Recovery{Log: o.Log, Force: true}.Recover(ctx, file)
+		if pending == nil {
+			return &Report{File: file, Finished: true}, err
+		}
+	}
+	file, pending, err := FindLeftovers(ctx, o)
+	if pending == nil {
+		return nil, err
+	}
+	o.Source, o.Access, o.Leftovers = file, ReadWrite, Resume
+	return packOnce(ctx, o, progress, func(*Editor) (Request, error) { return request, nil })
+}
+
+// Amend packs over o.Source the metadata and the files of the model that edit returns.
+func Amend(
+	ctx context.Context, o Options, request Request, progress Progress, edit func(*Reader) (*model.Model, error),
+) (*Report, error) {
+	o.Access, o.Leftovers, o.Allowed = ReadWrite, Refuse, request.Allowed
+	return packOnce(ctx, o, progress, func(e *Editor) (Request, error) {
+		if e.Refusal != nil {
+			return request, fmt.Errorf("%w (`ztfs convert` makes a copy)", e.Refusal)
+		}
+		edited, err := edit(e.Reader)
+		if err != nil {
+			return request, fmt.Errorf("%s: %w", e.Source(), err)
+		}
+		request.changes = changesBetween(e.Container(), edited)
+		return request, nil
+	})
+}
+
+// changesBetween leaves out the tensors.
+func changesBetween(old, edited *model.Model) (changes []listing.Change) {
+	if !edited.Metadata.Equal(old.Metadata) {
+		data, _ := listing.New(edited.WithTensors(nil)).Find(listing.MetadataFile)
+		changes = append(changes, listing.Change{Path: listing.MetadataFile, Data: data})
+	}
+	for _, file := range edited.Files {
+		if file.Data != old.File(file.Name) {
+			changes = append(changes, listing.Change{Path: path.Join(listing.FilesDir, file.Name), Data: file.Data})
+		}
+	}
+	for _, file := range old.Files {
+		if edited.File(file.Name) == nil {
+			changes = append(changes, listing.Change{Path: path.Join(listing.FilesDir, file.Name)})
+		}
+	}
+	return changes
+}
+
+// packOnce opens an editor, packs what ask requests of it, and closes it.
+func packOnce(ctx context.Context, o Options, progress Progress, ask func(*Editor) (Request, error)) (*Report, error) {
+	e, err := Edit(ctx, o)
+	if err != nil {
+		return nil, err
+	}
+	request, err := ask(e)
+	if err != nil {
+		return nil, errors.Join(err, e.Close())
+	}
+	report, err := e.Pack(request, progress)
+	return report, errors.Join(err, e.Close())
+}
