@@ -15,7 +15,7 @@ func (c *Container) Mount(dir string) (*Mount, error) {
 	if err != nil {
 		return nil, err
 	}
-	server, err := c.volume.Mount(dir, fs.MountOptions{})
+	server, err := c.reader.Mount(dir, fs.MountOptions{})
 	if err != nil {
 		return nil, err
 	}

@@ -23,7 +23,7 @@ import (
 
 // Container is an open model. It and its tensors are safe for concurrent use.
 type Container struct {
-	volume *fs.Reader
+	reader *fs.Reader
 	byName func() map[string]*model.Tensor
 	// weights has the true values of the tensors that are codes.
 	weights func() map[*model.Tensor]*model.Tensor
@@ -41,7 +41,7 @@ func Open(source string) (*Container, error) {
 	weights := sync.OnceValue(func() map[*model.Tensor]*model.Tensor {
 		return step.WeightsByCodes(v.Model.Model, v.Cache())
 	})
-	return &Container{volume: v, weights: weights, byName: sync.OnceValue(func() map[string]*model.Tensor {
+	return &Container{reader: v, weights: weights, byName: sync.OnceValue(func() map[string]*model.Tensor {
 		byName := make(map[string]*model.Tensor, len(v.Model.Tensors))
 		for _, t := range v.Model.Tensors {
 			byName[t.Name] = t
@@ -51,12 +51,12 @@ func Open(source string) (*Container, error) {
 }
 
 // Close releases the model's files. Call it after all reads, and after closing any [Mount].
-func (c *Container) Close() error { return c.volume.Close() }
+func (c *Container) Close() error { return c.reader.Close() }
 
 // Tensors returns the tensors in the container's order.
 func (c *Container) Tensors() []Tensor {
-	tensors := make([]Tensor, len(c.volume.Model.Tensors))
-	for i, t := range c.volume.Model.Tensors {
+	tensors := make([]Tensor, len(c.reader.Model.Tensors))
+	for i, t := range c.reader.Model.Tensors {
 		tensors[i] = Tensor{t, c}
 	}
 	return tensors
@@ -66,7 +66,7 @@ func (c *Container) Tensors() []Tensor {
 func (c *Container) Tensor(name string) (Tensor, error) {
 	t := c.byName()[name]
 	if t == nil {
-		return Tensor{}, fmt.Errorf("%s: tensor %q: %w", c.volume.Source(), name, iofs.ErrNotExist)
+		return Tensor{}, fmt.Errorf("%s: tensor %q: %w", c.reader.Source(), name, iofs.ErrNotExist)
 	}
 	return Tensor{t, c}, nil
 }
@@ -75,16 +75,16 @@ func (c *Container) Tensor(name string) (Tensor, error) {
 // "__metadata__.json" or ".slice/0:8/output.weight.bin". If there is none, the
 // error is [io/fs.ErrNotExist].
 func (c *Container) File(path string) (*io.SectionReader, error) {
-	data, err := c.volume.ReadFile(path)
+	data, err := c.reader.ReadFile(path)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", c.volume.Source(), err)
+		return nil, fmt.Errorf("%s: %w", c.reader.Source(), err)
 	}
 	return mmapio.NewReader(data), nil
 }
 
 // FS returns the tree that a mount would show. As in a mount, views such as ".as/float32" can be
 // opened but are not listed. The files implement [io.Seeker] and [io.ReaderAt].
-func (c *Container) FS() iofs.FS { return c.volume.FS() }
+func (c *Container) FS() iofs.FS { return c.reader.FS() }
 
 // Tensor is one tensor of a [Container].
 type Tensor struct {
@@ -129,7 +129,7 @@ func (t Tensor) As(dtype string) (Tensor, error) {
 	if err := mmapio.Err(source.Data()); err != nil {
 		return Tensor{}, err
 	}
-	alone := step.Dense(model.Of(source), t.container.volume.Cache())
+	alone := step.Dense(model.Of(source), t.container.reader.Cache())
 	converted := step.As(alone, target, step.Env{}).Tensors[0]
 	if !converted.Plain() || converted.DType() != target {
 		return Tensor{}, fmt.Errorf("tensor %q: %s of shape %v does not convert to %s", t.Name(), t.DType(), t.Shape(), target)

@@ -23,6 +23,9 @@ func CheckSettings(dest string, settings Settings) error {
 
 // Convert writes o.Source, after o.Steps, to o.Output.
 func Convert(ctx context.Context, o Options, progress Progress) (*Report, error) {
+	if o.Source == "" || o.Output == "" {
+		return nil, errNoName
+	}
 	return packOnce(ctx, o, progress, func(*Editor) (Request, error) { return Request{}, nil })
 }
 

@@ -37,7 +37,7 @@ type trial struct {
 	random    *rand.Rand
 
 	original, edited map[string]string // the files before and after the pack
-	trees            []string          // what the volume shows before any edit, and after each
+	trees            []string          // what the editor shows before any edit, and after each
 	tried            map[string]bool
 }
 

@@ -46,6 +46,8 @@ type input struct {
 	found  location
 }
 
+var errNoName = errors.New("the name of the model is empty")
+
 // Open opens o.Source with resources of its own.
 func Open(ctx context.Context, o Options) (*Reader, error) {
 	resources := NewResources(o)
@@ -60,6 +62,9 @@ func Open(ctx context.Context, o Options) (*Reader, error) {
 // Open waits for a pack of source that is in progress, finishes one that was interrupted, and opens the model.
 // Whatever can wait gives up when ctx ends, or the reader is closed.
 func (r *Resources) Open(ctx context.Context, source string, steps step.Flags) (*Reader, error) {
+	if source == "" {
+		return nil, errNoName
+	}
 	reader := r.newReader(ctx, steps, r.options.newNotices())
 	err := mentionPending(ctx, source, r.options.recovery(), reader.Notices)
 	if err == nil {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"log"
 	"slices"
 	"strconv"
 	"strings"
@@ -29,18 +28,8 @@ type info struct {
 	StoredFiles int              `json:"stored_files"`
 	StoredBytes int64            `json:"stored_bytes"`
 	Keys        int              `json:"metadata_keys"`
-	Notices     notices          `json:"notices"`
+	Notices     []string         `json:"notices"`
 	LeftOut     []model.Omission `json:"left_out"`
-}
-
-// notices passes on the lines of a log, and keeps them.
-type notices []string
-
-func (n *notices) Write(line []byte) (int, error) {
-	text := strings.TrimSuffix(string(line), "\n")
-	messages.Print(text)
-	*n = append(*n, mmapio.Redact(strings.TrimPrefix(text, "warning: ")))
-	return len(line), nil
 }
 
 func infoCommand() *cobra.Command {
@@ -50,10 +39,10 @@ func infoCommand() *cobra.Command {
 		`Print the format, family, size and dtypes of a model, its tensors with the layers
 folded, and its files. Only the index and the config are read.`,
 		func(args []string) error {
-			result := info{Source: withoutSecrets(args[0]), Notices: notices{}}
-			o.Log = log.New(&result.Notices, "", 0)
+			result := info{Source: withoutSecrets(args[0]), Notices: []string{}}
 			return withReader(o, args[0], func(v *fs.Reader) error {
-				if result.fill(v, o.Log); asJSON {
+				result.fill(v)
+				if asJSON {
 					return printJSON(result)
 				}
 				return result.print(screen())
@@ -65,12 +54,15 @@ folded, and its files. Only the index and the config are read.`,
 	return command
 }
 
-func (i *info) fill(v *fs.Reader, notices *log.Logger) {
+func (i *info) fill(v *fs.Reader) {
 	var err error
 	if i.Overview, err = inspect.Survey(v.Container()); err != nil {
-		notices.Print("warning: ", err)
+		v.Notices.Addf("%v", err)
 	}
-	warnIfQuantized(notices, i.Quantization)
+	warnIfQuantized(v.Notices, i.Quantization)
+	for _, notice := range v.Notices.All() {
+		i.Notices = append(i.Notices, mmapio.Redact(notice))
+	}
 	i.Format, i.Keys, i.LeftOut = v.Model.Format.Name, len(v.Container().Metadata), v.LeftOut()
 	for _, object := range v.Model.Objects {
 		i.StoredFiles, i.StoredBytes = i.StoredFiles+1, i.StoredBytes+object.Size()

@@ -2,13 +2,13 @@ package main
 
 import (
 	"fmt"
-	"log"
 	"os"
 	"strconv"
 
 	"golang.org/x/term"
 
 	"ztfs/cmd/internal/table"
+	"ztfs/formats/model"
 	"ztfs/internal/printable"
 )
 
@@ -42,9 +42,9 @@ func plural(count int, noun string) string {
 }
 
 // warnIfQuantized is for commands that would pass off codes and scales as weights.
-func warnIfQuantized(notices *log.Logger, scheme string) {
+func warnIfQuantized(notices *model.Notices, scheme string) {
 	if scheme != "" {
-		notices.Printf("warning: the model is quantized (%s), and its codes and scales are taken as they are stored; "+
+		notices.Addf("the model is quantized (%s), and its codes and scales are taken as they are stored; "+
 			"--dequant gives the weights", printable.Name(scheme))
 	}
 }

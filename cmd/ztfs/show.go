@@ -56,7 +56,7 @@ func show(v *fs.Reader, name string, spec *step.Spec, all bool) error {
 	if err != nil {
 		return fmt.Errorf("tensor %q: %w", name, err)
 	}
-	warnIfQuantized(messages, step.DetectQuantization(v.Container()).Method)
+	warnIfQuantized(v.Notices, step.DetectQuantization(v.Container()).Method)
 	_, err = fmt.Fprintln(results(), text)
 	return err
 }

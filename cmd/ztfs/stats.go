@@ -43,7 +43,7 @@ sparse tensors count as the values that they stand for.`,
 
 func stats(v *fs.Reader, asJSON, check bool) error {
 	c := v.Container()
-	warnIfQuantized(messages, step.DetectQuantization(c).Method)
+	warnIfQuantized(v.Notices, step.DetectQuantization(c).Method)
 	bar := progress{label: "reading"}
 	all, err := inspect.Measure(c.Tensors, v.Cache(), bar.update)
 	bar.clear()

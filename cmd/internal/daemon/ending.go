@@ -28,8 +28,7 @@ type (
 		File() string
 		Dirty() bool
 		Sync() error
-		Preview() (warnings []string, err error)
-		Check(fs.Request) error
+		Preview(fs.Request) (warnings []string, err error)
 		Pack(fs.Request, fs.Progress) (*fs.Report, error)
 		Discard() error
 	}
@@ -149,7 +148,7 @@ func (e *ending) preview() (*fs.Report, error) {
 	if !e.volume.Dirty() {
 		return nil, nil
 	}
-	warnings, err := e.volume.Preview()
+	warnings, err := e.volume.Preview(fs.Request{})
 	return &fs.Report{Warnings: warnings}, err
 }
 
@@ -186,7 +185,8 @@ func (e *ending) check(request fs.Request) error {
 	if err := e.volume.Sync(); err != nil && request.Output == "" {
 		return fmt.Errorf("saving the changes: %w; pack them to another disk with --output", err)
 	}
-	return e.volume.Check(request)
+	_, err := e.volume.Preview(request)
+	return err
 }
 
 // stopAndKeep is for a shutdown, when there may be no time for a pack.

@@ -50,15 +50,14 @@ func (f *fake) end(name string) error {
 	return err
 }
 
-func (f *fake) File() string               { return "model" }
-func (f *fake) Dirty() bool                { return !f.clean }
-func (f *fake) Sync() error                { return f.call("sync") }
-func (f *fake) Preview() ([]string, error) { return []string{"a warning"}, f.call("preview") }
-func (f *fake) Check(fs.Request) error     { return f.call("check") }
-func (f *fake) Discard() error             { return f.call("discard") }
-func (f *fake) Done() <-chan struct{}      { return f.done }
-func (f *fake) Unmount() error             { return f.end("unmount") }
-func (f *fake) Detach() error              { return f.end("detach") }
+func (f *fake) File() string                         { return "model" }
+func (f *fake) Dirty() bool                          { return !f.clean }
+func (f *fake) Sync() error                          { return f.call("sync") }
+func (f *fake) Preview(fs.Request) ([]string, error) { return []string{"a warning"}, f.call("check") }
+func (f *fake) Discard() error                       { return f.call("discard") }
+func (f *fake) Done() <-chan struct{}                { return f.done }
+func (f *fake) Unmount() error                       { return f.end("unmount") }
+func (f *fake) Detach() error                        { return f.end("detach") }
 
 func (f *fake) MountPoint() string {
 	if strings.Count(strings.Join(f.calls, " "), "unmount") > 1 {
@@ -147,7 +146,7 @@ func TestWhatBecomesOfTheChanges(t *testing.T) {
 		"an output needs no change":     {fake{clean: true}, []any{elsewhere}, "sync check unmount pack-elsewhere", `"report"`},
 		"the helper does not check":     {fake{}, []any{request{Unmount: Unmount{Unchecked: true}}}, "unmount pack", `"report"`},
 		"a refused discard is not kept": {fake{fail: "unmount"}, []any{discard}, "unmount (ends) pack", "unmount failed"},
-		"a preview changes nothing":     {fake{}, []any{request{Preview: true}}, "preview (ends) pack", "a warning"},
+		"a preview changes nothing":     {fake{}, []any{request{Preview: true}}, "check (ends) pack", "a warning"},
 		"a bind mount frees the caller": {fake{bind: "/b"}, []any{umount, discard}, "sync check unmount unmount discard", "ztfs umount /b"},
 		"its output is remembered":      {fake{bind: "/b"}, []any{elsewhere, umount}, "sync check unmount unmount pack-elsewhere", `"report"`},
 		"a shutdown stops a pack":       {fake{slow: true}, []any{umount, syscall.SIGTERM}, "sync check unmount", "recorded: stopped by a signal"},
