@@ -32,9 +32,6 @@ func (t *tokenizer) readFiles(folder *fields.Folder, config *fields.Fields, size
 	t.addTokens(folder, settings, added)
 	folder.Take(VocabularyFiles...)
 	t.readRoles(settings)
-	if t.algorithm == sentencePiece && t.pairs != nil {
-		t.checkMergesAreComplete()
-	}
 	t.resize(size, config)
 	t.noteInexactTokens()
 	t.readIDs(config, folder.Object("generation_config.json"))

@@ -2,6 +2,7 @@ package tokenizer
 
 import (
 	"encoding/json"
+	"slices"
 	"strings"
 
 	"ztfs/formats/model"
@@ -151,6 +152,8 @@ func (t *tokenizer) sentencePiecePipeline(ids map[string]int) object {
 		decoders = append(decoders, object{"type": "Strip", "content": " ", "start": 1, "stop": 0})
 	}
 	switch {
+	case t.spacePrefix && t.algorithm == unigram && t.prependScheme != "first":
+		file["pre_tokenizer"] = object{"type": "Metaspace", "replacement": space, "prepend_scheme": "always", "split": false}
 	case t.spacePrefix && (t.prependScheme == "first" || t.prependScheme == "always"):
 		file["pre_tokenizer"] = object{"type": "Metaspace", "replacement": space, "prepend_scheme": t.prependScheme, "split": false}
 	case t.spacePrefix:
@@ -162,9 +165,13 @@ func (t *tokenizer) sentencePiecePipeline(ids map[string]int) object {
 	file["normalizer"] = object{"type": "Sequence", "normalizers": normalizers}
 	file["decoder"] = object{"type": "Sequence", "decoders": decoders}
 
-	if t.algorithm == sentencePiece {
+	if t.algorithm != unigram {
+		merges := t.pairs
+		if t.algorithm == sentencePiece {
+			merges = t.mergesByScore(ids)
+		}
 		file["model"] = object{
-			"type": "BPE", "vocab": t.vocabulary(), "merges": t.mergesByScore(ids),
+			"type": "BPE", "vocab": t.vocabulary(), "merges": merges,
 			"unk_token": t.textOf("unk"), "fuse_unk": true, "byte_fallback": t.hasBytes(),
 		}
 		return file
@@ -189,11 +196,14 @@ func (t *tokenizer) postProcessor() object {
 		specials[text] = object{"id": text, "ids": []int{id}, "tokens": []string{text}}
 		return []object{{"SpecialToken": object{"id": text, "type_id": 0}}}
 	}
-	around := func(sequence string) []object {
-		text := object{"Sequence": object{"id": sequence, "type_id": 0}}
-		return append(append(special("bos", t.addBOS), text), special("eos", t.addEOS)...)
+	text := func(id string) []object { return []object{{"Sequence": object{"id": id, "type_id": 0}}} }
+	first, last, between := special("bos", t.addBOS), special("eos", t.addEOS), special("bos", t.addBOS)
+	if t.addSEP {
+		between = special("sep", true)
 	}
-	return object{"type": "TemplateProcessing", "single": around("A"), "pair": append(around("A"), around("B")...), "special_tokens": specials}
+	single := slices.Concat(first, text("A"), last)
+	pair := slices.Concat(single, between, text("B"), last)
+	return object{"type": "TemplateProcessing", "single": single, "pair": pair, "special_tokens": specials}
 }
 
 // writeIDs sets absent ids to null, since a family's defaults may lie outside this vocabulary.

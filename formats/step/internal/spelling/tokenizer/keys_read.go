@@ -12,18 +12,22 @@ import (
 // defaultIDs are what llama.cpp assumes of a GGUF that does not say.
 var defaultIDs = map[algorithm]map[string]int{
 	byteLevel:     {},
+	listedMerges:  {},
 	sentencePiece: {"unk": 0, "bos": 1, "eos": 2},
 	unigram:       {"pad": 0, "eos": 1, "unk": 2},
 	wordPiece:     {"pad": 0, "unk": 100, "bos": 101, "sep": 102, "mask": 103},
 }
 
 // knownStops end generation in llama.cpp by their text alone, so its converter gives them no key.
-var knownStops = []string{"<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|im_end|>", "<|end|>", "<|endoftext|>", "<end_of_turn>"}
+var knownStops = []string{
+	"<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|im_end|>", "<|end|>", "<|endoftext|>", "<end_of_turn>",
+	"<|return|>", "<|call|>", "<eos>", "<turn|>", "<|tool_response>",
+}
 
 func (t *tokenizer) readKeys(keys *fields.Fields) {
 	t.algorithm = algorithm(keys.Text(modelKey))
 	if defaultIDs[t.algorithm] == nil {
-		keys.Refuse(modelKey, "ztfs knows gpt2, llama, t5 and bert")
+		keys.Refuse(modelKey, "ztfs knows gpt2, llama, gemma4, t5 and bert")
 		return
 	}
 	if t.readTokens(keys); t.Err != nil {
@@ -32,17 +36,23 @@ func (t *tokenizer) readKeys(keys *fields.Fields) {
 	t.readSpecialKeys(keys)
 	switch splitter := keys.Text(splitterKey); t.algorithm {
 	case byteLevel:
-		if t.splitter = splitterNamed(splitter); t.splitter == nil {
+		t.splitter = splitterNamed(splitter)
+		if t.splitter == nil {
 			keys.Refuse(splitterKey, "the pre-tokenizers that ztfs knows are %s; if one of them is right, set it with `ztfs meta set`", splitterNames())
 			return
 		}
 		t.merges, t.nfc, t.addBOS = keys.Texts(mergesKey), keys.Flag(nfcKey, t.splitter.nfc), t.splitter.addBOS
+	case listedMerges:
+		t.pairs = splitMerges(keys.Texts(mergesKey))
+		keys.Ignore(spacePrefixKey)
 	case wordPiece:
 		t.readWordPieceKeys(keys)
 	default:
 		t.readSentencePieceKeys(keys)
 	}
 	t.addBOS, t.addEOS = keys.Flag(addBOSKey, t.addBOS), keys.Flag(addEOSKey, t.addEOS)
+	t.addBOS = t.addBOS || t.algorithm == listedMerges // whatever the key says
+	t.addSEP = keys.Flag(addSEPKey, keys.Text(splitterKey) == "roberta-bpe")
 
 	if text := keys.Text(templateKey); text != "" {
 		t.templates = []template{{DefaultTemplate, text}}
@@ -112,7 +122,9 @@ func (t *tokenizer) readSpecialKeys(keys *fields.Fields) {
 		}
 	}
 	for _, text := range knownStops {
-		if id := t.find(text); id >= 0 && t.tokens[id].kind.added() {
+		// In gpt-oss, <|end|> ends only a part of a reply.
+		endsPart := text == "<|end|>" && t.find("<|return|>") >= 0
+		if id := t.find(text); id >= 0 && t.tokens[id].kind.added() && !endsPart {
 			t.stops = append(t.stops, id)
 		}
 	}

@@ -17,6 +17,7 @@ const (
 	mergesKey        = "tokenizer.ggml.merges"
 	addBOSKey        = "tokenizer.ggml.add_bos_token"
 	addEOSKey        = "tokenizer.ggml.add_eos_token"
+	addSEPKey        = "tokenizer.ggml.add_sep_token"
 	spacePrefixKey   = "tokenizer.ggml.add_space_prefix"
 	squeezeKey       = "tokenizer.ggml.remove_extra_whitespaces"
 	charsMapKey      = "tokenizer.ggml.precompiled_charsmap"
@@ -40,6 +41,9 @@ func idKey(role string) string {
 }
 
 func (t *tokenizer) writeKeys(keys *fields.Fields) {
+	if t.algorithm == sentencePiece && t.pairs != nil {
+		t.chooseBPE(keys)
+	}
 	keys.Set(modelKey, string(t.algorithm))
 	keys.Set(splitterKey, "default")
 	switch t.algorithm {
@@ -49,6 +53,9 @@ func (t *tokenizer) writeKeys(keys *fields.Fields) {
 		if t.nfc || t.splitter.nfc {
 			keys.Set(nfcKey, t.nfc)
 		}
+	case listedMerges:
+		setList(keys, mergesKey, "string", joinMerges(t.pairs), func(merge string) any { return merge })
+		keys.Set(spacePrefixKey, false)
 	case wordPiece:
 		t.writeWordPieceKeys(keys)
 	default:
@@ -141,6 +148,9 @@ func (t *tokenizer) writeSpecialKeys(keys *fields.Fields) {
 	_, hasEOS := t.ids["eos"]
 	keys.Set(addBOSKey, t.addBOS && hasBOS)
 	keys.Set(addEOSKey, t.addEOS && hasEOS)
+	if t.addSEP {
+		keys.Set(addSEPKey, true)
+	}
 	// The tokens that llama.cpp knows by their text need no key.
 	stops := t.otherStops()
 	isKnown := func(id int) bool { return slices.Contains(knownStops, t.tokens[id].text) && t.tokens[id].kind.added() }

@@ -50,23 +50,27 @@ func (t *tokenizer) scoreAsTrained(folder *fields.Folder) {
 	}
 }
 
-// checkMergesAreComplete refuses a vocabulary in which llama.cpp would join a pair that tokenizer.json leaves apart.
-// It would do so in the text of the joined token too, so only the tokens need to be tried.
-func (t *tokenizer) checkMergesAreComplete() {
+// unlistedMerge returns a pair that llama.cpp's SentencePiece would join and tokenizer.json leaves apart, or nil.
+// Such a pair is also left in the text of the joined token, so only the tokens need to be tried.
+func (t *tokenizer) unlistedMerge() []string {
 	ranks := make(map[[2]string]int, len(t.pairs))
 	for rank, pair := range slices.Backward(t.pairs) {
 		ranks[pair] = rank
 	}
+	ids := t.idsByText()
+	isUnlisted := func(pair [2]string) bool {
+		_, listed := ranks[pair]
+		return !listed
+	}
 	for _, token := range t.tokens {
-		if token.kind != normal || len(token.text) > maxPieceBytes {
+		if token.kind != normal || !slices.ContainsFunc(halvesOf(token.text, ids), isUnlisted) {
 			continue
 		}
 		if pieces := applyMerges(token.text, ranks); len(pieces) == 2 {
-			t.Failf("tokenizer.json has the token %q and no merge of %q with %q, but llama.cpp would join them, "+
-				"and so give other ids", token.text, pieces[0], pieces[1])
-			return
+			return pieces
 		}
 	}
+	return nil
 }
 
 // applyMerges returns the pieces that BPE cuts a word into.
@@ -92,14 +96,7 @@ func (t *tokenizer) mergesByScore(ids map[string]int) [][2]string {
 	slices.SortStableFunc(pieces, func(a, b token) int { return cmp.Compare(b.score, a.score) })
 	merges := [][2]string{}
 	for _, piece := range pieces {
-		for cut := range piece.text[:min(len(piece.text), maxPieceBytes)] {
-			left, right := piece.text[:cut], piece.text[cut:]
-			_, hasLeft := ids[left]
-			_, hasRight := ids[right]
-			if cut > 0 && hasLeft && hasRight {
-				merges = append(merges, [2]string{left, right})
-			}
-		}
+		merges = append(merges, halvesOf(piece.text, ids)...)
 	}
 	if len(merges) < 2 || pieces[0].score != pieces[len(pieces)-1].score {
 		return merges
@@ -111,8 +108,32 @@ func (t *tokenizer) mergesByScore(ids map[string]int) [][2]string {
 	return t.pairs
 }
 
+// halvesOf returns each way to cut a text into two tokens.
+func halvesOf(text string, ids map[string]int) (pairs [][2]string) {
+	if len(text) > maxPieceBytes {
+		return nil
+	}
+	for cut := range text {
+		if _, known := ids[text[cut:]]; !known || cut == 0 {
+			continue
+		}
+		if _, known := ids[text[:cut]]; known {
+			pairs = append(pairs, [2]string{text[:cut], text[cut:]})
+		}
+	}
+	return pairs
+}
+
 // maxPieceBytes bounds the work for one token. SentencePiece makes no piece of over 512 characters.
 const maxPieceBytes = 2048
+
+func joinMerges(pairs [][2]string) []string {
+	lines := make([]string, len(pairs))
+	for i, pair := range pairs {
+		lines[i] = pair[0] + " " + pair[1]
+	}
+	return lines
+}
 
 // splitMerges reads merges of the form "a b".
 func splitMerges(lines []string) (pairs [][2]string) {

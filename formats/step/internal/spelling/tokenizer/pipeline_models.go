@@ -2,6 +2,7 @@ package tokenizer
 
 import (
 	"cmp"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -11,7 +12,8 @@ import (
 func (t *tokenizer) readByteLevelPipeline(p *pipeline) {
 	t.algorithm = byteLevel
 	for _, s := range p.Normalizer.flatten() {
-		if t.nfc = true; s.Type != "NFC" {
+		t.nfc = true
+		if s.Type != "NFC" {
 			t.refuse("normalizer", s)
 		}
 	}
@@ -25,6 +27,8 @@ func (t *tokenizer) readByteLevelPipeline(p *pipeline) {
 		switch {
 		case s.Type == "Digits" && s.IndividualDigits:
 			patterns = append(patterns, digitPattern)
+		case s.Type == "Digits":
+			patterns = append(patterns, numberPattern)
 		case s.Type == "Split" && s.Pattern.Regex != "" && isolates(s):
 			patterns = append(patterns, respell.Replace(s.Pattern.Regex))
 		case s.Type != "ByteLevel":
@@ -36,7 +40,15 @@ func (t *tokenizer) readByteLevelPipeline(p *pipeline) {
 			}
 		}
 	}
-	if t.splitter = splitterOf(patterns, p.Model.IgnoreMerges); t.splitter == nil {
+	t.readVocabulary(p)
+	t.merges = joinMerges(t.mergesOf(p))
+	t.splitter = splitterOf(patterns, p.Model.IgnoreMerges)
+	i := slices.Index(patterns, digitPattern)
+	if t.splitter == nil && i >= 0 && !slices.ContainsFunc(t.merges, joinsDigits.MatchString) {
+		// Digits that no merge joins need not be cut apart, and llama.cpp does not for DeepSeek.
+		t.splitter = splitterOf(slices.Concat(patterns[:i], []string{numberPattern}, patterns[i+1:]), p.Model.IgnoreMerges)
+	}
+	if t.splitter == nil {
 		t.Failf("tokenizer.json: its pre-tokenizer, which splits by `%s`, is none of those that ztfs knows: %s",
 			strings.Join(patterns, "` and `"), splitterNames())
 		return
@@ -45,11 +57,9 @@ func (t *tokenizer) readByteLevelPipeline(p *pipeline) {
 		t.Addf("llama.cpp's %s pre-tokenizer sets ignore_merges to %t, unlike tokenizer.json, so rare words may get other ids",
 			t.splitter.names[0], t.splitter.wholeWords)
 	}
-	t.readVocabulary(p)
-	for _, pair := range t.mergesOf(p) {
-		t.merges = append(t.merges, pair[0]+" "+pair[1])
-	}
 }
+
+var joinsDigits = regexp.MustCompile(`\d \d`)
 
 func (t *tokenizer) readWordPiecePipeline(p *pipeline) {
 	t.algorithm = wordPiece
@@ -97,6 +107,9 @@ func (t *tokenizer) readSentencePiecePipeline(p *pipeline, folder *fields.Folder
 			}
 		case s.Type == "WhitespaceSplit" && isUnigram:
 			t.squeezeSpaces = true
+			if len(t.charsMap) == 0 {
+				t.charsMap = blanksAsSpaces()
+			}
 		case s.Type == "Split" && s.Pattern.String == " " && marksSpaces: // Gemma's, which finds no space left.
 		default:
 			t.refuse("pre-tokenizer", s)

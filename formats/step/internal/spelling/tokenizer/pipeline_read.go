@@ -2,6 +2,7 @@ package tokenizer
 
 import (
 	"encoding/json"
+	"reflect"
 	"regexp"
 	"slices"
 	"strings"
@@ -45,7 +46,7 @@ type stage struct {
 	CleanText                              bool   `json:"clean_text"`
 	HandleChinese                          bool   `json:"handle_chinese_chars"`
 	CLS, SEP                               []any
-	Single                                 []struct{ SpecialToken *struct{ ID string } }
+	Single, Pair                           []struct{ SpecialToken *struct{ ID string } }
 	SpecialTokens                          map[string]struct{ IDs []int } `json:"special_tokens"`
 }
 
@@ -147,7 +148,10 @@ func (t *tokenizer) readPostProcessor(s *stage) {
 	case "ByteLevel":
 	case "BertProcessing", "RobertaProcessing":
 		before, after = idOfPair(s.CLS), idOfPair(s.SEP)
+		t.addSEP = s.Type == "RobertaProcessing"
 	case "TemplateProcessing":
+		// RoBERTa's pair is <s> A </s> </s> B </s>.
+		t.addSEP = len(s.Single) == 3 && len(s.Pair) == 6 && reflect.DeepEqual(s.Pair[2], s.Pair[3])
 		side := &before
 		for _, piece := range s.Single {
 			if piece.SpecialToken == nil {
@@ -168,6 +172,9 @@ func (t *tokenizer) readPostProcessor(s *stage) {
 	}
 	if len(after) == 1 {
 		t.addEOS, t.ids["eos"] = true, after[0]
+		if t.addSEP {
+			t.ids["sep"] = after[0]
+		}
 	}
 }
 

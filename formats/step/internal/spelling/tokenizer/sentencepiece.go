@@ -1,6 +1,8 @@
 package tokenizer
 
 import (
+	"encoding/binary"
+	"fmt"
 	"math"
 	"regexp"
 	"slices"
@@ -125,6 +127,11 @@ func (t *tokenizer) readSentencePiece(folder *fields.Folder, settings *fields.Fi
 	// Gemma's class never adds a space, whatever the file says.
 	t.spacePrefix = t.class != "Gemma" && settings.Flag("add_prefix_space", t.spacePrefix)
 	isT5 := t.class == "T5"
+	if isT5 { // Its class adds the sentinels, the last first.
+		for i := min(int(settings.NumberOr("extra_ids", 100)), maxTokens) - 1; i >= 0; i-- {
+			t.put(len(t.tokens), token{text: fmt.Sprintf("<extra_id_%d>", i), kind: control})
+		}
+	}
 	t.addBOS, t.addEOS = settings.Flag("add_bos_token", !isT5), settings.Flag("add_eos_token", isT5)
 }
 
@@ -141,4 +148,25 @@ func (t *tokenizer) markBytes() {
 
 func (t *tokenizer) hasBytes() bool {
 	return slices.ContainsFunc(t.tokens, func(token token) bool { return token.kind == singleByte })
+}
+
+// blanksAsSpaces returns a precompiled_charsmap that turns tabs and line breaks into spaces, the only white space
+// at which llama.cpp's Unigram splits. It is the size of a double-array trie, the trie, and the replacements.
+func blanksAsSpaces() []byte {
+	const (
+		nodes, leaves   = 256, 512 // where the root's children start, and theirs
+		offsetShift     = 10
+		hasLeaf, isLeaf = 1 << 8, 1 << 31
+	)
+	var trie [1024]uint32
+	trie[0] = nodes << offsetShift
+	for _, blank := range []byte("\t\n\v\f\r") {
+		trie[nodes+int(blank)] = (nodes^leaves)<<offsetShift | hasLeaf | uint32(blank)
+		trie[leaves+int(blank)] = isLeaf // The rest is the offset of the replacement, which is 0.
+	}
+	charsMap := binary.LittleEndian.AppendUint32(nil, uint32(4*len(trie)))
+	for _, unit := range trie {
+		charsMap = binary.LittleEndian.AppendUint32(charsMap, unit)
+	}
+	return append(charsMap, ' ', 0)
 }

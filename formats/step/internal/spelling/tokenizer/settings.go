@@ -21,7 +21,7 @@ func readSettings(folder *fields.Folder) *fields.Fields {
 
 // classesByFamily gives the class that transformers takes if no file names one.
 var classesByFamily = map[string]string{
-	"gpt2": "GPT2", "qwen2": "Qwen2", "bert": "Bert", "llama": "Llama", "roberta": "Roberta",
+	"gpt2": "GPT2", "qwen2": "Qwen2", "bert": "Bert", "llama": "Llama", "roberta": "Roberta", "t5": "T5",
 	"gemma": "Gemma", "gemma2": "Gemma", "gemma3": "Gemma", "gemma3_text": "Gemma",
 }
 

@@ -19,6 +19,7 @@ const (
 	byteLevel     algorithm = "gpt2"
 	sentencePiece algorithm = "llama" // SentencePiece's BPE
 	unigram       algorithm = "t5"    // SentencePiece's other model
+	listedMerges  algorithm = "gemma4"
 	wordPiece     algorithm = "bert"
 )
 
@@ -68,7 +69,9 @@ type tokenizer struct {
 	// stops are the ids besides eos that end generation.
 	stops          []int
 	addBOS, addEOS bool
-	templates      []template
+	// addSEP says that sep follows the eos between the two texts of a pair, as in RoBERTa.
+	addSEP    bool
+	templates []template
 
 	// These serve byte-level BPE. A merge is two tokens with a space between.
 	merges   []string

@@ -95,7 +95,9 @@ func TestEachSplitterComesBack(t *testing.T) {
 		returned, _ := filesOf(keys)
 		again, report := keysOf(returned, 10)
 		require.NoError(t, report.Err)
-		assert.Equal(t, s.names[0], again.Get(splitterKey))
+		written := splitterNamed(again.Text(splitterKey))
+		assert.Equal(t, s.patterns, written.patterns)
+		assert.Equal(t, s.wholeWords, written.wholeWords)
 	}
 }
 
