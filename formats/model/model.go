@@ -19,6 +19,8 @@ type Model struct {
 	Renamed map[string]string
 	// Kept names the tensors that --keep spares from later steps that change types.
 	Kept map[string]bool
+	// SpellingChosen says that --for was given, so that writing the model implies no other.
+	SpellingChosen bool
 	// Importance and TypesFrom are the files of --imatrix and --types-from, for a later --dtype. Either may be nil.
 	Importance, TypesFrom *Companion
 }

@@ -3,7 +3,6 @@ package step
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"ztfs/convert"
 	"ztfs/formats/internal/quant"
@@ -11,19 +10,32 @@ import (
 	"ztfs/formats/step/internal/spelling"
 )
 
-var runtimes = []string{"llama.cpp", "transformers"}
+const llamaCpp, transformers, noRuntime = "llama.cpp", "transformers", "none"
+
+var spellings = map[string]function{
+	llamaCpp:     forLlamaCpp,
+	transformers: forTransformers,
+	noRuntime:    func(m *model.Model, _ Env) (*model.Model, error) { return m, nil },
+}
 
 var forStep = &Step{
-	Flag: "for", View: ".for", Argument: "RUNTIME", Example: "llama.cpp", Choices: func() []string { return runtimes },
-	Help: "spell the model as RUNTIME does: llama.cpp or transformers",
+	Flag: "for", View: ".for", Argument: "RUNTIME", Example: llamaCpp,
+	Choices: func() []string { return []string{llamaCpp, transformers, noRuntime} },
+	Help:    "spell the model as RUNTIME does: llama.cpp, transformers, or none to change only the container",
 	parse: func(arguments []string) (function, error) {
-		switch arguments[0] {
-		case "llama.cpp":
-			return forLlamaCpp, nil
-		case "transformers":
-			return forTransformers, nil
+		spell := spellings[arguments[0]]
+		if spell == nil {
+			return nil, fmt.Errorf("ztfs knows no runtime %q; use llama.cpp, transformers or none", arguments[0])
 		}
-		return nil, fmt.Errorf("ztfs knows no runtime %q; use %s", arguments[0], strings.Join(runtimes, " or "))
+		return func(m *model.Model, env Env) (*model.Model, error) {
+			spelled, err := spell(m, env)
+			if err != nil {
+				return nil, err
+			}
+			result := *spelled
+			result.SpellingChosen = true
+			return &result, nil
+		}, nil
 	},
 }
 
@@ -33,7 +45,7 @@ func forLlamaCpp(c *model.Model, env Env) (_ *model.Model, err error) {
 			return nil, err
 		}
 	}
-	return spelling.ForLlamaCpp(plain(c, env), env.Notices)
+	return spelling.ForLlamaCpp(plain(c, env), spelling.Env{Cache: env.Cache, Notices: env.Notices})
 }
 
 func forTransformers(c *model.Model, env Env) (_ *model.Model, err error) {
@@ -42,14 +54,15 @@ func forTransformers(c *model.Model, env Env) (_ *model.Model, err error) {
 			return nil, err
 		}
 	}
-	return spelling.ForTransformers(plain(c, env), env.Notices)
+	return spelling.ForTransformers(plain(c, env), spelling.Env{Cache: env.Cache, Notices: env.Notices})
 }
 
 // applyScales is --dequant, but it leaves ggml's blocks alone, which llama.cpp takes as they are.
 func applyScales(c *model.Model, env Env) (*model.Model, error) {
 	result, err := quant.Apply(c, env.Cache)
 	if err == nil && !slices.Equal(c.Tensors, result.Tensors) {
-		env.Notices.Addf("the runtime cannot take this model's quantized weights, so they are dequantized: to float32, unless --dtype says otherwise")
+		env.Notices.Addf("the runtime cannot take this model's quantized weights, so they are dequantized: " +
+			"to float32, unless --dtype says otherwise")
 	}
 	return result, err
 }

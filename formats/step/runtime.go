@@ -1,25 +1,55 @@
 package step
 
 import (
+	"fmt"
+
 	"ztfs/formats/internal/gguf"
+	"ztfs/formats/internal/safetensors"
 	"ztfs/formats/model"
 	"ztfs/formats/step/internal/spelling"
 )
 
-// CheckRuntime warns when c crosses into or out of GGUF, whose runtime spells models in its own way.
+// SpelledFor returns the chain with the --for that writing it in format implies, unless one was given.
+// asFolder says that the model is written with its config and tokenizer.
+func (chain Chain) SpelledFor(format *model.Format, asFolder bool) (Chain, error) {
+	m := chain.Model
+	var runtime string
+	switch fromGGUF := spelling.SpelledForLlamaCpp(m); {
+	case m.SpellingChosen:
+		return chain, nil
+	case !fromGGUF && format == gguf.Format && m.Origin.Format != gguf.Format.Name && modelType(m) != "":
+		runtime = llamaCpp
+	case fromGGUF && format == safetensors.Format && m.Origin.Format == gguf.Format.Name && asFolder:
+		runtime = transformers
+	default:
+		return chain, nil
+	}
+	spelled, err := chain.Then(forStep, runtime)
+	if err != nil {
+		return Chain{}, fmt.Errorf("the model cannot be spelled for %s: %w; to change only the container, give --for none",
+			runtime, err)
+	}
+	return spelled, nil
+}
+
+// CheckRuntime reports a model that crosses into or out of GGUF in a spelling that the other side does not read.
 // What was copied into a new container shows where it came from only by its metadata.
-func CheckRuntime(c *model.Model, to *model.Format, findings *model.Findings) {
-	fromGGUF := spelling.SpelledForLlamaCpp(c) || c.Origin.Format == gguf.Format.Name
-	const untranslated = "only the container is converted: tensors are neither renamed nor permuted for another runtime; --for %s does that"
-	switch translated := spelling.Translated(c); {
+func CheckRuntime(m *model.Model, to *model.Format, findings *model.Findings) {
+	fromGGUF := spelling.SpelledForLlamaCpp(m) || m.Origin.Format == gguf.Format.Name
+	const untranslated = "only the container is converted: tensors are neither renamed nor permuted for another runtime; " +
+		"--for %s does that"
+	switch translated := spelling.Translated(m); {
 	case fromGGUF == (to == gguf.Format):
 	case translated && fromGGUF:
-		findings.Warnf("the model is spelled for llama.cpp, which reads only GGUF; write a .gguf, or give --format gguf")
+		findings.Lossf(model.Mismatch, "the model is spelled for llama.cpp, which reads only GGUF; "+
+			"write a .gguf, or give --format gguf")
 	case translated:
-		findings.Warnf("the model is spelled for transformers, so no runtime takes it as a GGUF; write a folder, whose name ends in /")
+		findings.Lossf(model.Mismatch, "the model is spelled for transformers, so no runtime takes it as a GGUF; "+
+			"write a folder, whose name ends in /")
+	case m.SpellingChosen:
 	case fromGGUF:
-		findings.Warnf(untranslated, "transformers")
+		findings.Warnf(untranslated, transformers)
 	default:
-		findings.Warnf(untranslated, "llama.cpp")
+		findings.Warnf(untranslated, llamaCpp)
 	}
 }

@@ -1,134 +1,104 @@
 package spelling
 
 import (
-	"encoding/binary"
 	"math"
 	"slices"
 
 	"ztfs/convert"
-	"ztfs/formats/internal/compute"
 	"ztfs/formats/model"
-	"ztfs/mmapio"
 )
 
-// Whole rows move as they are stored, so quantized ones are never quantized again.
+// slotToGGUF turns the tensors of transformers that fill a slot into those of its places.
+func (t *translation) slotToGGUF(s slot, tensors []*model.Tensor) []*model.Tensor {
+	arranged := make([]*model.Tensor, len(tensors))
+	for i, tensor := range tensors {
+		arranged[i] = t.arrangeForGGUF(t.inGGMLType(tensor, s), s)
+	}
+	places := s.places()
+	if s.parts == nil {
+		return []*model.Tensor{t.concatenate(places[0], arranged)}
+	}
+	byName := map[string][]*model.Tensor{}
+	for i, piece := range t.deal(arranged[0], s.groups, s.partShapes()) {
+		part := s.parts[i]
+		byName[part.gguf] = append(byName[part.gguf], t.arrangeForGGUF(piece, part))
+	}
+	var made []*model.Tensor
+	for _, p := range places {
+		made = append(made, t.concatenate(p, byName[p.name]))
+	}
+	return made
+}
 
-func (t *translation) arrangeForGGUF(tensor *model.Tensor, s slot) *model.Tensor {
+// slotToTorch undoes [translation.slotToGGUF].
+func (t *translation) slotToTorch(s slot, tensors []*model.Tensor) []*model.Tensor {
+	if s.stacked {
+		tensors = unstack(tensors[0], int64(len(s.torch)))
+	}
+	if s.parts != nil {
+		var pieces []*model.Tensor
+		for i, p := range s.places() {
+			within := slot{parts: slices.DeleteFunc(slices.Clone(s.parts), func(part slot) bool { return part.gguf != p.name })}
+			for j, piece := range t.deal(tensors[i], 1, within.partShapes()) {
+				pieces = append(pieces, t.arrangeForTorch(piece, within.parts[j]))
+			}
+		}
+		tensors = []*model.Tensor{t.interleave(pieces, s.groups, s.shape)}
+	}
+	for i, tensor := range tensors {
+		tensors[i] = t.arrangeForTorch(tensor, s)
+	}
+	return tensors
+}
+
+func (s slot) partShapes() (shapes [][]int64) {
+	for _, part := range s.parts {
+		shapes = append(shapes, part.shape)
+	}
+	return shapes
+}
+
+// inGGMLType returns a tensor in a type that llama.cpp takes for the slot.
+func (t *translation) inGGMLType(tensor *model.Tensor, s slot) *model.Tensor {
 	if origin, ok := tensor.Data().(dequantization); ok {
 		tensor = withData(tensor, origin.dtype, tensor.Shape, origin.blocks)
 	}
-	switch dtype := tensor.DType(); {
-	case len(s.shape) == 1, s.flags&wide != 0:
-		tensor = t.float32s(tensor)
-	case dtype.Kind() == convert.KindFloat && dtype != convert.Float16 && dtype != convert.BFloat16:
-		tensor = t.float32s(tensor)
-	}
-	return t.arrange(tensor, s.flags, 2, head(t)/2, +1)
-}
-
-func (t *translation) arrangeForTorch(tensor *model.Tensor, s slot) *model.Tensor {
-	return t.dequantized(t.arrange(tensor, s.flags, head(t)/2, 2, -1))
-}
-
-// arrange applies flags. The rows of a head are taken as a grid of down by across, and shift is what offByOne adds.
-func (t *translation) arrange(tensor *model.Tensor, flags flags, down, across int64, shift float32) *model.Tensor {
-	if t.Err != nil {
-		return tensor
-	}
-	switch {
-	case flags&rotated != 0:
-		rows, headRows := tensor.Shape[0], down*across
-		row := tensor.Size() / rows
-		data := mmapio.Strided(tensor.Data(), 0, int(row), []int64{rows / headRows, across, down}, []int64{headRows * row, row, across * row})
-		return withData(tensor, tensor.DType(), tensor.Shape, data)
-	case flags&transposed != 0:
-		if tensor.DType().Block().Elements != 1 {
-			tensor = t.float32s(tensor)
-		}
-		shape := []int64{tensor.Shape[1], tensor.Shape[0]}
-		return withData(tensor, tensor.DType(), shape, mmapio.FromColumnMajor(tensor.Data(), int64(tensor.DType().Block().Bytes), shape...))
-	case flags&offByOne != 0:
-		return shifted(t.float32s(tensor), shift)
+	dtype := tensor.DType()
+	foreign := dtype.Kind() == convert.KindFloat && dtype != convert.Float16 && dtype != convert.BFloat16
+	if len(s.shape) == 1 || s.flags&wide != 0 || foreign {
+		return t.float32s(tensor)
 	}
 	return tensor
 }
 
-func renamed(tensor *model.Tensor, name string) *model.Tensor {
-	changed := *tensor
-	changed.Name = name
-	return &changed
+func (t *translation) arrangeForGGUF(tensor *model.Tensor, s slot) *model.Tensor {
+	if last := len(s.shape) - 1; s.flags&transposed != 0 {
+		tensor = t.swap(tensor, s.shape[last], s.shape[last-1], 1)
+	}
+	if s.down != 0 {
+		tensor = t.swap(tensor, s.down, s.across, s.run)
+	}
+	switch {
+	case s.flags&offByOne != 0:
+		tensor = t.mapped(tensor, func(x float32) float32 { return x + 1 })
+	case s.flags&logarithmic != 0:
+		tensor = t.mapped(tensor, func(x float32) float32 { return float32(-math.Exp(float64(x))) })
+	}
+	return t.reshaped(tensor, s.shape)
 }
 
-func withData(tensor *model.Tensor, dtype convert.DType, shape []int64, data mmapio.Source) *model.Tensor {
-	changed := model.NewTensor(tensor.Name, dtype, shape, data)
-	changed.Attributes = tensor.Attributes
-	return changed
-}
-
-func (t *translation) float32s(tensor *model.Tensor) *model.Tensor {
-	if tensor.DType() == convert.Float32 {
-		return tensor
+func (t *translation) arrangeForTorch(tensor *model.Tensor, s slot) *model.Tensor {
+	switch {
+	case s.flags&offByOne != 0:
+		tensor = t.mapped(tensor, func(x float32) float32 { return x - 1 })
+	case s.flags&logarithmic != 0:
+		tensor = t.mapped(tensor, func(x float32) float32 { return float32(math.Log(float64(-x))) })
 	}
-	part, ok := compute.As(tensor.Parts[0], tensor.Shape, convert.Float32, nil)
-	if !ok {
-		t.Failf("tensor %q is %s, which ztfs cannot turn into float32", tensor.Name, tensor.DType())
-		return tensor
+	if s.down != 0 {
+		tensor = t.swap(tensor, s.across, s.down, s.run)
 	}
-	return withData(tensor, part.DType, tensor.Shape, part.Data)
-}
-
-// dequantization is the values of quantized blocks. It keeps the blocks for the way back to llama.cpp.
-type dequantization struct {
-	mmapio.Source
-	dtype  convert.DType
-	blocks mmapio.Source
-}
-
-// dequantized returns a tensor in a type that transformers can load.
-func (t *translation) dequantized(tensor *model.Tensor) *model.Tensor {
-	if !tensor.Plain() || tensor.DType().Kind() != convert.KindQuantized {
-		return tensor
+	if last := len(s.shape) - 1; s.flags&transposed != 0 {
+		tensor = t.swap(tensor, s.shape[last-1], s.shape[last], 1)
 	}
-	t.Addf("transformers has none of ggml's quantized types, so those weights are dequantized: to float32, unless --dtype says otherwise")
-	values := t.float32s(tensor)
-	if t.Err != nil || mmapio.Err(values.Data()) != nil {
-		return values
-	}
-	return withData(values, convert.Float32, values.Shape, dequantization{values.Data(), tensor.DType(), tensor.Data()})
-}
-
-// shifted adds a number to each float32.
-func shifted(tensor *model.Tensor, by float32) *model.Tensor {
-	fill := func(dst []byte, first int64) error {
-		err := mmapio.ReadFull(tensor.Data(), dst, 4*first)
-		for value := range slices.Chunk(dst, 4) {
-			binary.LittleEndian.PutUint32(value, math.Float32bits(math.Float32frombits(binary.LittleEndian.Uint32(value))+by))
-		}
-		return err
-	}
-	return withData(tensor, convert.Float32, tensor.Shape, compute.Units(tensor.Size(), 4, fill, tensor.Parts...))
-}
-
-// stack joins matrices along a new first axis, as ranges of their files if they are of one type.
-func (t *translation) stack(name string, pieces []*model.Tensor) *model.Tensor {
-	dtype := pieces[0].DType()
-	mixed := slices.ContainsFunc(pieces, func(piece *model.Tensor) bool { return piece.DType() != dtype })
-	data := make([]mmapio.Source, len(pieces))
-	for i, piece := range pieces {
-		if mixed {
-			piece, dtype = t.float32s(piece), convert.Float32
-		}
-		data[i] = piece.Data()
-	}
-	return model.NewTensor(name, dtype, append([]int64{int64(len(pieces))}, pieces[0].Shape...), mmapio.Join(data...))
-}
-
-// split cuts the rows of a stack of matrices into count equal matrices.
-func split(tensor *model.Tensor, count int64) []*model.Tensor {
-	shape, size := []int64{tensor.Shape[0] * tensor.Shape[1] / count, tensor.Shape[2]}, tensor.Size()/count
-	pieces := make([]*model.Tensor, count)
-	for i := range count {
-		pieces[i] = withData(tensor, tensor.DType(), shape, mmapio.Slice(tensor.Data(), i*size, size))
-	}
-	return pieces
+	return t.reshaped(tensor, s.stored)
 }

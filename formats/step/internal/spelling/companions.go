@@ -30,8 +30,6 @@ type sentenceModule struct {
 
 const modulesFile = "modules.json"
 
-var pooling = setting{toGGUF: (*translation).readModules, toConfig: (*translation).writeModules}
-
 func (t *translation) readModules() {
 	var modules []sentenceModule
 	t.folder.Decode(modulesFile, &modules)
@@ -39,7 +37,7 @@ func (t *translation) readModules() {
 		switch path.Ext(m.Type) {
 		case ".Transformer", ".Normalize": // llama.cpp's programs normalize by a flag.
 		case ".Pooling":
-			t.readPooling(path.Join(m.Path, configFile))
+			t.readPooling(path.Join(m.Path, model.ConfigFile))
 		default:
 			t.Failf("%s: llama.cpp has nothing like its module %s; remove the file to convert the model without it", modulesFile, m.Type)
 		}
@@ -60,7 +58,9 @@ func (t *translation) readPooling(file string) {
 	if config.Has("pooling_mode") {
 		chosen = []string{config.Text("pooling_mode")}
 	}
-	i := slices.IndexFunc(poolingModes, func(m poolingMode) bool { return len(chosen) == 1 && (chosen[0] == m.flag || chosen[0] == m.name) })
+	i := slices.IndexFunc(poolingModes, func(m poolingMode) bool {
+		return len(chosen) == 1 && (chosen[0] == m.flag || chosen[0] == m.name)
+	})
 	if i < 0 {
 		t.Failf("%s: the pooling modes are %q, but llama.cpp needs one of mean, cls and lasttoken", file, chosen)
 	}
@@ -81,7 +81,7 @@ func (t *translation) writeModules() {
 	for i, m := range poolingModes {
 		config[m.flag] = int64(i+1) == mode
 	}
-	t.folder.Write("1_Pooling/"+configFile, config)
+	t.folder.Write("1_Pooling/"+model.ConfigFile, config)
 	t.folder.Write(modulesFile, []sentenceModule{
 		{0, "0", "", "sentence_transformers.models.Transformer"}, {1, "1", "1_Pooling", "sentence_transformers.models.Pooling"},
 	})
@@ -95,20 +95,16 @@ var samplingKeys = [][2]string{
 
 const topKKey = "general.sampling.top_k"
 
-// sampling goes back by generationConfig, since the tokenizer adds to that file.
-var sampling = setting{
-	toGGUF: func(t *translation) {
-		generation := t.folder.Object(generationFile)
-		for _, pair := range samplingKeys {
-			if generation.Has(pair[0]) {
-				t.keys.Set(pair[1], generation.Number(pair[0]))
-			}
+func (t *translation) readSampling() {
+	generation := t.folder.Object(generationFile)
+	for _, pair := range samplingKeys {
+		if generation.Has(pair[0]) {
+			t.keys.Set(pair[1], generation.Number(pair[0]))
 		}
-		if k := int64(generation.NumberOr("top_k", 0)); k > 0 && k <= math.MaxInt32 {
-			t.keys.Entries = t.keys.Entries.With(model.Entry{Key: topKKey, Value: k, Type: "int32"})
-		}
-	},
-	toConfig: nothing,
+	}
+	if k := int64(generation.NumberOr("top_k", 0)); k > 0 && k <= math.MaxInt32 {
+		t.keys.Entries = t.keys.Entries.With(model.Entry{Key: topKKey, Value: k, Type: "int32"})
+	}
 }
 
 func (t *translation) generationConfig() *fields.Fields {

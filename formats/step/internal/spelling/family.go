@@ -1,6 +1,7 @@
 package spelling
 
 import (
+	"cmp"
 	"regexp"
 	"slices"
 	"strings"
@@ -10,100 +11,54 @@ import (
 )
 
 // families lists what can be translated. Of those that share an architecture, the marked ones come first.
-var families = []*family{mixtral, mistral, llama, qwen2, qwen3, qwen3MoE, gemma2, gemma3, phi3, gpt2, bert}
+var families = []*family{
+	mixtral, mistral, llama, qwen2, qwen3, qwen3MoE, gemma2, gemma3, phi3, gpt2, bert,
+}
 
 // A family is a kind of model, as both runtimes know it.
 type family struct {
 	// modelType and class are transformers' names for it, and architecture is llama.cpp's.
 	modelType, class, architecture string
-	// wrapper is the model_type of a multimodal model that has this one as its text_config.
-	wrapper string
+	// aliases are other model types that mean the same.
+	aliases []string
 	// markedBy tells a GGUF of this family from others of its architecture.
-	markedBy func(keys *fields.Fields) bool
+	markedBy condition
 	// encoder says that the model generates no text.
 	encoder bool
 	// partialRotary says that RoPE may leave part of each head alone.
 	partialRotary bool
 
 	// defaults are what transformers assumes of a config.json that does not say.
-	defaults map[string]any
-	settings []setting
+	defaults values
+	settings setting
 
-	// prefix starts the names of all tensors but the head. A checkpoint may lack it.
+	// prefix starts the names of all tensors but the head, and is "model." if empty. A checkpoint may lack it.
 	prefix string
 	// respell turns other names that transformers accepts into those of modules.
 	respell *strings.Replacer
 	// unused matches the tensors that llama.cpp has no use for.
 	unused  *regexp.Regexp
-	modules []module
-	// expertNames are those of an expert's gate, up and down projections, if there are experts.
-	expertNames []string
+	modules modules
 }
 
-// writtenPrefix returns the prefix of class. An encoder's class is the bare model.
-func (f *family) writtenPrefix() string {
-	if f.encoder {
-		return ""
+type values = map[string]any
+
+func (f *family) namePrefix() string { return cmp.Or(f.prefix, "model.") }
+
+// torchName returns the name under which the family's class stores a slot. An encoder's class is the bare model.
+func (f *family) torchName(s slot, name string) string {
+	if f.encoder || s.outside {
+		return name
 	}
-	return f.prefix
+	return f.namePrefix() + name
 }
 
-// A setting translates some values of config.json, and the keys that stand for them.
-type setting struct{ toGGUF, toConfig func(*translation) }
+// textTypes gives the family of each multimodal model's text_config, unless that names its own.
+var textTypes = map[string]string{"gemma3": "gemma3_text"}
 
-// A module is a weight, and perhaps a bias.
-type module struct {
-	// torch and gguf are its names. # stands for a layer's number, and * for an expert's.
-	torch, gguf string
-	// shape is the weight's, as in GGUF.
-	shape []size
-	// bias is empty for none, always, or the key of config.json that decides.
-	bias  string
-	flags flags
-}
-
-const always = "always"
-
-type flags uint8
-
-const (
-	// rotated rows are paired for RoPE: the halves of a head in transformers, and neighbours in llama.cpp.
-	rotated flags = 1 << iota
-	// transposed weights are stored as [in, out] by transformers.
-	transposed
-	// offByOne weights are stored less 1 by transformers.
-	offByOne
-	// wide weights must be float32 in llama.cpp, as every vector must.
-	wide
-	// tiable weights may be absent, and are then the embeddings.
-	tiable
-)
-
-func vector(torch, gguf string, length size) module {
-	return module{torch: torch, gguf: gguf, shape: []size{length}}
-}
-
-func matrix(torch, gguf string, rows, columns size) module {
-	return module{torch: torch, gguf: gguf, shape: []size{rows, columns}}
-}
-
-// with returns the modules with more flags.
-func with(more flags, modules ...module) []module {
-	modules = slices.Clone(modules)
-	for i := range modules {
-		modules[i].flags |= more
-	}
-	return modules
-}
-
-// biased returns the modules with a bias: always, or if config.json sets the key.
-func biased(key string, modules ...module) []module {
-	modules = slices.Clone(modules)
-	for i := range modules {
-		modules[i].bias = key
-	}
-	return modules
-}
+// towers matches the tensors of a multimodal model that are not its language model's.
+var towers = regexp.MustCompile(`^(model\.)?(visual|(vision|audio)_(tower|model)|multi_modal_projector|` +
+	`embed_(vision|audio))\.`)
 
 func familyNames(name func(*family) string) string {
 	var names []string
@@ -116,40 +71,94 @@ func familyNames(name func(*family) string) string {
 
 // readConfig finds the family by config.json, and fills in its defaults.
 func (t *translation) readConfig() {
-	t.config = t.folder.Object(configFile)
-	modelType := t.config.Text("model_type")
-	i := slices.IndexFunc(families, func(f *family) bool { return f.modelType == modelType || f.wrapper == modelType && modelType != "" })
-	if i < 0 {
-		t.config.Refuse("model_type", "the families that ztfs knows are %s", familyNames(func(f *family) string { return f.modelType }))
-		return
-	}
-	if t.family = families[i]; modelType == t.family.wrapper {
-		for _, entry := range t.config.Object("text_config").Entries {
-			if entry.Value != nil || !t.config.Has(entry.Key) {
-				t.config.Set(entry.Key, entry.Value)
-			}
+	t.config = t.folder.Object(model.ConfigFile)
+	class, modelType := t.config.Entries.Class(), t.config.Text("model_type")
+	ownCode := t.config.Has("auto_map")
+	textType, multimodal := textTypes[modelType]
+	if multimodal {
+		modelType = textType
+		t.enterTextConfig()
+		if inner := t.config.Text("model_type"); t.nested && textTypes[inner] == "" {
+			modelType = cmp.Or(inner, textType)
 		}
 	}
+	i := slices.IndexFunc(families, func(f *family) bool {
+		return f.modelType == modelType || slices.Contains(f.aliases, modelType)
+	})
+	if i < 0 {
+		t.config.Refuse("model_type", "the families that ztfs knows are %s",
+			familyNames(func(f *family) string { return f.modelType }))
+		return
+	}
+	t.family, t.class, t.multimodal = families[i], class, multimodal
 	for key, value := range t.family.defaults {
 		t.config.Default(key, value)
 	}
-	if t.config.Has("auto_map") {
-		t.Addf("config.json names code of its own (auto_map), which is not read: the model is taken for transformers' own %s", t.family.modelType)
+	if ownCode && !multimodal && class != "" && stem(class) != stem(t.family.class) {
+		t.Failf("config.json names the class %s, in code of its own (auto_map) that ztfs cannot read; "+
+			"if it computes what transformers' %s does, remove auto_map", class, t.family.class)
 	}
 }
 
-// startConfig finds the family by the GGUF's keys.
-func (t *translation) startConfig() {
-	architecture := t.keys.Text(architectureKey)
-	i := slices.IndexFunc(families, func(f *family) bool {
-		return f.architecture == architecture && (f.markedBy == nil || f.markedBy(t.keys))
-	})
-	if i < 0 {
-		t.keys.Refuse(architectureKey, "the architectures that ztfs knows are %s", familyNames(func(f *family) string { return f.architecture }))
+var classTask = regexp.MustCompile(`(For[A-Z]\w*|(LMHead)?Model)$`)
+
+// stem returns what the names of a family's classes share.
+func stem(class string) string { return classTask.ReplaceAllString(class, "") }
+
+// enterTextConfig takes the language model's settings for the config. Older files have them at the top.
+func (t *translation) enterTextConfig() {
+	outer := t.config
+	t.nested = outer.Has("text_config")
+	if !t.nested {
+		outer.Ignore("vision_config")
 		return
 	}
-	t.family = families[i]
-	t.config = fields.New(configFile, model.Metadata{
-		{Key: "architectures", Value: []any{t.family.class}}, {Key: "model_type", Value: t.family.modelType},
-	}, t.Report)
+	t.config = outer.Object("text_config")
+	for _, entry := range outer.Entries {
+		if strings.HasSuffix(entry.Key, "_token_id") && !t.config.Has(entry.Key) {
+			t.config.Set(entry.Key, entry.Value)
+		}
+	}
+	if outer.Has("eos_token_id") {
+		t.config.Set("eos_token_id", outer.Get("eos_token_id"))
+	}
+	if outer.Has(model.TieKey) {
+		t.config.Set(model.TieKey, outer.Flag(model.TieKey, false) || t.config.Flag(model.TieKey, false))
+	} else if outer.Text("model_type") == "mistral3" {
+		t.config.Set(model.TieKey, true)
+	}
+}
+
+// readKeys finds the family by the GGUF's keys, and starts its config.
+func (t *translation) readKeys() {
+	t.keys = fields.New("the metadata", t.model.Metadata, t.Report)
+	architecture := t.keys.Text(architectureKey)
+	for _, tensor := range t.model.Tensors {
+		t.source[tensor.Name] = tensor
+	}
+	for _, t.family = range families {
+		if t.family.architecture == architecture && (t.family.markedBy == nil || t.family.markedBy(t)) {
+			t.config = fields.New(model.ConfigFile, nil, t.Report)
+			t.config.Set("architectures", []string{t.family.class})
+			t.config.Set("model_type", t.family.modelType)
+			return
+		}
+	}
+	t.family = nil
+	t.keys.Refuse(architectureKey, "the architectures that ztfs knows are %s",
+		familyNames(func(f *family) string { return f.architecture }))
+}
+
+// hasKey holds if the GGUF has one of the architecture's keys.
+func hasKey(name string) condition {
+	return func(t *translation) bool { return t.keys.Has(t.key(name)) }
+}
+
+// hasTensor holds if the source has a tensor whose name ends so.
+func hasTensor(end string) condition {
+	return func(t *translation) bool {
+		return slices.ContainsFunc(t.model.Tensors, func(tensor *model.Tensor) bool {
+			return strings.HasSuffix(tensor.Name, end)
+		})
+	}
 }

@@ -1,64 +1,147 @@
 package spelling
 
 import (
-	"maps"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
 	"ztfs/formats/model"
-	"ztfs/mmapio"
 )
 
 // Either side may store as one tensor what a family declares as several.
 
-var fusedExperts = regexp.MustCompile(`^(.*\.experts)\.(gate_up|down)_proj(\.weight)?$`)
+var (
+	// fusedExperts are how transformers 5 can save all of a layer's experts. The gate's rows come first.
+	fusedExperts = regexp.MustCompile(`^(.*)\.experts\.(gate_up|up|down)_proj(\.weight)?$`)
+	// mlxExperts are how MLX does.
+	mlxExperts = regexp.MustCompile(`^(.*)\.switch_mlp\.(gate|up|down)_proj\.weight$`)
+)
 
-// unfuseExperts splits what transformers 5 can save as one tensor for all experts. The gate's rows come first.
-func (t *translation) unfuseExperts(name string, tensor *model.Tensor) map[string]*model.Tensor {
-	match := fusedExperts.FindStringSubmatch(name)
-	if match == nil || t.family.expertNames == nil || !tensor.Plain() || len(tensor.Shape) != 3 || tensor.Shape[0] != experts(t) ||
-		tensor.Shape[0] > maxExperts {
-		return map[string]*model.Tensor{name: tensor}
+// expertModule returns the module of an expert's "gate", "up" or "down", if transformers stores experts apart.
+func (f *family) expertModule(role string) (module, bool) {
+	i := slices.IndexFunc(f.modules, func(m module) bool {
+		return strings.Contains(m.torch, "*") && strings.HasSuffix(m.gguf, "_"+role+"_exps")
+	})
+	if i < 0 {
+		return module{}, false
 	}
-	parts := t.family.expertNames[2:]
-	if match[2] == "gate_up" {
-		parts = t.family.expertNames[:2]
+	return f.modules[i], true
+}
+
+// unstackExperts returns the tensor under its name, or, if it is a stack, each expert's part under that expert's.
+func (t *translation) unstackExperts(name string, tensor *model.Tensor) map[string]*model.Tensor {
+	whole := map[string]*model.Tensor{name: tensor}
+	if !tensor.Plain() || len(tensor.Shape) != 3 || tensor.Size() == 0 {
+		return whole
+	}
+	match := fusedExperts.FindStringSubmatch(name)
+	if match == nil && !t.checking { // transformers does not know MLX's names.
+		match = mlxExperts.FindStringSubmatch(name)
+	}
+	if match == nil {
+		return whole
+	}
+	roles := strings.Split(match[2], "_")
+	first, apart := t.family.expertModule(roles[0])
+	if !apart || tensor.Shape[0] != experts(t) {
+		return whole
+	}
+	count, shape := int64(len(roles)), lengths(t, first.shape)
+	shape = []int64{experts(t), count * shape[0], shape[1]}
+	// Qwen3-VL was published with its stacks transposed, and transformers too tells that by the shape.
+	if tensor.Shape[1] != shape[1] && slices.Equal(tensor.Shape[1:], []int64{shape[2], shape[1]}) {
+		tensor = t.reshaped(t.swap(tensor, shape[2], shape[1], 1), shape)
+	}
+	if tensor.Shape[1]%count != 0 {
+		return whole
 	}
 	pieces := map[string]*model.Tensor{}
-	for i, piece := range split(tensor, tensor.Shape[0]*int64(len(parts))) {
-		pieces[match[1]+"."+strconv.Itoa(i/len(parts))+"."+parts[i%len(parts)]+".weight"] = piece
+	for i, piece := range unstack(tensor, shape[0]*count) {
+		m, _ := t.family.expertModule(roles[i%len(roles)])
+		_, end, _ := strings.Cut(m.torch, "*")
+		pieces[match[1]+".experts."+strconv.Itoa(i/len(roles))+end+".weight"] = piece
 	}
 	return pieces
 }
 
-const fusedAttention = "attn_qkv"
+// loadableExperts cuts one of MLX's stacks into the tensors that transformers looks for.
+func (t *translation) loadableExperts(stack *model.Tensor) []*model.Tensor {
+	own := check(t.model)
+	if err := own.readSettings(); err != nil {
+		t.Failf("transformers does not know MLX's name %q, and ztfs cannot give it another: %w", stack.Name, err)
+		return nil
+	}
+	match := mlxExperts.FindStringSubmatch(stack.Name)
+	m, apart := own.family.expertModule(match[2])
+	if !apart || !stack.Plain() || len(stack.Shape) != 3 || stack.Shape[0] != experts(own) || stack.Shape[0] > maxExperts {
+		t.Failf("tensor %q is not a stack of the experts that config.json describes; get the model again", stack.Name)
+		return nil
+	}
+	_, end, _ := strings.Cut(m.torch, "*")
+	pieces := unstack(stack, stack.Shape[0])
+	for i, piece := range pieces {
+		piece.Name = match[1] + ".experts." + strconv.Itoa(i) + end + ".weight"
+	}
+	return pieces
+}
 
-// unfuseAttention undoes the --fuse-qkv of llama.cpp's converter, unless transformers fuses them too.
-// A tensor of the wrong shape stays as it is, to be reported as unknown.
-func (t *translation) unfuseAttention() {
-	if slices.ContainsFunc(t.family.modules, func(m module) bool { return strings.HasSuffix(m.gguf, fusedAttention) }) {
+// fusions are the tensors that llama.cpp's converter may join by rows, each after its parts.
+var fusions = [][]string{
+	{"attn_q", "attn_k", "attn_v", "attn_qkv"},
+	{"attn_qkv", "attn_gate", "attn_qkv_gate"},
+	{"ssm_beta", "ssm_alpha", "ssm_beta_alpha"},
+	{"ffn_gate_exps", "ffn_up_exps", "ffn_gate_up_exps"},
+}
+
+// unfuse cuts the GGUF's joined tensors into those that the slots ask for.
+// One of the wrong shape stays as it is, to be reported as unknown.
+func (t *translation) unfuse(slots []slot) {
+	wanted := map[string][]int64{}
+	for _, s := range slots {
+		for _, p := range s.places() {
+			wanted[p.name] = p.shape
+		}
+	}
+	for _, fused := range t.model.Tensors {
+		for _, fusion := range fusions {
+			last := len(fusion) - 1
+			before, suffix, found := strings.Cut(fused.Name, "."+fusion[last]+".")
+			if !found || wanted[fused.Name] != nil || !isWeight(fused) {
+				continue
+			}
+			var parts []place
+			for _, part := range fusion[:last] {
+				name := before + "." + part + "." + suffix
+				parts = append(parts, place{name, wanted[name]})
+			}
+			t.unfuseInto(fused, parts)
+		}
+	}
+}
+
+func (t *translation) unfuseInto(fused *model.Tensor, parts []place) {
+	var shapes [][]int64
+	for _, p := range parts {
+		if p.shape == nil {
+			return
+		}
+		shapes = append(shapes, p.shape)
+	}
+	// A stack of experts is joined within each of them.
+	axis := max(len(shapes[0])-2, 0)
+	whole := slices.Clone(shapes[0])
+	for _, shape := range shapes[1:] {
+		whole[axis] += shape[axis]
+	}
+	if !slices.Equal(fused.Shape, whole) {
 		return
 	}
-	for _, name := range slices.Sorted(maps.Keys(t.source)) {
-		fused := t.source[name]
-		if !strings.Contains(name, "."+fusedAttention+".") || !fused.Plain() || len(fused.Shape) == 0 || fused.Shape[0] != fusedRows(t) {
-			continue
+	delete(t.source, fused.Name)
+	for i, piece := range t.deal(fused, elements(whole[:axis]), shapes) {
+		if t.source[parts[i].name] != nil {
+			t.Failf("the tensors %q and %q hold the same weight; drop one with --exclude", fused.Name, parts[i].name)
 		}
-		if len(fused.Shape) == 1 {
-			fused = t.float32s(fused)
-		}
-		delete(t.source, name)
-		row, first := fused.Size()/fused.Shape[0], int64(0)
-		for i, rows := range []int64{queryRows(t), keyRows(t), keyRows(t)} {
-			part := strings.Replace(name, fusedAttention, []string{"attn_q", "attn_k", "attn_v"}[i], 1)
-			if t.source[part] != nil {
-				t.Failf("the tensors %q and %q hold the same weight; drop one with --exclude", name, part)
-			}
-			shape := append([]int64{rows}, fused.Shape[1:]...)
-			t.source[part] = withData(fused, fused.DType(), shape, mmapio.Slice(fused.Data(), first*row, rows*row))
-			first += rows
-		}
+		t.source[parts[i].name] = t.reshaped(piece, shapes[i])
 	}
 }

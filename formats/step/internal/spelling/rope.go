@@ -63,7 +63,7 @@ func (t *translation) ropeToGGUF(scalings []scaling) {
 	t.keys.Set(t.key(thetaKey), parameters.NumberOr("rope_theta", defaultTheta))
 	share := parameters.NumberOr(partialSetting, 1)
 	if share != 1 && !t.family.partialRotary || share <= 0 || share > 1 {
-		parameters.Refuse(partialSetting, "llama.cpp's %s cannot rotate that share of a head", t.family.architecture)
+		t.cannot(parameters, partialSetting, "llama.cpp's %s cannot rotate that share of a head", t.family.architecture)
 	}
 	t.keys.Set(t.key("rope.dimension_count"), int64(float64(head(t))*share))
 	if t.checkRotaryPart(); t.Err != nil {
@@ -72,10 +72,12 @@ func (t *translation) ropeToGGUF(scalings []scaling) {
 
 	name := cmp.Or(parameters.Text("rope_type"), parameters.Text("type"), "default")
 	parameters.Set("rope_type", name)
+	parameters.Ignore(trainedSetting, "max_position_embeddings")
 	names := []string{"default"}
 	for _, s := range scalings {
 		if s.name == name || slices.Contains(s.aliases, name) {
 			s.toGGUF(t, parameters)
+			t.nameUnknown(parameters)
 			return
 		}
 		names = append(names, s.name)
@@ -83,13 +85,14 @@ func (t *translation) ropeToGGUF(scalings []scaling) {
 	if name == "dynamic" {
 		t.Addf("llama.cpp has no dynamic rope_scaling, so it differs from transformers on texts of over %d tokens", positions(t))
 	} else if name != "default" {
-		parameters.Refuse("rope_type", "llama.cpp's %s has only %s", t.family.architecture, strings.Join(names, ", "))
+		t.cannot(parameters, "rope_type", "llama.cpp's %s has only %s", t.family.architecture, strings.Join(names, ", "))
 	}
 }
 
 func (t *translation) checkRotaryPart() {
 	if length := rotaryPart(t); length < 2 || length%2 != 0 || length > min(head(t), maxRotaryLength) {
-		t.Failf("RoPE would rotate %d of the %d values of a head, which cannot be; correct the model's settings", length, head(t))
+		t.Failf("RoPE would rotate %d of the %d values of a head, which cannot be; correct the model's settings",
+			length, head(t))
 	}
 }
 
@@ -101,7 +104,8 @@ func (t *translation) ropeToConfig(scalings []scaling) {
 	}
 	if rotaryPart(t) != head(t) {
 		if !t.family.partialRotary {
-			t.keys.Refuse(t.key("rope.dimension_count"), "transformers' %s rotates all %d values of a head", t.family.modelType, head(t))
+			t.cannot(t.keys, t.key("rope.dimension_count"), "transformers' %s rotates all %d values of a head",
+				t.family.modelType, head(t))
 		}
 		share := float64(rotaryPart(t)) / float64(head(t))
 		if int64(float64(head(t))*share) < rotaryPart(t) { // transformers rounds down.
@@ -114,7 +118,10 @@ func (t *translation) ropeToConfig(scalings []scaling) {
 	found := slices.DeleteFunc(slices.Clone(scalings), func(s scaling) bool { return !s.present(t) })
 	stated := t.statedScaling()
 	if len(found) > 1 || stated != "none" && (len(found) == 0 || found[0].name != stated) {
-		t.Failf("transformers' %s cannot scale RoPE as this model does (%s, with its other keys and tensors)", t.family.modelType, stated)
+		if !t.checking {
+			t.Failf("transformers' %s cannot scale RoPE as this model does (%s, with its other keys and tensors)",
+				t.family.modelType, stated)
+		}
 	} else if len(found) == 1 {
 		parameters := fields.New("rope_scaling", nil, t.Report)
 		parameters.Set("rope_type", found[0].name)
@@ -147,50 +154,4 @@ var linear = scaling{
 		t.keys.Set(t.key(factorKey), parameters.Number("factor"))
 	},
 	toConfig: func(t *translation, parameters *fields.Fields) { parameters.Set("factor", t.scalingFactor()) },
-}
-
-// yarnMagnitude is what both runtimes multiply the rotated values by.
-func yarnMagnitude(factor float64) float64 { return 1 + 0.1*math.Log(max(factor, 1)) }
-
-var yarn = scaling{
-	name:    "yarn",
-	present: func(t *translation) bool { return t.statedScaling() == "yarn" },
-	toGGUF: func(t *translation, parameters *fields.Fields) {
-		trained := parameters.CountOr(trainedSetting, positions(t))
-		factor := parameters.NumberOr("factor", float64(positions(t))/float64(trained))
-		t.keys.Set(t.key(scalingKey), "yarn")
-		t.keys.Set(t.key(factorKey), factor)
-		t.keys.Set(t.key(trainedKey), trained)
-		if parameters.Has("attention_factor") {
-			t.keys.Set(t.key(magnitudeKey), parameters.Number("attention_factor")/yarnMagnitude(factor))
-		}
-		// llama.cpp takes these from its command line, and not from the model.
-		for _, p := range []struct {
-			key   string
-			value float64
-		}{{"beta_fast", 32}, {"beta_slow", 1}, {"mscale_all_dim", 0}} {
-			if parameters.NumberOr(p.key, p.value) != p.value {
-				parameters.Refuse(p.key, "llama.cpp's yarn runs with %g", p.value)
-			}
-		}
-		if !parameters.Flag("truncate", true) {
-			parameters.Refuse("truncate", "llama.cpp's yarn runs with true")
-		}
-	},
-	toConfig: func(t *translation, parameters *fields.Fields) {
-		parameters.Set("factor", t.scalingFactor())
-		parameters.Set(trainedSetting, countOr(trainedKey, positions)(t))
-		if key := t.key(magnitudeKey); t.keys.Has(key) {
-			parameters.Set("attention_factor", t.keys.Number(key)*yarnMagnitude(t.scalingFactor()))
-		}
-		// llama.cpp's converter keeps these, though llama.cpp does not read them.
-		for _, pair := range [][2]string{{"beta_fast", "beta_fast"}, {"beta_slow", "beta_slow"}, {"attention_factor", "attn_factor"}} {
-			if key := t.key("rope.scaling.yarn_" + pair[1]); t.keys.Has(key) {
-				parameters.Set(pair[0], t.keys.Number(key))
-			}
-		}
-		if !t.keys.Flag(t.key("rope.scaling.yarn_truncate"), true) {
-			parameters.Set("truncate", false)
-		}
-	},
 }

@@ -35,6 +35,9 @@ func (t *translation) takeFactors(name string) []float64 {
 		t.Failf("the model has no tensor %q, which its RoPE needs", name)
 		return factors
 	}
+	if t.checking {
+		return slices.Repeat([]float64{1}, len(factors))
+	}
 	data, err := mmapio.ReadAll(tensor.Data())
 	if err != nil {
 		t.Failf("tensor %q: %w", name, err)

@@ -4,18 +4,79 @@ import (
 	"slices"
 
 	"ztfs/formats/model"
+	"ztfs/formats/step/internal/spelling/fields"
 )
 
-// sharedSettings apply to every family, after its own.
-var sharedSettings = []setting{vocabularySize, pooling, sampling}
+// A setting translates some values of config.json, and the keys that stand for them. Any function may be nil.
+type setting struct {
+	toGGUF, toConfig func(*translation)
+	// pick makes both sides true of a model that has only the kept layers, in their order.
+	pick func(t *translation, kept []int)
+}
 
-func nothing(*translation) {}
+// all is several settings as one.
+func all(settings ...setting) setting {
+	return setting{
+		toGGUF: func(t *translation) {
+			for _, s := range settings {
+				if s.toGGUF != nil {
+					s.toGGUF(t)
+				}
+			}
+		},
+		toConfig: func(t *translation) {
+			for _, s := range settings {
+				if s.toConfig != nil {
+					s.toConfig(t)
+				}
+			}
+		},
+		pick: func(t *translation, kept []int) {
+			for _, s := range settings {
+				if s.pick != nil {
+					s.pick(t, kept)
+				}
+			}
+		},
+	}
+}
+
+// cannot refuses a value that the other runtime cannot express. The model may still fit its own.
+func (t *translation) cannot(f *fields.Fields, key, reason string, args ...any) {
+	if !t.checking {
+		f.Refuse(key, reason, args...)
+	}
+}
+
+// layerCount is the first setting of each family.
+func layerCount(config string) setting {
+	return setting{
+		toGGUF: func(t *translation) {
+			t.keys.Set(t.key(blocksKey), t.config.Count(config))
+			t.limitLayers()
+		},
+		toConfig: func(t *translation) {
+			t.config.Set(config, layers(t))
+			t.limitLayers()
+		},
+		pick: func(t *translation, kept []int) {
+			t.config.Set(config, len(kept))
+			t.keys.Set(t.key(blocksKey), int64(len(kept))+draftLayers(t))
+		},
+	}
+}
+
+func (t *translation) limitLayers() {
+	if countOf(blocksKey)(t) > maxLayers {
+		t.Failf("the model has over %d layers, which is the limit", maxLayers)
+	}
+}
 
 // count is a positive integer that both sides have.
 func count(config, key string) setting {
 	return setting{
 		toGGUF:   func(t *translation) { t.keys.Set(t.key(key), t.config.Count(config)) },
-		toConfig: func(t *translation) { t.config.Set(config, t.keys.Count(t.key(key))) },
+		toConfig: func(t *translation) { t.config.Set(config, t.sameInEachLayer(key, countOf(key))) },
 	}
 }
 
@@ -23,8 +84,18 @@ func count(config, key string) setting {
 func countOrElse(config, key string, otherwise size) setting {
 	return setting{
 		toGGUF:   func(t *translation) { t.keys.Set(t.key(key), t.config.CountOr(config, otherwise(t))) },
-		toConfig: func(t *translation) { t.config.Set(config, countOr(key, otherwise)(t)) },
+		toConfig: func(t *translation) { t.config.Set(config, t.sameInEachLayer(key, countOr(key, otherwise))) },
 	}
+}
+
+// sameInEachLayer returns the value of a key that may be a list, with 0 for layers that have no use for it.
+func (t *translation) sameInEachLayer(key string, value size) int64 {
+	for _, n := range t.keys.Counts(t.key(key)) {
+		if n != 0 && n != value(t) {
+			t.cannot(t.keys, t.key(key), "transformers' %s needs the same in each layer", t.family.modelType)
+		}
+	}
+	return value(t)
 }
 
 // number is a real number that both sides have.
@@ -42,7 +113,8 @@ func fixed(config string, value any, others ...any) setting {
 			given := model.Entry{Value: t.config.Get(config)}
 			same := func(value any) bool { return given.Equal(model.Entry{Value: value}) }
 			if given.Value != nil && !same(value) && !slices.ContainsFunc(others, same) {
-				t.config.Refuse(config, "llama.cpp's %s runs only with %s", t.family.architecture, model.AppendJSON(nil, value))
+				t.cannot(t.config, config, "llama.cpp's %s runs only with %s",
+					t.family.architecture, model.AppendJSON(nil, value))
 			}
 		},
 		toConfig: func(t *translation) { t.config.Set(config, value) },
@@ -50,22 +122,44 @@ func fixed(config string, value any, others ...any) setting {
 }
 
 // assumed is like fixed, for a value that is transformers' default and so need not be written.
-func assumed(config string, value any) setting {
-	return setting{toGGUF: fixed(config, value).toGGUF, toConfig: nothing}
+func assumed(config string, value any, others ...any) setting {
+	return setting{toGGUF: fixed(config, value, others...).toGGUF}
 }
 
-// causal says whether a token sees only those before it.
-func causal(is bool) setting {
-	const key = "attention.causal"
+// inert names keys of config.json that change no output of this family.
+func inert(config ...string) setting {
+	return setting{toGGUF: func(t *translation) { t.config.Ignore(config...) }}
+}
+
+// unread names keys that converters write, and that llama.cpp does not read for this family.
+func unread(keys ...string) setting {
+	return setting{toConfig: func(t *translation) {
+		for _, key := range keys {
+			t.keys.Ignore(t.key(key))
+		}
+	}}
+}
+
+// causal says whether a token sees only those before it. Both runtimes let a decoder see them all.
+func causal(usually bool) setting {
+	const config, key = "is_causal", "attention.causal"
 	return setting{
 		toGGUF: func(t *translation) {
-			if assumed("is_causal", is).toGGUF(t); !is {
+			is := t.config.Flag(config, usually)
+			if is && !usually {
+				t.cannot(t.config, config, "llama.cpp's %s runs only with false", t.family.architecture)
+			}
+			if !is {
 				t.keys.Set(t.key(key), false)
 			}
 		},
 		toConfig: func(t *translation) {
-			if t.keys.Flag(t.key(key), is) != is {
-				t.keys.Refuse(t.key(key), "transformers' %s runs only with %t", t.family.modelType, is)
+			is := t.keys.Flag(t.key(key), usually)
+			if is && !usually {
+				t.cannot(t.keys, t.key(key), "transformers' %s runs only with false", t.family.modelType)
+			}
+			if !is && usually {
+				t.config.Set(config, false)
 			}
 		},
 	}
@@ -87,76 +181,44 @@ var headSize = setting{
 }
 
 // evenHeads follows headSize where llama.cpp needs the heads to make up the hidden size.
-var evenHeads = setting{
-	toGGUF: func(t *translation) {
-		if queryRows(t) != hidden(t) {
-			t.config.Refuse("head_dim", "llama.cpp's %s needs hidden_size / num_attention_heads", t.family.architecture)
-		}
-	},
-	toConfig: nothing,
-}
+var evenHeads = setting{toGGUF: func(t *translation) {
+	if queryRows(t) != hidden(t) {
+		t.cannot(t.config, "head_dim", "llama.cpp's %s needs hidden_size / num_attention_heads", t.family.architecture)
+	}
+}}
 
 var vocabularySize = setting{
 	toGGUF: func(t *translation) { t.keys.Set(t.key("vocab_size"), vocabulary(t)) },
 	toConfig: func(t *translation) {
-		tokens, _ := t.keys.Get("tokenizer.ggml.tokens").([]any)
+		tokens, _ := t.keys.Get(tokensKey).([]any)
 		size := t.keys.CountOr(t.key("vocab_size"), int64(len(tokens)))
-		if embeddings := t.source["token_embd.weight"]; embeddings != nil && len(embeddings.Shape) == 2 {
+		if embeddings := t.source[embeddingTensor]; embeddings != nil && len(embeddings.Shape) == 2 {
 			size = embeddings.Shape[0]
 		}
 		t.config.Set("vocab_size", size)
 	},
 }
 
-const windowKey = "attention.sliding_window"
+var (
+	// dimensions are those of every family that descends from Llama.
+	dimensions = all(
+		layerCount("num_hidden_layers"),
+		count("max_position_embeddings", "context_length"),
+		count("hidden_size", "embedding_length"),
+		count("num_attention_heads", "attention.head_count"),
+		countOrElse("num_key_value_heads", keyHeadsKey, heads),
+		headSize,
+	)
+	innerSize = count("intermediate_size", innerKey)
+	decoder   = all(dimensions, innerSize, rmsEpsilon("rms_norm_eps"), causal(true))
+	silu      = fixed("hidden_act", "silu", "swish")
+)
 
-// ignoredWindow is a sliding window that llama.cpp does not apply. It is kept for the way back, with 0 for none.
-var ignoredWindow = setting{
-	toGGUF: func(t *translation) {
-		t.keys.Set(t.key(windowKey), t.config.CountOr("sliding_window", 0))
-		t.noteIgnoredWindow()
-	},
-	toConfig: func(t *translation) {
-		t.config.Set("sliding_window", nil)
-		if window := t.noteIgnoredWindow(); window > 0 {
-			t.config.Set("sliding_window", window)
-		}
-	},
+func rmsEpsilon(config string) setting { return number(config, "attention.layer_norm_rms_epsilon") }
+
+func normEpsilon(config string) setting { return number(config, "attention.layer_norm_epsilon") }
+
+// gelu is any of its forms. ggml has only the tanh form, which is within 0.0005 of the exact one.
+func gelu(config, usual string) setting {
+	return fixed(config, usual, "gelu", "gelu_new", "gelu_pytorch_tanh", "gelu_fast")
 }
-
-func (t *translation) noteIgnoredWindow() int64 {
-	window := t.keys.CountOr(t.key(windowKey), 0)
-	if window > 0 && window < positions(t) {
-		t.Addf("transformers applies the sliding_window of %d and llama.cpp does not, so they differ on texts of more tokens than that", window)
-	}
-	return window
-}
-
-// noExperts passes over the keys that some converters set to 0 for a dense model.
-var noExperts = setting{
-	toGGUF: nothing,
-	toConfig: func(t *translation) {
-		for _, key := range []string{t.key("expert_count"), t.key("expert_used_count")} {
-			if t.keys.CountOr(key, 0) != 0 {
-				t.keys.Refuse(key, "transformers' %s has no experts", t.family.modelType)
-			}
-		}
-	},
-}
-
-// decoder has the settings of every family that descends from Llama.
-var decoder = []setting{
-	count("num_hidden_layers", "block_count"),
-	count("max_position_embeddings", "context_length"),
-	count("hidden_size", "embedding_length"),
-	count("intermediate_size", "feed_forward_length"),
-	count("num_attention_heads", "attention.head_count"),
-	countOrElse("num_key_value_heads", "attention.head_count_kv", heads),
-	number("rms_norm_eps", "attention.layer_norm_rms_epsilon"),
-	headSize,
-	causal(true),
-}
-
-var silu = fixed("hidden_act", "silu", "swish")
-
-func extend(settings []setting, more ...setting) []setting { return slices.Concat(settings, more) }

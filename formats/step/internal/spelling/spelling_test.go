@@ -16,12 +16,11 @@ import (
 	"ztfs/convert"
 	"ztfs/formats/internal/gguf"
 	"ztfs/formats/model"
-	"ztfs/formats/step/internal/spelling/fields"
 	"ztfs/internal/modeltest"
 	"ztfs/mmapio"
 )
 
-type object = map[string]any
+type object = values
 
 const tinyTokenizer = `{"pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false},
 	"model": {"type": "BPE", "vocab": {"a": 0, "b": 1, "ab": 2}, "merges": ["a b"]}}`
@@ -57,7 +56,7 @@ func withConfig(t testing.TB, c *model.Model, config object) *model.Model {
 	text, err := json.Marshal(config)
 	require.NoError(t, err)
 	changed := *c
-	changed.Files = []model.File{file(configFile, string(text)), file("tokenizer.json", tinyTokenizer), file("README.md", "hello")}
+	changed.Files = []model.File{file(model.ConfigFile, string(text)), file("tokenizer.json", tinyTokenizer), file("README.md", "hello")}
 	return &changed
 }
 
@@ -74,21 +73,13 @@ func counting(name string, first int, shape ...int64) *model.Tensor {
 // checkpoint returns a model with the tensors that its config calls for.
 func checkpoint(t testing.TB, modelType string, changes object) *model.Model {
 	c := withConfig(t, &model.Model{}, tinyConfig(modelType, changes))
-	tr := start(c, nil)
-	tr.readConfig()
-	tr.keys = fields.New("", nil, tr.Report)
-	for _, s := range tr.family.settings {
-		s.toGGUF(tr)
-	}
+	tr := check(c)
+	require.NoError(t, tr.readSettings())
 	for _, s := range tr.slots() {
-		if s.flags&transposed != 0 {
-			s.shape = []int64{s.shape[1], s.shape[0]}
-		}
 		for _, name := range s.torch {
-			if !strings.HasPrefix(name, headModule) {
-				name = tr.family.writtenPrefix() + name
+			if s.flags&headTied == 0 {
+				c.Tensors = append(c.Tensors, counting(tr.family.torchName(s, name), len(c.Tensors), s.stored...))
 			}
-			c.Tensors = append(c.Tensors, counting(name, len(c.Tensors), s.shape...))
 		}
 	}
 	require.NoError(t, tr.Err)
@@ -112,7 +103,7 @@ func adding(c *model.Model, tensors ...*model.Tensor) *model.Model {
 	return c.WithTensors(slices.Concat(c.Tensors, tensors))
 }
 
-func values(t testing.TB, tensor *model.Tensor) []float64 {
+func widened(t testing.TB, tensor *model.Tensor) []float64 {
 	count, _ := convert.Elements(tensor.Shape)
 	all := make([]float64, count)
 	require.True(t, convert.Widen(tensor.DType(), all, modeltest.Bytes(t, tensor.Data())))
@@ -121,7 +112,7 @@ func values(t testing.TB, tensor *model.Tensor) []float64 {
 
 // toGGUF goes through a file, so that the way back has nothing but what GGUF holds.
 func toGGUF(t testing.TB, c *model.Model) *model.Model {
-	result, err := ForLlamaCpp(c, nil)
+	result, err := ForLlamaCpp(c, Env{})
 	require.NoError(t, err)
 	require.NoError(t, result.Validate())
 	read, err := modeltest.Read(t, gguf.Format, modeltest.Write(t, gguf.Format, &result.Container, model.Options{}))
@@ -130,11 +121,11 @@ func toGGUF(t testing.TB, c *model.Model) *model.Model {
 }
 
 func back(t testing.TB, c *model.Model) (*model.Model, object) {
-	result, err := ForTransformers(c, nil)
+	result, err := ForTransformers(c, Env{})
 	require.NoError(t, err)
 	require.NoError(t, result.Validate())
 	var config object
-	start(result, nil).folder.Decode(configFile, &config)
+	start(result, Env{}).folder.Decode(model.ConfigFile, &config)
 	return result, config
 }
 
@@ -159,18 +150,18 @@ func TestEveryFamilyComesBack(t *testing.T) {
 
 func TestRotatedRowsInterleaveInEachHead(t *testing.T) {
 	source := adding(checkpoint(t, "llama", object{"attention_bias": true}), counting("model.layers.1.self_attn.k_proj.bias", 0, 16))
-	got := values(t, find(t, toGGUF(t, source), "blk.1.attn_k.bias"))
+	got := widened(t, find(t, toGGUF(t, source), "blk.1.attn_k.bias"))
 	assert.Equal(t, []float64{0, 4, 1, 5, 2, 6, 3, 7, 8, 12, 9, 13, 10, 14, 11, 15}, got)
 }
 
 func TestGPT2IsTransposedAndNeedsNoPrefix(t *testing.T) {
 	source := adding(checkpoint(t, "gpt2", nil), counting("h.0.mlp.c_fc.weight", 0, 32, 128), counting("h.0.attn.bias", 0, 8, 8))
 	var notices model.Notices
-	result, err := ForLlamaCpp(source, &notices)
+	result, err := ForLlamaCpp(source, Env{Notices: &notices})
 	require.NoError(t, err)
 	up := find(t, result, "blk.0.ffn_up.weight")
 	assert.Equal(t, []int64{128, 32}, up.Shape)
-	assert.Equal(t, []float64{1, 129, 257}, values(t, up)[32:35])
+	assert.Equal(t, []float64{1, 129, 257}, widened(t, up)[32:35])
 	assert.Equal(t, []string{"llama.cpp has no use for these tensors, so they are left out: h.0.attn.bias"}, notices.All())
 	assert.Equal(t, []model.File{source.Files[2]}, result.Files, "the config and the tokenizer are used up")
 }
@@ -180,7 +171,7 @@ func TestGemmaNormsGainOneInFloat32(t *testing.T) {
 	norm := model.NewTensor("model.norm.weight", convert.BFloat16, []int64{32}, mmapio.Bytes(slices.Repeat([]byte{0, 0x3b}, 32)))
 	result := find(t, toGGUF(t, adding(checkpoint(t, "gemma2", nil), norm)), "output_norm.weight")
 	assert.Equal(t, convert.Float32, result.DType())
-	assert.Equal(t, 1+1.0/512, values(t, result)[31])
+	assert.Equal(t, 1+1.0/512, widened(t, result)[31])
 }
 
 func TestGemma3LeavesItsVisionTower(t *testing.T) {
@@ -198,15 +189,15 @@ func TestExpertsStackInNumericOrder(t *testing.T) {
 	slices.SortFunc(source.Tensors, func(a, b *model.Tensor) int { return strings.Compare(a.Name, b.Name) })
 	up := find(t, toGGUF(t, source), "blk.0.ffn_up_exps.weight")
 	assert.Equal(t, []int64{12, 64, 32}, up.Shape)
-	assert.Equal(t, values(t, find(t, source, "model.layers.0.block_sparse_moe.experts.10.w3.weight")), values(t, up)[10*64*32:][:64*32])
+	assert.Equal(t, widened(t, find(t, source, "model.layers.0.block_sparse_moe.experts.10.w3.weight")), widened(t, up)[10*64*32:][:64*32])
 }
 
 func TestFusedExpertsHaveTheGateFirst(t *testing.T) {
 	source := adding(without(checkpoint(t, "qwen3_moe", object{"num_hidden_layers": 1}), ".experts."),
 		counting("model.layers.0.mlp.experts.gate_up_proj", 0, 12, 64, 32), counting("model.layers.0.mlp.experts.down_proj", 0, 12, 32, 32))
 	result := toGGUF(t, source)
-	assert.EqualValues(t, 64*32, values(t, find(t, result, "blk.0.ffn_gate_exps.weight"))[32*32])
-	assert.EqualValues(t, 96*32, values(t, find(t, result, "blk.0.ffn_up_exps.weight"))[32*32])
+	assert.EqualValues(t, 64*32, widened(t, find(t, result, "blk.0.ffn_gate_exps.weight"))[32*32])
+	assert.EqualValues(t, 96*32, widened(t, find(t, result, "blk.0.ffn_up_exps.weight"))[32*32])
 }
 
 func TestFusedAttentionComesApart(t *testing.T) {
@@ -215,12 +206,12 @@ func TestFusedAttentionComesApart(t *testing.T) {
 		counting("blk.0.attn_qkv.weight", 0, 64, 32), counting("blk.0.attn_qkv.bias", 0, 64))
 	returned, _ := back(t, fused)
 	for name, first := range map[string]int{"q_proj.weight": 0, "k_proj.weight": 32 * 32, "v_proj.weight": 48 * 32, "v_proj.bias": 48} {
-		assert.EqualValues(t, first, values(t, find(t, returned, "model.layers.0.self_attn."+name))[0], name)
+		assert.EqualValues(t, first, widened(t, find(t, returned, "model.layers.0.self_attn."+name))[0], name)
 	}
 
-	_, err := ForTransformers(adding(fused, counting("blk.0.attn_qkv.weight", 0, 60, 32)), nil)
+	_, err := ForTransformers(adding(fused, counting("blk.0.attn_qkv.weight", 0, 60, 32)), Env{})
 	assert.ErrorContains(t, err, "no such tensors: blk.0.attn_qkv.weight")
-	_, err = ForTransformers(adding(fused, find(t, there, "blk.0.attn_v.weight")), nil)
+	_, err = ForTransformers(adding(fused, find(t, there, "blk.0.attn_v.weight")), Env{})
 	assert.ErrorContains(t, err, "hold the same weight")
 }
 
@@ -233,18 +224,18 @@ func TestQuantizedRowsMoveAsTheyAre(t *testing.T) {
 
 	returned, _ := back(t, there)
 	assert.Equal(t, convert.Float32, find(t, returned, query.Name).DType())
-	assert.Equal(t, fmt.Sprint(values(t, query)), fmt.Sprint(values(t, find(t, returned, query.Name))))
+	assert.Equal(t, fmt.Sprint(widened(t, query)), fmt.Sprint(widened(t, find(t, returned, query.Name))))
 	modeltest.RequireSameTensors(t, there.Tensors, toGGUF(t, returned).Tensors)
 }
 
 func TestTheAskedSpellingPassesThrough(t *testing.T) {
 	source := withConfig(t, model.New(model.Container{Tensors: []*model.Tensor{counting("x", 0, 2)}}), object{"model_type": "mamba"})
-	same, err := ForTransformers(source, nil)
+	same, err := ForTransformers(source, Env{})
 	require.NoError(t, err)
 	assert.Equal(t, source, same)
 
 	source.Metadata = model.Metadata{{Key: architectureKey, Value: "mamba"}}
-	same, err = ForLlamaCpp(source, nil)
+	same, err = ForLlamaCpp(source, Env{})
 	require.NoError(t, err)
 	assert.Same(t, source, same)
 }
@@ -253,7 +244,7 @@ func TestAFilteredModelIsSpelledWithANotice(t *testing.T) {
 	source := without(checkpoint(t, "llama", nil), "model.norm.")
 	source.Dropped = []string{"model.norm.weight"}
 	var notices model.Notices
-	_, err := ForLlamaCpp(source, &notices)
+	_, err := ForLlamaCpp(source, Env{Notices: &notices})
 	require.NoError(t, err)
 	assert.Equal(t, []string{"the model will not run, since after the filter it lacks: norm.weight"}, notices.All())
 }
@@ -277,10 +268,10 @@ func FuzzConfig(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, i uint8, config string) {
 		c := *sources[int(i)%len(sources)]
-		c.Files = []model.File{file(configFile, config), c.Files[1]}
-		if there, err := ForLlamaCpp(&c, nil); err == nil {
+		c.Files = []model.File{file(model.ConfigFile, config), c.Files[1]}
+		if there, err := ForLlamaCpp(&c, Env{}); err == nil {
 			require.NoError(t, there.Validate())
-			_, _ = ForTransformers(there, nil)
+			_, _ = ForTransformers(there, Env{})
 		}
 	})
 }

@@ -5,6 +5,7 @@
 package fields
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -12,6 +13,9 @@ import (
 
 	"ztfs/formats/model"
 )
+
+// ErrMissing marks a key that must be there, and is not.
+var ErrMissing = errors.New("add it, or get the model again")
 
 // Report holds the notices and the first error of a translation.
 type Report struct {
@@ -97,7 +101,7 @@ func (f *Fields) Refuse(key, reason string, args ...any) {
 
 func (f *Fields) expect(ok bool, key, kind string) {
 	if !f.Has(key) {
-		f.report.Failf("%s has no %s; add it, or get the model again", f.where, key)
+		f.report.Failf("%s has no %s; %w", f.where, key, ErrMissing)
 	} else if !ok {
 		f.Refuse(key, "must be %s", kind)
 	}
