@@ -67,7 +67,9 @@ def test_llama_cpp_runs_every_mix_from_a_mount(mount, measured, tmp_path):
     text = compare.sample(measured / "hf")[0]
 
     def logits(name):
-        return np.array(compare.llama_outputs(views / name / ".export/model.gguf", text, tmp_path, False)).ravel()
+        return np.array(
+            compare.llama_outputs(views / name / ".export/model.gguf", text, tmp_path, False)
+        ).ravel()
 
     for mix in MIXES:
         # llama.cpp quantizes the activations too, so the same weights as floats give slightly other logits.
@@ -104,7 +106,9 @@ def test_types_from_copies_a_recipe(ztfs, measured, tmp_path):
     compare.run("llama-quantize", "--tensor-type", "ffn_up=q5_1", source, theirs, "q3_k_l", 1)
 
     def recipe(path, *flags):
-        return {t["name"]: t["dtype"] for t in json.loads(ztfs("ls", "--json", path, *flags).stdout)["tensors"]}
+        return {
+            t["name"]: t["dtype"] for t in json.loads(ztfs("ls", "--json", path, *flags).stdout)["tensors"]
+        }
 
     ztfs("convert", measured / "hf", ours, "--for", "llama.cpp", "--types-from", theirs)
     assert recipe(ours) == recipe(theirs) == recipe(source, "--types-from", theirs)

@@ -9,8 +9,33 @@ import numpy as np
 import pytest
 
 MIXES = [
-    *("q4_0", "q4_1", "q5_0", "q5_1", "q2_k", "q2_k_s", "q3_k", "q3_k_s", "q3_k_m", "q3_k_l", "q4_k", "q4_k_s"),
-    *("q4_k_m", "q5_k", "q5_k_s", "q5_k_m", "q6_k", "iq4_nl", "iq4_xs", "iq3_xxs", "iq3_xs", "iq3_s", "iq3_m"),
+    *(
+        "q4_0",
+        "q4_1",
+        "q5_0",
+        "q5_1",
+        "q2_k",
+        "q2_k_s",
+        "q3_k",
+        "q3_k_s",
+        "q3_k_m",
+        "q3_k_l",
+        "q4_k",
+        "q4_k_s",
+    ),
+    *(
+        "q4_k_m",
+        "q5_k",
+        "q5_k_s",
+        "q5_k_m",
+        "q6_k",
+        "iq4_nl",
+        "iq4_xs",
+        "iq3_xxs",
+        "iq3_xs",
+        "iq3_s",
+        "iq3_m",
+    ),
     *("iq2_xxs", "iq2_xs", "iq2_s", "iq2_m", "iq1_s", "iq1_m", "tq1_0", "tq2_0", "q1_0", "mxfp4_moe"),
 ]
 FLOATS = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}
@@ -107,7 +132,9 @@ def their_plan(source, name, *flags):
     said = subprocess.run(command, check=True, capture_output=True, text=True, timeout=60).stderr
     lines = re.findall(r"^\[.*?\] (\S+) +- \[.*type = +(\w+),.*?(?:\((\w+)\))?$", said, re.MULTILINE)
     types = {tensor: (new or old).lower() for tensor, old, new in lines}
-    return {tensor: FLOATS.get(dtype, dtype) for tensor, dtype in types.items()}, "will require an imatrix" in said
+    return {
+        tensor: FLOATS.get(dtype, dtype) for tensor, dtype in types.items()
+    }, "will require an imatrix" in said
 
 
 @pytest.mark.parametrize("skeleton", SKELETONS)
@@ -144,8 +171,12 @@ def test_the_labels_are_llama_quantize_s(ztfs, tmp_path):
     ztfs("meta", "set", source, "general.file_type", 99)
     flags = ["--imatrix", write_matrix(tmp_path / "imatrix.gguf", source)]
     usage = subprocess.run(["llama-quantize"], check=False, capture_output=True, text=True).stdout
-    labels = {name.lower(): number for number, name in re.findall(r"^ *(\d+) +or +(\w+)", usage, re.MULTILINE)}
+    labels = {
+        name.lower(): number for number, name in re.findall(r"^ *(\d+) +or +(\w+)", usage, re.MULTILINE)
+    }
     assert labels.keys() == {*MIXES, "q8_0", *FLOATS}
     for name, label in labels.items():
         ztfs("convert", source, tmp_path / f"{name}.gguf", "--dtype", name, *flags)
-        assert ztfs("meta", "get", tmp_path / f"{name}.gguf", "general.file_type").stdout.strip() == label, name
+        assert ztfs("meta", "get", tmp_path / f"{name}.gguf", "general.file_type").stdout.strip() == label, (
+            name
+        )

@@ -70,15 +70,21 @@ def mix(model: str, name: str, space: Workspace) -> Iterator[Row]:
     with space.scratch() as scratch:
         ours, theirs = scratch / "ours.gguf", scratch / "theirs.gguf"
         start = _processor_seconds()
-        seconds = timed_output([space.ztfs, "convert", "--imatrix", matrix, "--dtype", name, source], ours, peaks)
+        seconds = timed_output(
+            [space.ztfs, "convert", "--imatrix", matrix, "--dtype", name, source], ours, peaks
+        )
         between = _processor_seconds()
         # The shell moves the output, which comes last, to where llama-quantize wants it.
         peer = f'exec "$0" --imatrix "$1" "$2" "$3" {name} {THREADS}'
-        peer_seconds = timed_output(["sh", "-c", peer, program("llama-quantize"), matrix, source], theirs, Peaks())
+        peer_seconds = timed_output(
+            ["sh", "-c", peer, program("llama-quantize"), matrix, source], theirs, Peaks()
+        )
         work, peer_work = between - start, _processor_seconds() - between
 
         target = f"≥ {SPEEDS[name]}"
-        yield Row("speed / llama-quantize", peer_seconds / seconds, target, f"{seconds:.3g} / {peer_seconds:.3g} s")
+        yield Row(
+            "speed / llama-quantize", peer_seconds / seconds, target, f"{seconds:.3g} / {peer_seconds:.3g} s"
+        )
         yield Row("speed by processor time", peer_work / work, target, f"{work:.3g} / {peer_work:.3g} s")
         yield Row("size / llama-quantize's", ours.stat().st_size / theirs.stat().st_size, "≤ 1.0001")
         (mean, _), (peer_mean, error) = (_divergence(space, model, path) for path in (ours, theirs))
@@ -119,7 +125,9 @@ def _by_libggml(values: Array, importance: Array, kind: gguf.GGMLQuantizationTyp
     return blocks[:size]
 
 
-def _weighted_error(blocks: Array, values: Array, importance: Array, kind: gguf.GGMLQuantizationType) -> float:
+def _weighted_error(
+    blocks: Array, values: Array, importance: Array, kind: gguf.GGMLQuantizationType
+) -> float:
     return float((importance * (gguf.dequantize(blocks, kind).reshape(values.shape) - values) ** 2).sum())
 
 
@@ -127,7 +135,9 @@ def error(model: str, space: Workspace) -> Iterator[Row]:
     samples = _samples(space, model)
     with space.scratch() as scratch:
         source = _write(scratch / "model.gguf", {name: values for name, (values, _) in samples.items()})
-        matrix = _write(scratch / "imatrix.gguf", {f"{name}.in_sum2": sums for name, (_, sums) in samples.items()})
+        matrix = _write(
+            scratch / "imatrix.gguf", {f"{name}.in_sum2": sums for name, (_, sums) in samples.items()}
+        )
         for name in WEIGHED_TYPES:
             kind, path = gguf.GGMLQuantizationType[name.upper()], scratch / f"{name}.gguf"
             run(space.ztfs, "convert", source, path, "--dtype", f"*={name}", "--imatrix", matrix)
