@@ -9,6 +9,7 @@ import (
 	"ztfs/formats/internal/gguf"
 	"ztfs/formats/internal/hdf5"
 	"ztfs/formats/internal/hpt"
+	"ztfs/formats/internal/imatrix"
 	"ztfs/formats/internal/locate"
 	"ztfs/formats/internal/mtx"
 	"ztfs/formats/internal/numpy"
@@ -31,6 +32,7 @@ var table = locate.Table{
 	safetensors.Format,
 	partitioned.Format,
 	tsar.Format,
+	imatrix.LegacyFormat,
 	pytorch.Format,
 	pytorch.NemoFormat,
 	numpy.Format,
