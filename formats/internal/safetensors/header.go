@@ -78,7 +78,7 @@ func (d *headerDecoder) tensor(e *entry) error {
 			}
 			has, e.begin, e.end = hasOffsets, d.numbers[0], d.numbers[1]
 		default:
-			err = d.SkipValue()
+			_, err = d.value()
 		}
 		if seen&has != 0 {
 			return fmt.Errorf("its field %q appears twice", field)
@@ -102,15 +102,19 @@ func (d *headerDecoder) metadata() (m model.Metadata, err error) {
 		if seen[key] {
 			return fmt.Errorf("the metadata key %q appears twice", key)
 		}
-		text, err := d.ReadValue()
-		if err != nil {
-			return err
-		}
-		value, err := model.ParseJSON(text)
+		value, err := d.value()
 		seen[key], m = true, append(m, model.Entry{Key: key, Value: value})
 		return err
 	})
 	return m, err
+}
+
+func (d *headerDecoder) value() (any, error) {
+	text, err := d.ReadValue()
+	if err != nil {
+		return nil, fmt.Errorf("a value is invalid, or nested too deeply: %w", err)
+	}
+	return model.ParseJSON(text)
 }
 
 // object calls readValue with each key of an object.

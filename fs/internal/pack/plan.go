@@ -139,6 +139,7 @@ func (p *Plan) prepareNew(c *model.Model) {
 		return
 	}
 	step.CheckRuntime(c, p.format, p.findings)
+	c = p.leaveBehind(c)
 	if p.job.Folder == "" && !p.format.HoldsFiles {
 		c = p.withoutFiles(c)
 	}
