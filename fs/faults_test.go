@@ -11,6 +11,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"ztfs/convert"
 	"ztfs/fs/internal/disk"
 	"ztfs/fs/internal/replace"
 	"ztfs/internal/modeltest"
@@ -126,4 +127,23 @@ func TestTornFileOfAnotherUserIsRefused(t *testing.T) {
 		_, err := Open(t.Context(), Options{Source: dir + "/" + source, Log: quiet})
 		require.ErrorContains(t, err, "half written", source)
 	}
+}
+
+func TestPatchIsNotFinishedOnAFileThatTookItsPlace(t *testing.T) {
+	dir := tearShard(t)
+	torn := dir + "/shards/a.safetensors"
+	if replace.PatchingPlan(torn) == "" {
+		t.Skip("this needs a temporary folder with extended attributes")
+	}
+	writeModel(t, dir+"/a.safetensors", modeltest.Random("a", convert.Float32, smallTensor))
+	require.NoError(t, os.Rename(dir+"/a.safetensors", torn))
+	before := filesIn(t, dir)
+	_, err := Open(t.Context(), Options{Source: dir + "/shards", Log: quiet})
+	require.ErrorContains(t, err, "commit --force")
+	require.Equal(t, before, filesIn(t, dir))
+
+	_, err = Commit(t.Context(), Options{Source: dir + "/shards", Settings: Settings{Force: true}, Log: quiet}, Request{}, noProgress)
+	require.NoError(t, err)
+	require.NotEqual(t, before, filesIn(t, dir))
+	require.Empty(t, replace.PatchingPlan(torn))
 }

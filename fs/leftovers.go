@@ -126,6 +126,10 @@ func finishPacksBeside(ctx context.Context, source string, recovery staging.Reco
 
 // FindLeftovers returns the file of o.Source whose changes were left behind, and those. They are nil if there are none.
 func FindLeftovers(ctx context.Context, o Options) (string, *Pending, error) {
+	dir, _ := MountPoint(o.Source)
+	if mount, _ := FindMount(dir); mount != nil {
+		return "", nil, fmt.Errorf("%s is a mount; `ztfs umount` packs its changes, or drops them with --discard", o.Source)
+	}
 	file, pending, err := findPending(ctx, o.Source, true, o.recovery(), o.newNotices())
 	switch {
 	case err != nil:

@@ -64,6 +64,9 @@ func TestExtractMovesEarlierTensorsAside(t *testing.T) {
 	s.Run("ztfs extract m.gguf deep/x; ztfs extract m.gguf deep/x --force --include embed; ztfs pack deep/x one.gguf")
 	assert.Equal(t, []string{"embed"}, tensorNames(s, "one.gguf"))
 	assert.True(t, s.Exists("deep/x/model.files/layer.bias.bin"))
+
+	withFolder(s).Run("mkdir deep/x/__files__; echo old >deep/x/__files__/chat_template.jinja; ztfs extract src deep/x --force")
+	assert.Equal(t, []string{"config.json", "tokenizer.json"}, namesIn(s, "deep/x/__files__"))
 }
 
 func TestRemovedFileIsNotLeftInTheFolder(t *testing.T) {
@@ -123,7 +126,7 @@ func TestAllowIsRememberedWithTheChanges(t *testing.T) {
 	s := withSample(t, "m.safetensors")
 	s.Fails(2, "ztfs mount --allow everything m.safetensors mnt", "changed-source")
 	daemon := s.Mount("--rw --allow overflow,empty m.safetensors", "mnt")
-	s.Run("rm mnt/*.bin")
+	s.Fails(1, "rm mnt/*.bin; ztfs commit mnt", "is a mount", "ztfs umount")
 	require.NoError(t, daemon.Signal(syscall.SIGTERM))
 	s.AwaitExit(daemon)
 	s.Run("ztfs commit m.safetensors")

@@ -20,6 +20,7 @@ type Disk struct {
 	// Intercept, if set, runs before each call and fails it by returning an error.
 	Intercept func(call, path string) error
 	// Simulated says that Intercept keeps track of what is durable, so that the real syncs can be left out.
+	// Such a disk has no extended attributes.
 	Simulated bool
 	// Boot, if set, stands for the system's boot ID.
 	Boot string

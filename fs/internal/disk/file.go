@@ -1,6 +1,7 @@
 package disk
 
 import (
+	"errors"
 	"io/fs"
 	"os"
 
@@ -42,7 +43,12 @@ func (f *File) Chown(uid, gid int) error {
 
 // SetAttribute sets an extended attribute.
 func (f *File) SetAttribute(name string, value []byte) error {
-	return f.disk.do("setxattr", f.file.Name(), func() error { return unix.Fsetxattr(int(f.file.Fd()), name, value, 0) })
+	return f.disk.do("setxattr", f.file.Name(), func() error {
+		if f.disk.Simulated {
+			return errors.ErrUnsupported
+		}
+		return unix.Fsetxattr(int(f.file.Fd()), name, value, 0)
+	})
 }
 
 // RemoveAttribute removes an extended attribute.

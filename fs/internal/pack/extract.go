@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"ztfs/formats"
 	"ztfs/formats/model"
 	"ztfs/fs/internal/listing"
 )
@@ -19,7 +20,7 @@ func (p *Plan) prepareTree() {
 		return
 	}
 	names := walk(p.job.Base, ".")
-	p.moveAside(dir, earlierTensors(dir, names))
+	p.moveAside(dir, append(earlierTensors(dir, names), earlierFiles(dir, p.job.Base.Model)...))
 	for _, name := range names {
 		data, _ := p.job.Base.Find(name)
 		p.addBelow(dir, model.Output{Name: name, Data: data}, nil)
@@ -38,6 +39,19 @@ func walk(tree listing.Dir, dir string) (files []string) {
 		}
 	}
 	return files
+}
+
+// earlierFiles returns what an earlier extraction left in __files__/ that would win over the files of m.
+func earlierFiles(dir string, m *model.Model) (stale []string) {
+	written := []string{listing.MetadataFile} // In the place of the weights.
+	for _, file := range m.Files {
+		written = append(written, file.Name)
+	}
+	_, rivals := formats.Displaced(filesIn(filepath.Join(dir, listing.FilesDir), ".", formats.TemplatesDir), written)
+	for _, name := range rivals {
+		stale = append(stale, path.Join(listing.FilesDir, name))
+	}
+	return stale
 }
 
 // earlierTensors returns the files in dir that `ztfs pack` would mix in with the written ones:

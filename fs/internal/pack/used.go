@@ -26,6 +26,8 @@ func (p *Plan) addNew(dir string, outputs []model.Output, c *model.Model) {
 		p.clearFolder(dir, written)
 	} else if p.job.MaxShardSize > 0 {
 		p.removeEarlierShards(dir, written)
+	} else {
+		p.predecessor = p.job.Dest
 	}
 	for _, out := range slices.Concat(outputs[1:], outputs[:1]) {
 		p.addBelow(dir, out, c)

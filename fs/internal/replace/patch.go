@@ -34,6 +34,8 @@ type Patch struct {
 	OldSumsAt int64 `json:"old_sums_at,omitempty"`
 	// SampleSum covers some of the bytes that stay.
 	SampleSum uint32 `json:"sample_crc32"`
+	// Marked says that the file was given planAttribute, which a file that takes its place lacks.
+	Marked bool `json:"marked,omitempty"`
 	// Allocated is the file's map before the shift, by which one that was cut short is recognized.
 	Allocated []disk.Range `json:"allocated,omitempty"`
 	// Shifted says that the shift is on disk. Until then, no range is written.
@@ -92,9 +94,10 @@ func patches(moves []Move) []Move {
 }
 
 // survey records what recovery will need to know of the file as it is.
-func (m Move) survey(d disk.Disk) (err error) {
+func (m Move) survey(p Plan) (err error) {
 	patch := m.Patch
-	if err := patch.file.Sync(); err != nil { // It may have been copied a moment ago.
+	patch.Marked = patch.file.SetAttribute(planAttribute, []byte(p.Dir)) == nil // Not every filesystem has attributes.
+	if err := patch.file.Sync(); err != nil {                                   // It may have been copied a moment ago.
 		return err
 	}
 	if patch.Shift > 0 {
@@ -102,7 +105,7 @@ func (m Move) survey(d disk.Disk) (err error) {
 			return err
 		}
 	}
-	if err := m.logOldSums(d); err != nil {
+	if err := m.logOldSums(p.Disk); err != nil {
 		return err
 	}
 	if patch.LogSum, err = m.sumLog(); err != nil {
@@ -147,7 +150,7 @@ func (m Move) sumSamples(pending int64) (sum uint32, _ error) {
 }
 
 // applyPatch carries out one move. save stores the plan again.
-func (p Plan) applyPatch(m Move, save func() error) error {
+func (p Plan) applyPatch(m Move, force bool, save func() error) error {
 	patch := m.Patch
 	if sum, err := m.sumLog(); errors.Is(err, os.ErrNotExist) || err == nil && sum != patch.LogSum {
 		return missing(m)
@@ -162,11 +165,10 @@ func (p Plan) applyPatch(m Move, save func() error) error {
 		return cmp.Or(err, error(replaced(m)))
 	}
 	if !patch.untouched { // Otherwise the file has been locked since the survey.
-		if err := m.checkSectors(pending); err != nil {
+		if err := m.checkIdentity(pending, force); err != nil {
 			return err
 		}
 	}
-	_ = patch.file.SetAttribute(planAttribute, []byte(p.Dir)) // Not every filesystem has attributes.
 	if err := m.warnReaders(); err != nil {
 		return err
 	}
@@ -180,7 +182,19 @@ func (p Plan) applyPatch(m Move, save func() error) error {
 	return nil
 }
 
-// planAttribute leads from a file that is being patched to the folder of the plan, by whatever name the file is reached.
+// checkIdentity fails unless the file is the one that an earlier process began to patch.
+func (m Move) checkIdentity(pending int64, force bool) error {
+	unwritten, err := m.checkSectors(pending)
+	if err != nil {
+		return err
+	}
+	if unwritten && m.Patch.Marked && PatchingPlan(string(m.To)) == "" {
+		return m.expect(m.Old, force) // It is a copy, or a model that differs only where no checksum looks.
+	}
+	return nil
+}
+
+// planAttribute leads from a file that is being patched, under any name, to the folder of the plan.
 const planAttribute = "user.ztfs.plan"
 
 // PatchingPlan returns the folder of the plan that has begun to patch the file at path, or "". That plan may be gone.

@@ -85,7 +85,7 @@ func (p Plan) Run(moves []Move) error {
 	err := p.openPatched(moves)
 	for _, move := range patches(moves) {
 		if move.Patch.untouched = true; err == nil {
-			err = move.survey(p.Disk)
+			err = move.survey(p)
 		}
 	}
 	if err == nil {
@@ -155,7 +155,7 @@ func (p Plan) carryOut(moves []Move, force bool) error {
 	}
 	// A patch can still find that it does not apply, so those go first.
 	for _, move := range patches(moves) {
-		if err := p.applyPatch(move, func() error { return p.write(moves) }); err != nil {
+		if err := p.applyPatch(move, force, func() error { return p.write(moves) }); err != nil {
 			return err
 		}
 	}

@@ -2,6 +2,7 @@ package replace
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"hash/crc32"
@@ -53,29 +54,34 @@ func (m Move) logOldSums(d disk.Disk) error {
 }
 
 // checkSectors fails if the file holds, where the patch writes, what is neither the old model nor the new.
-func (m Move) checkSectors(pending int64) error {
+// It reports whether some sector is known to be still old.
+func (m Move) checkSectors(pending int64) (unwritten bool, err error) {
 	if m.Patch.OldSumsAt == 0 {
-		return nil
+		return false, nil
 	}
 	log, err := os.Open(string(m.From))
 	if err != nil {
-		return err
+		return false, err
 	}
 	defer log.Close()
 	newBytes := bufio.NewReader(io.NewSectionReader(log, 0, m.Patch.OldSumsAt))
 	oldSums := bufio.NewReader(io.NewSectionReader(log, m.Patch.OldSumsAt, 1<<62))
 	patched, oldSum := make([]byte, sectorSize), make([]byte, crc32.Size)
-	return m.eachSector(pending, func(sector []byte) error {
+	err = m.eachSector(pending, func(sector []byte) error {
 		if _, err := io.ReadFull(newBytes, patched[:len(sector)]); err != nil {
 			return err
 		}
 		if _, err := io.ReadFull(oldSums, oldSum); err != nil {
 			return err
 		}
-		isNew := string(sector) == string(patched[:len(sector)])
-		if !isNew && crc32.ChecksumIEEE(sector) != binary.LittleEndian.Uint32(oldSum) {
+		if bytes.Equal(sector, patched[:len(sector)]) {
+			return nil
+		}
+		if crc32.ChecksumIEEE(sector) != binary.LittleEndian.Uint32(oldSum) {
 			return replaced(m)
 		}
+		unwritten = true
 		return nil
 	})
+	return unwritten, err
 }
