@@ -86,6 +86,10 @@ func (r *retyper) convert(t *model.Tensor, to convert.DType) *model.Tensor {
 	converted := tensorAs(t, to, &compute.Rules{
 		Tensor: t.Name, Allowed: r.env.Allowed, AsNumPy: !r.env.Written, Notices: r.env.Notices, Importance: importance,
 	})
+	if converted != t && isMinifloat(to) && len(t.Shape) >= 2 {
+		r.env.Notices.Addf("a cast to %s has no scales, so small weights lose most of their precision; "+
+			"--quantize fp8 writes codes and scales, as transformers and vLLM load them", to)
+	}
 	if converted != t && isEncoded(t) && to.Kind() == convert.KindQuantized {
 		r.requantized = append(r.requantized, t.Name)
 	}

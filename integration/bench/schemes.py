@@ -1,5 +1,6 @@
 """For each scheme of quantization: a layer of random codes, its settings, and its own library's way back."""
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -20,6 +21,8 @@ class Layer:
     # It returns the type and the order in memory that suit the library, which spares it work that ztfs does.
     dequantize: Callable[[Tensors], torch.Tensor]
     name: str = "weight"
+    # What the file's metadata says of the weight.
+    description: str = ""
 
 
 def _words(*shape: int) -> torch.Tensor:
@@ -164,6 +167,70 @@ def gpt_oss(outputs: int, inputs: int) -> Layer:
     return Layer("transformers", {"quant_method": "mxfp4"}, tensors, dequantize, "experts")
 
 
+def auto_round(outputs: int, inputs: int) -> Layer:
+    """auto-round unpacks only within a forward pass, so gptqmodel stands in. The layout is the same."""
+    layer = gptq(False, outputs, inputs)
+    index = layer.tensors.pop("g_idx")
+    layer.tensors["qzeros"].fill_(0x77777777)
+    settings = {**layer.settings, "quant_method": "auto-round"}
+    return Layer(layer.library, settings, layer.tensors, lambda t: layer.dequantize({**t, "g_idx": index}))
+
+
+def torchao_fp8(outputs: int, inputs: int) -> Layer:
+    from torchao.quantization import Float8Tensor
+
+    def dequantize(t: Tensors) -> torch.Tensor:
+        weight = Float8Tensor(t["_weight_qdata"], t["_weight_scale"], [1, inputs], dtype=torch.float32)
+        return torch.as_tensor(weight.dequantize())
+
+    codes = torch.randn(outputs, inputs).to(torch.float8_e4m3fn)
+    tensors = {"_weight_qdata": codes, "_weight_scale": _scales(outputs, 1)}
+    description = json.dumps({"_type": "Float8Tensor", "_data": {"block_size": [1, inputs]}})
+    return Layer("torchao", {"quant_method": "torchao"}, tensors, dequantize, description=description)
+
+
+def quanto_int8(outputs: int, inputs: int) -> Layer:
+    from optimum.quanto import WeightQBytesTensor, qint8
+
+    def dequantize(t: Tensors) -> torch.Tensor:
+        codes = t["weight._data"]
+        weight = WeightQBytesTensor(qint8, 0, codes.size(), codes.stride(), codes, t["weight._scale"], None)
+        return torch.as_tensor(weight.dequantize())
+
+    tensors = {"weight._data": _words(outputs, inputs // 4).view(torch.int8), "weight._scale": _scales(outputs, 1)}
+    return Layer("optimum-quanto", {}, tensors, dequantize)
+
+
+def _comfy(description: dict[str, Any], tensors: Tensors, dequantize: Callable[[Tensors], torch.Tensor]) -> Layer:
+    marker = torch.tensor(list(json.dumps(description).encode()), dtype=torch.uint8)
+    return Layer("comfy-kitchen", {}, {**tensors, "comfy_quant": marker}, dequantize)
+
+
+def comfy_convrot(outputs: int, inputs: int) -> Layer:
+    from comfy_kitchen.backends.eager.quantization import dequantize_int8_convrot_weight
+
+    return _comfy(
+        {"format": "int8_tensorwise", "convrot": True},
+        {"weight": _words(outputs, inputs // 4).view(torch.int8), "weight_scale": _scales(outputs, 1)},
+        lambda t: dequantize_int8_convrot_weight(t["weight"], t["weight_scale"], 256),
+    )
+
+
+def comfy_nvfp4(outputs: int, inputs: int) -> Layer:
+    from comfy_kitchen.backends.eager.quantization import dequantize_nvfp4
+
+    tensors = {
+        "weight": _words(outputs, inputs // 8).view(torch.uint8),
+        "weight_scale": (1e4 * _scales(outputs, inputs // 16)).to(torch.float8_e4m3fn),
+        "weight_scale_2": torch.tensor(1e-4),
+    }
+    return _comfy(
+        {"format": "nvfp4"},
+        tensors,
+        lambda t: dequantize_nvfp4(t["weight"], t["weight_scale_2"], t["weight_scale"], torch.float32),
+    )
+
+
 SCHEMES: dict[str, Callable[[int, int], Layer]] = {
     "fp8-tensor": partial(fp8, lambda outputs, inputs: ()),
     "fp8-row": partial(fp8, lambda outputs, inputs: (outputs, 1)),
@@ -179,4 +246,9 @@ SCHEMES: dict[str, Callable[[int, int], Layer]] = {
     "mlx-3bit": partial(mlx, 3),
     "mlx-4bit": partial(mlx, 4),
     "gpt-oss": gpt_oss,
+    "auto-round": auto_round,
+    "torchao-fp8": torchao_fp8,
+    "quanto-int8": quanto_int8,
+    "comfy-convrot": comfy_convrot,
+    "comfy-nvfp4": comfy_nvfp4,
 }

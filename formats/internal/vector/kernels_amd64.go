@@ -31,11 +31,33 @@ func accelerate(portable kernels) kernels {
 		},
 		addProduct: addProductAVX2,
 		hadamard:   hadamardVectors,
-		transpose:  transposeVectors,
+		largest:    largestVectors,
+		packE2M1: func(dst []byte, x []float32) {
+			n := len(dst) &^ (2*lanes - 1)
+			packE2M1AVX2(dst[:n], x)
+			packE2M1(dst[n:], x[2*n:])
+		},
+		transpose: transposeVectors,
 		transposeNibbles: func(rows []byte, stride, columns int) {
 			transposeNibblesAVX2(rows, stride, columns)
 			transposeNibbles(rows[4*(columns&^(lanes-1)):], stride, columns%lanes)
 		},
+	}
+}
+
+func largestVectors(dst, x []float32, run int) {
+	if run%lanes == 0 {
+		whole := len(x) / run
+		largestAVX2(dst[:whole], x, run)
+		dst, x = dst[whole:], x[whole*run:]
+	}
+	for i := range dst {
+		part := x[i*run : min((i+1)*run, len(x))]
+		n := len(part) &^ (lanes - 1)
+		if n > 0 {
+			largestAVX2(dst[i:i+1], part, n)
+		}
+		largest(dst[i:], part[n:], lanes)
 	}
 }
 
@@ -114,6 +136,8 @@ func unpackAVX2(dst []float32, src []byte, plan *unpackPlan)
 func permuteAVX512(dst []float32, table *smallTable, last int, index []byte)
 func hadamard16AVX2(x []float32)
 func hadamardStageAVX2(x []float32, stride int)
+func largestAVX2(dst, x []float32, run int)
+func packE2M1AVX2(dst []byte, x []float32)
 func gatherAVX2(dst, values []float32, index []byte)
 func mixAVX2(dst []float32, terms [][]float32, weights []float64)
 func mixFloat16AVX2(dst []byte, terms [][]byte, weights []float32)

@@ -1,4 +1,4 @@
-// Package vector holds the float32 kernels of dequantizing and merging.
+// Package vector holds the float32 kernels of quantizing, dequantizing and merging.
 //
 // Each has a portable form and a vector form that give the same bits, except that a
 // NaN's payload may differ. No multiply is fused with an add: the conversions
@@ -31,11 +31,16 @@ type kernels struct {
 
 	hadamard func(x []float32, group int)
 
+	largest  func(dst, x []float32, run int)
+	packE2M1 func(dst []byte, x []float32)
+
 	transpose        func(dst []byte, dstStride int, src []byte, srcStride, rows, columns int)
 	transposeNibbles func(rows []byte, stride, columns int)
 }
 
 var (
-	portable = kernels{unpack, apply, gather, mix, mixHalves, addProduct, hadamard, transpose, transposeNibbles}
-	fastest  = accelerate(portable)
+	portable = kernels{
+		unpack, apply, gather, mix, mixHalves, addProduct, hadamard, largest, packE2M1, transpose, transposeNibbles,
+	}
+	fastest = accelerate(portable)
 )

@@ -132,3 +132,20 @@ func TestHadamard(t *testing.T) {
 	Hadamard(x, 4)
 	require.Equal(t, []float32{-0.5, 3.5, 5.5, 6.5}, x)
 }
+
+func TestEncodingKernels(t *testing.T) {
+	for _, n := range []int{2, 30, 32, 100, 1000} {
+		x := floats(n)
+		for _, run := range []int{1, 7, 16, 20, 128, 1000} {
+			requireTwins(t, (n-1)/run+1, func(k kernels, dst []float32) { clear(dst); k.largest(dst, x, run) })
+		}
+		Multiply.Apply(x, []float32{0.05}, n)
+		want, got := make([]byte, n/2), make([]byte, n/2)
+		portable.packE2M1(want, x)
+		fastest.packE2M1(got, x)
+		require.Equal(t, want, got)
+	}
+	ties, packed := slices.Repeat([]float32{0.25, 0.75, 1.25, 1.75, 2.5, 3.5, -5, 100}, 5), make([]byte, 20)
+	PackE2M1(packed, ties)
+	require.Equal(t, slices.Repeat([]byte{0x20, 0x42, 0x64, 0x7e}, 5), packed)
+}

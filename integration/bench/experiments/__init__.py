@@ -17,6 +17,7 @@ from bench.experiments import (
     reads,
     remote,
     runtimes,
+    scaled,
     shards,
     tsar_size,
     unprivileged,
@@ -44,5 +45,6 @@ EXPERIMENTS: dict[str, Experiment] = {
     **remote.EXPERIMENTS,
     **runtimes.EXPERIMENTS,
     **quantizing.EXPERIMENTS,
+    **scaled.EXPERIMENTS,
     **importance.EXPERIMENTS,
 }

@@ -25,7 +25,8 @@ SHAPES = {"up": (8192, 3072), "down": (3072, 8192)}
 def _save(layers: dict[str, Layer], folder: Path) -> None:
     folder.mkdir()
     tensors = {f"{name}.{key}": t for name, layer in layers.items() for key, t in layer.tensors.items()}
-    save_file(tensors, folder / "model.safetensors")
+    metadata = {f"{name}.weight": layer.description for name, layer in layers.items() if layer.description}
+    save_file(tensors, folder / "model.safetensors", metadata or None)
     (folder / "config.json").write_text(json.dumps({"quantization_config": layers["up"].settings}))
 
 
@@ -37,11 +38,13 @@ def _by_library(layers: dict[str, Layer], folder: Path) -> dict[str, torch.Tenso
     }
 
 
-def _check(view: Path, want: dict[str, torch.Tensor]) -> None:
+def _check(view: Path, want: dict[str, torch.Tensor], rotated: bool) -> None:
     for name, values in want.items():
         got = torch.from_numpy(np.fromfile(view / f"{name}.bin", np.float32)).reshape(values.shape)
         # A library that works in 16 bits may round twice.
-        if not torch.allclose(got, values.float(), atol=0, rtol=2**-7 if values.itemsize == 2 else 0):
+        # One that rotates by a matrix product sums in another order.
+        slack = 1e-5 * float(values.abs().max())
+        if not torch.allclose(got, values.float(), atol=slack if rotated else 0, rtol=2**-7 if values.itemsize == 2 else 0):
             raise AssertionError(f"tensor {name!r} differs from its library's")
 
 
@@ -53,7 +56,7 @@ def dequantize(scheme: str, space: Workspace) -> Iterator[Row]:
     raw, peaks = Model("mlp", [Tensor(name, shape) for name, shape in shapes.items()]), Peaks()
     names = [f"{name}.{layer.name}" for name, layer in layers.items()]
     with mounts.ztfs(space, folder) as root, peaks.watching(mounts.daemon_of(space, root)):
-        _check(root / ".dequant", _by_library(layers, folder))
+        _check(root / ".dequant", _by_library(layers, folder), "convrot" in scheme)
 
     def ours() -> float:
         access.warm(folder)
