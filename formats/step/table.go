@@ -20,6 +20,7 @@ var table = []*Step{
 	imatrixStep,
 	typesFromStep,
 	asStep,
+	quantizeStep,
 	denseStep,
 	sliceStep,
 	rankStep,

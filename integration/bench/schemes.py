@@ -197,11 +197,16 @@ def quanto_int8(outputs: int, inputs: int) -> Layer:
         weight = WeightQBytesTensor(qint8, 0, codes.size(), codes.stride(), codes, t["weight._scale"], None)
         return torch.as_tensor(weight.dequantize())
 
-    tensors = {"weight._data": _words(outputs, inputs // 4).view(torch.int8), "weight._scale": _scales(outputs, 1)}
+    tensors = {
+        "weight._data": _words(outputs, inputs // 4).view(torch.int8),
+        "weight._scale": _scales(outputs, 1),
+    }
     return Layer("optimum-quanto", {}, tensors, dequantize)
 
 
-def _comfy(description: dict[str, Any], tensors: Tensors, dequantize: Callable[[Tensors], torch.Tensor]) -> Layer:
+def _comfy(
+    description: dict[str, Any], tensors: Tensors, dequantize: Callable[[Tensors], torch.Tensor]
+) -> Layer:
     marker = torch.tensor(list(json.dumps(description).encode()), dtype=torch.uint8)
     return Layer("comfy-kitchen", {}, {**tensors, "comfy_quant": marker}, dequantize)
 

@@ -1,14 +1,12 @@
 """gguf-py decodes what ztfs's own encoders write, and reads the keys and shapes of its GGUFs."""
 
 import json
-import shutil
 
 import gguf
 import ml_dtypes
 import numpy as np
 import pytest
 from gguf import GGUFValueType
-from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 # libggml's relative errors on normal values.

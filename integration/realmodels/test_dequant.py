@@ -148,7 +148,9 @@ def test_gptq_embedding(dequantized, tmp_path, bits, shuffled):
 def save_model(folder, config, modules):
     folder.mkdir()
     (folder / "config.json").write_text(json.dumps({"quantization_config": config}))
-    tensors = {f"{name}.{key}": t for name, module in modules.items() for key, t in module.state_dict().items()}
+    tensors = {
+        f"{name}.{key}": t for name, module in modules.items() for key, t in module.state_dict().items()
+    }
     save_file({key: t.contiguous() for key, t in tensors.items()}, folder / "model.safetensors")
 
 
@@ -213,7 +215,9 @@ def test_transformers_runs_what_it_saved_with_bitsandbytes(mount, tmp_path):
 
 @pytest.mark.parametrize("option", ["load_in_4bit", "load_in_8bit"])
 def test_gpt2_gets_its_own_shapes_back(dequantized, tmp_path, option):
-    original = transformers.GPT2LMHeadModel(transformers.GPT2Config(n_embd=64, n_head=2, n_layer=1, vocab_size=50))
+    original = transformers.GPT2LMHeadModel(
+        transformers.GPT2Config(n_embd=64, n_head=2, n_layer=1, vocab_size=50)
+    )
     original.save_pretrained(tmp_path / "original")
     config = transformers.BitsAndBytesConfig(**{option: True})
     model = transformers.GPT2LMHeadModel.from_pretrained(tmp_path / "original", quantization_config=config)

@@ -65,7 +65,11 @@ def save_as_comfyui(path, layout, description, marker="tensor", shape=(144, 512)
         ("TensorCoreNVFP4", {"format": "nvfp4", "orig_shape": [700, 40]}, {"shape": (700, 40)}),
         ("TensorCoreMXFP8", {"format": "mxfp8"}, {"shape": (160, 96)}),
         ("TensorWiseINT8", {"format": "int8_tensorwise"}, {}),
-        ("TensorWiseINT8", {"format": "int8_tensorwise", "convrot": True}, {"convrot": True, "per_channel": True}),
+        (
+            "TensorWiseINT8",
+            {"format": "int8_tensorwise", "convrot": True},
+            {"convrot": True, "per_channel": True},
+        ),
         (
             "TensorWiseINT8",
             {"format": "int8_tensorwise", "params": {"convrot": True, "convrot_groupsize": 16}},
@@ -171,9 +175,15 @@ def test_auto_round(converted, tmp_path, packing, module):
     for bits in range(2, 9):
         size = 64 if bits == 4 else 32
         if bits != 4:  # By name, and by pattern.
-            config["extra_config"][f"l{bits}" if bits % 2 else f".*{bits}"] = {"bits": bits, "group_size": size}
+            config["extra_config"][f"l{bits}" if bits % 2 else f".*{bits}"] = {
+                "bits": bits,
+                "group_size": size,
+            }
         layer = module.QuantLinear(bits, size, 128, 32, bias=False)
-        scales, zeros = torch.rand(32, 128 // size) / 100 + 0.01, torch.randint(1, 1 << bits, (32, 128 // size))
+        scales, zeros = (
+            torch.rand(32, 128 // size) / 100 + 0.01,
+            torch.randint(1, 1 << bits, (32, 128 // size)),
+        )
         layer.device = "cpu"
         layer.pack(torch.nn.Linear(128, 32, bias=False), scales, zeros, device="cpu")
         tensors |= {f"l{bits}.{key}": t.contiguous() for key, t in layer.state_dict().items()}

@@ -42,7 +42,9 @@ def test_transformers_loads_each_scheme(ztfs, tmp_path, name, scheme):
     ztfs("convert", tmp_path / "quantized", f"{tmp_path}/plain/", "--dequant")
     ztfs("verify", tmp_path / "quantized")
 
-    source, stored, plain = (load_file(tmp_path / d / "model.safetensors") for d in ("source", "quantized", "plain"))
+    source, stored, plain = (
+        load_file(tmp_path / d / "model.safetensors") for d in ("source", "quantized", "plain")
+    )
     assert set(plain) == set(source)
     changed = {key for key in source if f"{key}_scale" in stored}
     assert any(key.endswith("down_proj.weight") for key in changed)

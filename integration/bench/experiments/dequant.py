@@ -44,7 +44,9 @@ def _check(view: Path, want: dict[str, torch.Tensor], rotated: bool) -> None:
         # A library that works in 16 bits may round twice.
         # One that rotates by a matrix product sums in another order.
         slack = 1e-5 * float(values.abs().max())
-        if not torch.allclose(got, values.float(), atol=slack if rotated else 0, rtol=2**-7 if values.itemsize == 2 else 0):
+        if not torch.allclose(
+            got, values.float(), atol=slack if rotated else 0, rtol=2**-7 if values.itemsize == 2 else 0
+        ):
             raise AssertionError(f"tensor {name!r} differs from its library's")
 
 

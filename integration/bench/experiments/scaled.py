@@ -37,7 +37,10 @@ def _global_scale(name: str, tensors: dict[str, torch.Tensor]) -> torch.Tensor:
 def _by_library(scheme_name: str, source: Path, output: Path) -> None:
     """Does what llm-compressor's model_free_ptq does: scales from each group's range, with no model class."""
     preset, format_name = SCHEMES[scheme_name]
-    scheme, compressor = preset_name_to_scheme(preset, ["Linear"]), BaseCompressor.get_value_from_registry(format_name)
+    scheme, compressor = (
+        preset_name_to_scheme(preset, ["Linear"]),
+        BaseCompressor.get_value_from_registry(format_name),
+    )
     tensors, result = load_file(source), {}
     for name, weight in tensors.items():
         if not name.endswith("_proj.weight"):
