@@ -38,8 +38,8 @@ func (e *Editor) checkComplete(allowed model.Allowed) error {
 	if len(files) == 0 {
 		return nil
 	}
-	return allowed.Check(model.Incomplete, "writes failed, as through a mapping on a full disk, and the writer may not "+
-		"know, so these files are incomplete: %s; make room and write them again", printable.Some(files))
+	return allowed.Check(model.Incomplete, "writes failed, as on a full disk, or the mount ended under their writer, "+
+		"so these files are incomplete: %s; write them again", printable.Some(files))
 }
 
 // checkReadable fails if the source was written to. One that was replaced can still be read, and packed elsewhere.

@@ -103,6 +103,21 @@ func write(name string, off int64, text string) edit {
 	})
 }
 
+// writeThroughView changes values of a tensor in another type than its own.
+func writeThroughView(name string, off int64, text string) edit {
+	return func(v *Editor) error {
+		node, err := v.tree.Lookup(name)
+		if err == nil {
+			err = node.Open(true)
+		}
+		if err != nil {
+			return err
+		}
+		defer node.Close()
+		return errors.Join(node.Write([]byte(text), off), node.Acknowledge())
+	}
+}
+
 func empty(name string) edit {
 	return toFile(name, func(file *overlay.File) error { return file.Truncate(0) })
 }
@@ -112,6 +127,7 @@ func (j job) edits() []edit {
 	const notes = "__files__/notes.txt"
 	edits := []edit{
 		write("a.bin", 8, "edit"), write("a.bin", 3000, strings.Repeat("over two blocks ", 100)), nil,
+		writeThroughView(".as/float16/a.bin", 8000, "half"), nil,
 		write("a.bin", 9, "DI"), nil, // A larger overwrite of staged bytes may show in part.
 		func(v *Editor) error { return v.tree.Rename("b.bin", "d.bin") },
 		func(v *Editor) error { return v.tree.Mkdir("__files__") },

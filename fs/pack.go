@@ -115,7 +115,10 @@ func (e *Editor) newJob(request Request) (pack.Job, error) {
 		Source: e.Model, Base: e.tree.Base, Inputs: e.localFiles(), Loose: e.loose, Tree: request.tree,
 		Dest: e.Dest, Settings: e.options.Settings, Allowed: e.options.Allowed.With(request.Allowed...),
 	}
-	changes, _ := e.tree.Area.Changes()
+	changes, err := e.tree.Changes(job.Allowed)
+	if err != nil {
+		return job, err
+	}
 	job.Changes = append(changes, request.changes...)
 	if request.Output != "" {
 		settings := redirect(job.Settings, e.File(), request.Output)

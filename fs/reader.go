@@ -169,6 +169,7 @@ func (r *Reader) openWhole(l location, file string) (*formats.Opened, error) {
 func (r *Reader) buildTree(config tree.Config, file string, claim func() (*staging.Folder, error)) {
 	config.Source, config.Steps, config.ModTime = r.Model, r.chain, r.modTime()
 	config.Log, config.Allowed, config.SpaceDir = r.options.Log, r.options.Allowed, filepath.Dir(paths.Real(file))
+	config.Contested = func() bool { return staging.HasFolder(file) }
 	config.Base = listing.New(r.chain.Model)
 	config.Base.Cache = r.cache
 	config.Area = overlay.NewArea(config.Base, config.ModTime, claim)

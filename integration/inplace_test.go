@@ -60,7 +60,7 @@ func TestInPlaceWritesOnlyTheEditedBlocks(t *testing.T) {
 	want := s.Tree("mnt")
 	s.Kill(daemon)
 	s.Run(plainUmount("mnt"))
-	assert.Regexp(t, `; \d\.\d KiB written`, s.Run("ztfs commit m.safetensors").Stdout, "of a tensor of 256 KiB")
+	assert.Regexp(t, `; 1?\d\.\d KiB written`, s.Run("ztfs commit m.safetensors").Stdout, "of a tensor of 256 KiB")
 	assert.Equal(t, want, s.Unpacked("m.safetensors"))
 }
 

@@ -76,7 +76,7 @@ func TestWholeFilesBypassTheDaemon(t *testing.T) {
 	for _, c := range [][3]string{
 		{"m", ".export/model.safetensors", "m/model.safetensors"},
 		{"m --ro", ".only/*/.export/model.safetensors", "m/model.safetensors"},
-		{"m --rw", ".export/vocab.txt", "m/vocab.txt"},
+		{"m --rw --preload", ".export/vocab.txt", "m/vocab.txt"},
 		{"m", "__files__/vocab.txt", "m/vocab.txt"},
 		{"m.gguf", ".export/model.gguf", "m.gguf"},
 		{"spaced.safetensors", ".export/model.safetensors", "spaced.safetensors"},

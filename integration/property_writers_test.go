@@ -38,7 +38,7 @@ type form struct {
 }
 
 var (
-	writableForms = []form{{"w.bin", 2}, {".staging/w.bin", 2}}
+	writableForms = []form{{"w.bin", 2}, {".staging/w.bin", 2}, {".as/float32/w.bin", 4}, {".npy/w.npy", 4}}
 	readableForms = []form{{"w.bin", 2}, {".as/float32/w.bin", 4}, {".npy/w.npy", 4}, {".export/model.safetensors", 2}}
 )
 

@@ -108,7 +108,7 @@ func TestKillWhileWritingKeepsWhatWasSynced(t *testing.T) {
 		file.Close()
 		s.AwaitExit(daemon)
 		s.Fails(1, "ztfs umount mnt", "ztfs commit")
-		s.Run("ztfs commit m.safetensors")
+		s.Run("ztfs commit m.safetensors --allow incomplete")
 
 		after, untouched := s.Unpacked("m.safetensors")["embed.bin"], min(synced+block, len(before))
 		require.Equal(t, string(bytes.Repeat(fill[:1], synced)), after[:synced])

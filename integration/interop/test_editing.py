@@ -1,5 +1,6 @@
 """NumPy edits a mounted model, and the safetensors library reads the result."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
@@ -45,3 +46,34 @@ def test_new_memmap_and_tofile(ztfs, mount, source):
 def test_memmap_for_update_needs_a_writable_root(mount, source):
     with pytest.raises(OSError, match="Read-only"):
         np.memmap(mount(source) / "w.bin", np.float32)
+
+
+def test_numpy_edits_bfloat16_through_views(ztfs, mount, tmp_path):
+    want = np.linspace(-1, 1, 6000).reshape(60, 100).astype(ml_dtypes.bfloat16)
+    path = tmp_path / "m.safetensors"
+    save_file({"w": want}, path)
+    root = mount(path, "--rw")
+
+    def check():
+        assert (root / "w.bin").read_bytes() == want.tobytes()
+        np.testing.assert_array_equal(np.load(root / ".npy/w.npy"), want.astype(np.float32))
+
+    mapped = np.memmap(root / ".as/float32/w.bin", np.float32, "r+", shape=want.shape)
+    want[:, 7] = mapped[:, 7] = 1 / 3
+    mapped.flush()
+    check()
+    want[5] = mapped[5] = 0
+    del mapped
+    check()
+    # Another type and another order than the view's own.
+    doubled = np.asfortranarray(want.astype(np.float64) * 2)
+    np.save(root / ".npy/w.npy", doubled)
+    want = doubled.astype(ml_dtypes.bfloat16)
+    check()
+
+    with pytest.raises(OSError, match="Invalid argument"):
+        np.save(root / ".npy/w.npy", np.zeros((100, 60), np.float32))
+    assert "it has the shape [100, 60]" in ztfs("umount", root, check=False).stderr
+    (root / "w.npy.draft").unlink()
+    ztfs("umount", root)
+    assert ztfs("cat", path, "w.bin", text=False).stdout == want.tobytes()

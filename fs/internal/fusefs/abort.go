@@ -15,11 +15,15 @@ const unmountPatience = 250 * time.Millisecond
 
 // Aborted returns an error, after Done, if the connection was cut rather than
 // unmounted, as by umount -f. Then a writer may have been stopped half way.
-func (s *Server) Aborted() error {
+func (s *Server) Aborted() error { return s.aborted }
+
+func (s *Server) checkAborted(w *writers) error {
 	// A file that was closed but not released may be mapped, or have another descriptor.
 	// If so it still holds the mount, even one that umount -l has taken out of the table.
-	if files, surely := s.writers.unreleased(); surely || len(files) > 0 && s.connection.outlasts(unmountPatience) {
-		return fmt.Errorf("the mount was cut off, as by `umount -f`, while these files were open for writing, so they may be half written: %s", printable.Some(files))
+	files, surely := w.unreleased()
+	if surely || len(files) > 0 && s.connection.outlasts(unmountPatience) {
+		return fmt.Errorf("the mount was cut off, as by `umount -f`, while these files were open for writing, "+
+			"so they may be half written: %s", printable.Some(files))
 	}
 	if mount := s.entry(); mount != nil && mount.Stale() {
 		return errors.New("the mount was cut off, as by `umount -f`, while it was in use")

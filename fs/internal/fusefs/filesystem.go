@@ -14,6 +14,7 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
+	"ztfs/fs/internal/draft"
 	"ztfs/fs/internal/staging"
 	"ztfs/fs/internal/tree"
 	"ztfs/mmapio"
@@ -30,10 +31,11 @@ const (
 type filesystem struct {
 	fuse.RawFileSystem
 
-	tree   *tree.Tree
-	owner  fuse.Owner
-	inodes *inodes
-	server *fuse.Server
+	tree    *tree.Tree
+	owner   fuse.Owner
+	inodes  *inodes
+	writers writers
+	server  *fuse.Server
 
 	remote      bool       // a read may wait for a network
 	passthrough bool       // the kernel takes backing files from this process
@@ -45,7 +47,7 @@ type filesystem struct {
 	viewPruner, rootPruner pruner
 }
 
-func (f *filesystem) Init(server *fuse.Server) { f.server = server }
+func (f *filesystem) Init(server *fuse.Server) { f.server, f.tree.Kernel = server, f }
 
 // status chooses an errno, once, and logs whatever the errno alone would hide.
 // It is for requests on names; a failed read is always EIO.
@@ -66,6 +68,8 @@ func (f *filesystem) status(operation, name string, err error) fuse.Status {
 		return fuse.ENOENT
 	case errors.Is(err, staging.ErrBusy), errors.Is(err, staging.ErrPending), errors.Is(err, staging.ErrForeign):
 		return fuse.EBUSY
+	case errors.Is(err, draft.ErrUnfit):
+		return fuse.EINVAL
 	case errors.Is(err, mmapio.ErrTemporary):
 		return fuse.EAGAIN
 	case errors.Is(err, errors.ErrUnsupported):
@@ -95,7 +99,10 @@ func (f *filesystem) Lookup(interrupt <-chan struct{}, in *fuse.InHeader, name s
 	}
 	var entry fuse.EntryOut
 	status := f.await(interrupt, in.Pid,
-		func() fuse.Status { return f.lookup(name, &entry) },
+		func() fuse.Status {
+			f.tree.SettleMapped()
+			return f.lookup(name, &entry)
+		},
 		func() { f.Forget(entry.NodeId, 1) })
 	if status.Ok() {
 		*out = entry
@@ -121,7 +128,7 @@ func (f *filesystem) enter(node tree.Node, name string, version uint64, out *fus
 		f.prune(f.rootPruner.add(n.id, keptInRoot))
 	}
 	out.NodeId = n.id
-	out.SetAttrTimeout(f.describe(&node, &out.Attr))
+	out.SetAttrTimeout(f.describe(&n.Node, &out.Attr))
 	// A change that came meanwhile could not find the inode, so it has not told the kernel.
 	if !node.Volatile && f.tree.Area.Version() == version {
 		out.SetEntryTimeout(forever)
@@ -157,7 +164,11 @@ func (f *filesystem) GetAttr(_ <-chan struct{}, in *fuse.GetAttrIn, out *fuse.At
 	if n.opens.Load() == 0 && n.displaced.sendsBack(in.Pid) {
 		return statusStale
 	}
-	if timeout := f.describe(&n.Node, &out.Attr); !n.displaced.pending() {
+	if failure := f.writers.takeFailure(in.Fh()); !failure.Ok() {
+		return failure
+	}
+	timeout := f.describe(&n.Node, &out.Attr)
+	if !n.displaced.pending() && !n.failed.Load() {
 		out.SetTimeout(timeout)
 	}
 	return fuse.OK

@@ -91,3 +91,19 @@ func (f *filesystem) displace(n *inode, name string) {
 	case <-time.After(notifyPatience):
 	}
 }
+
+// Uncache implements [tree.Kernel].
+func (f *filesystem) Uncache(key tree.Key, off, size int64) {
+	if n := f.inodes.find(key); n != nil {
+		f.server.InodeNotify(n.id, off, size)
+	}
+}
+
+// Touch implements [tree.Kernel]. A kernel that caches writes takes a file's time from us only for a new inode.
+func (f *filesystem) Touch(key tree.Key, names ...string) {
+	if n := f.inodes.find(key); n != nil {
+		for _, name := range names {
+			f.displace(n, name)
+		}
+	}
+}

@@ -18,7 +18,7 @@ var smallBuffers = sync.Pool{New: func() any { return new([mappedReply]byte) }}
 // writes is left alone, since this would overwrite pages that someone has dirtied.
 func (f *filesystem) prime(n *inode) {
 	size := n.Data.Size()
-	if _, err := n.Editable(); err == nil || size == 0 || size > mappedReply || n.primed.Swap(true) {
+	if n.Writable() || size == 0 || size > mappedReply || n.primed.Swap(true) {
 		return
 	}
 	buffer := smallBuffers.Get().(*[mappedReply]byte)

@@ -46,7 +46,7 @@ type Options struct {
 type Server struct {
 	device  string
 	served  chan struct{}
-	writers *writers
+	aborted error
 	// connection is the kernel's own entry for the mount, which lasts while anyone holds the mount.
 	connection kernelEntry
 }
@@ -88,22 +88,32 @@ func Mount(t *tree.Tree, dir string, options Options) (*Server, error) {
 	if options.Sync {
 		mountOptions.Options = append(mountOptions.Options, "sync")
 	}
-	files := &writers{open: map[uint64]*writtenFile{}, filesystem: &filesystem{
+	if cachesWrites(t.Access, options) {
+		mountOptions.ExtraCapabilities |= fuse.CAP_WRITEBACK_CACHE
+	}
+	files := &filesystem{
 		RawFileSystem: fuse.NewDefaultRawFileSystem(),
 		tree:          t,
 		owner:         *fuse.CurrentOwner(),
 		remote:        options.MayStall,
 		inodes:        newInodes(root),
-	}}
+		writers:       writers{synchronous: options.Sync, handles: map[uint64]*writer{}},
+	}
 	server, err := fuse.NewServer(files, dir, mountOptions)
 	if err != nil {
 		return nil, explainMountError(dir, options, err)
 	}
 	files.startPassthrough(options)
-	s := &Server{served: make(chan struct{}), writers: files}
+	s := &Server{served: make(chan struct{})}
+	identified := make(chan struct{})
+	defer close(identified)
 	go func() {
 		defer close(s.served)
 		files.serve()
+		<-identified
+		t.EndDrafts()
+		s.aborted = s.checkAborted(&files.writers)
+		files.writers.end(s.aborted != nil)
 	}()
 	if err := server.WaitMount(); err != nil {
 		return nil, errors.Join(fmt.Errorf("mounting on %s: %w", dir, err), unmount(dir, true))
@@ -114,6 +124,16 @@ func Mount(t *tree.Tree, dir string, options Options) (*Server, error) {
 	s.connection = findConnection(s.device)
 	tune(s.device)
 	return s, nil
+}
+
+// cachesWrites reports whether the kernel is to gather writes, which makes small ones many times as fast.
+// It gives no passthrough to such a mount, so this is for one that is there to be edited, or would get none anyway.
+func cachesWrites(access tree.Access, options Options) bool {
+	passthrough := os.Geteuid() == 0 && !options.NoPassthrough
+	if access == tree.ReadOnly || options.Sync || passthrough && options.Preload {
+		return false
+	}
+	return access == tree.ReadWrite || !passthrough
 }
 
 // Device returns the [Entry.Device] of the mount.

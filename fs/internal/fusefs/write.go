@@ -1,6 +1,7 @@
 package fusefs
 
 import (
+	"errors"
 	"io/fs"
 	"path"
 	"syscall"
@@ -49,12 +50,8 @@ func (f *filesystem) create(in *fuse.InHeader, name string, mode uint32, out *fu
 			return err
 		}
 		node, err := f.tree.Lookup(name)
-		if err != nil {
-			return err
-		}
-		file, err := node.Editable()
 		if err == nil {
-			file.SetMode(fs.FileMode(mode))
+			node.SetMode(fs.FileMode(mode))
 			n = f.enter(node, name, f.tree.Area.Version(), out)
 		}
 		return err
@@ -114,17 +111,18 @@ func (f *filesystem) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.At
 	if in.Valid&fuse.FATTR_FH == 0 && n.opens.Load() == 0 && n.displaced.sendsBack(in.Pid) {
 		return statusStale
 	}
-	file, err := n.Editable()
-	if file != nil {
-		if size, given := in.GetSize(); given {
-			err = file.Truncate(int64(size))
-		}
-		if mode, given := in.GetMode(); given {
-			file.SetMode(fs.FileMode(mode))
-		}
-		if modTime, given := in.GetMTime(); given {
-			file.SetModTime(modTime)
-		}
+	if !n.Writable() {
+		return fuse.EROFS
+	}
+	var err error
+	if size, given := in.GetSize(); given {
+		err = n.Truncate(int64(size))
+	}
+	if mode, given := in.GetMode(); given {
+		n.SetMode(fs.FileMode(mode))
+	}
+	if modTime, given := in.GetMTime(); given {
+		n.SetModTime(modTime)
 	}
 	out.SetTimeout(f.describe(&n.Node, &out.Attr))
 	return f.status("setattr", n.name, err)
@@ -132,11 +130,17 @@ func (f *filesystem) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.At
 
 func (f *filesystem) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32, fuse.Status) {
 	n := f.inodes.get(in.NodeId)
-	file, err := n.Editable()
-	if err == nil {
-		_, err = file.WriteAt(data, int64(in.Offset))
+	f.writers.doubt(in.Fh, true)
+	status := f.status("write", n.name, n.Write(data, int64(in.Offset)))
+	if !status.Ok() && in.WriteFlags&fuse.WRITE_CACHE != 0 {
+		// The kernel marks the pages clean, and tells only close and fsync. A program that writes until the
+		// disk is full would never end. But a write asks for expired attributes first, and that can fail.
+		n.Lose(int64(in.Offset), int64(len(data)))
+		f.writers.fail(n, status)
+		n.failed.Store(true)
+		f.server.InodeNotify(n.id, -1, 0)
 	}
-	return uint32(len(data)), f.status("write", n.name, err)
+	return uint32(len(data)), status
 }
 
 // Fallocate only extends a file. The staging folder takes space as bytes are written.
@@ -145,15 +149,28 @@ func (f *filesystem) Fallocate(_ <-chan struct{}, in *fuse.FallocateIn) fuse.Sta
 		return fuse.ENOTSUP
 	}
 	n := f.inodes.get(in.NodeId)
-	file, err := n.Editable()
-	if end := int64(in.Offset + in.Length); err == nil && end > file.Size() {
-		err = file.Truncate(end)
+	var err error
+	if end := int64(in.Offset + in.Length); end > n.Data.Size() {
+		err = n.Truncate(end)
 	}
 	return f.status("fallocate", n.name, err)
 }
 
 func (f *filesystem) Fsync(_ <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
-	return f.status("sync", f.inodes.get(in.NodeId).name, f.tree.Area.Sync())
+	n := f.inodes.get(in.NodeId)
+	err := n.Acknowledge()
+	f.writers.takeFailure(in.Fh) // The kernel has reported it.
+	// After a power cut, the file is whole as of this checkpoint.
+	f.writers.doubt(in.Fh, false)
+	defer f.writers.doubt(in.Fh, true)
+	return f.status("sync", n.name, errors.Join(err, f.tree.Area.Sync()))
+}
+
+// Flush is a close. The kernel has sent the file's dirty pages before it.
+func (f *filesystem) Flush(_ <-chan struct{}, in *fuse.FlushIn) fuse.Status {
+	n := f.inodes.get(in.NodeId)
+	defer f.writers.close(in.Fh)
+	return f.status("close", n.name, n.Acknowledge())
 }
 
 func (f *filesystem) FsyncDir(cancel <-chan struct{}, in *fuse.FsyncIn) fuse.Status {

@@ -3,96 +3,111 @@ package fusefs
 import (
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 )
 
-// writers wraps the filesystem to notice the writes that never arrive: those that
-// are refused behind the writer's back, and those that an aborted connection cuts off.
+// releasePatience is how long after a close the kernel gets to say that it was the file's last.
+const releasePatience = 100 * time.Millisecond
+
+// writers follows the handles that are open for writing. The kernel may hold writes to them
+// that we have not seen, so their files are in doubt if this process dies or is cut off.
 type writers struct {
-	*filesystem
+	// synchronous says that every write is acknowledged by itself.
+	synchronous bool
 
-	mu   sync.Mutex
-	open map[uint64]*writtenFile // by inode
+	mu      sync.Mutex
+	handles map[uint64]*writer
 }
 
-// writtenFile is a file that is open for writing, as far as we have heard.
-type writtenFile struct {
-	name    string
-	handles int
-	// flushed says that a descriptor was closed after the latest open and write.
-	// The kernel waits for FLUSH, whereas an unmount drops a RELEASE that is on its way.
-	flushed bool
+type writer struct {
+	inode *inode
+	// closed says that a descriptor of the handle was closed. The kernel waits for
+	// that FLUSH, whereas it sends RELEASE in the background, and drops it at an unmount.
+	closed  bool
+	doubted bool
+	// failure is that of a cached write to the file, until the handle has been told.
+	failure fuse.Status
 }
 
-func (w *writers) count(id uint64, handles int) {
+func (w *writers) add(handle uint64, n *inode) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	file := w.open[id]
-	if file == nil {
-		file = &writtenFile{name: w.inodes.get(id).name}
-		w.open[id] = file
-	}
-	file.flushed = file.flushed && handles < 0
-	if file.handles += handles; file.handles <= 0 {
-		delete(w.open, id)
-	}
+	w.handles[handle] = &writer{inode: n}
+	w.setDoubt(w.handles[handle], true)
 }
 
-func (w *writers) setFlushed(id uint64, flushed bool) {
+// doubt says whether the kernel may hold writes to a handle.
+func (w *writers) doubt(handle uint64, doubted bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if file := w.open[id]; file != nil {
-		file.flushed = flushed
+	w.setDoubt(w.handles[handle], doubted)
+}
+
+func (w *writers) setDoubt(h *writer, doubted bool) {
+	if h != nil && h.doubted != doubted && !w.synchronous {
+		h.doubted = doubted
+		h.inode.Doubt(doubted)
 	}
 }
 
-func (w *writers) Open(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
-	status := w.filesystem.Open(cancel, in, out)
-	if status.Ok() && forWriting(in.Flags) {
-		w.count(in.NodeId, +1)
+// close takes a handle to be done with, until it proves to have another descriptor or a mapping.
+func (w *writers) close(handle uint64) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if h := w.handles[handle]; h != nil {
+		h.closed = true
+		w.setDoubt(h, false)
+		time.AfterFunc(releasePatience, func() { w.doubt(handle, true) })
 	}
-	return status
 }
 
-func (w *writers) Create(cancel <-chan struct{}, in *fuse.CreateIn, name string, out *fuse.CreateOut) fuse.Status {
-	status := w.filesystem.Create(cancel, in, name, out)
-	if status.Ok() && forWriting(in.Flags) {
-		w.count(out.NodeId, +1)
-	}
-	return status
+func (w *writers) release(handle uint64) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.setDoubt(w.handles[handle], false)
+	delete(w.handles, handle)
 }
 
-func (w *writers) Write(cancel <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32, fuse.Status) {
-	n, status := w.filesystem.Write(cancel, in, data)
-	if in.WriteFlags&fuse.WRITE_CACHE == 0 {
-		w.setFlushed(in.NodeId, false)
-	} else if file, _ := w.inodes.get(in.NodeId).Editable(); file != nil && !status.Ok() {
-		// The kernel was writing back a mapping. It marks the pages clean, and munmap reports nothing.
-		file.Lose(int64(in.Offset), int64(len(data)))
+// fail notes that a cached write to n has failed.
+func (w *writers) fail(n *inode, failure fuse.Status) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, h := range w.handles {
+		if h.inode == n {
+			h.failure = failure
+		}
 	}
-	return n, status
 }
 
-func (w *writers) Flush(_ <-chan struct{}, in *fuse.FlushIn) fuse.Status {
-	w.setFlushed(in.NodeId, true)
-	return fuse.OK
-}
-
-func (w *writers) Release(cancel <-chan struct{}, in *fuse.ReleaseIn) {
-	if forWriting(in.Flags) {
-		w.count(in.NodeId, -1)
+// takeFailure returns each failure once, since the disk may have room for the next write.
+func (w *writers) takeFailure(handle uint64) (failure fuse.Status) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if h := w.handles[handle]; h != nil {
+		failure, h.failure = h.failure, fuse.OK
 	}
-	w.filesystem.Release(cancel, in)
+	return failure
 }
 
 // unreleased returns the files that may still be open for writing, and whether one surely is.
 func (w *writers) unreleased() (names []string, surely bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for _, file := range w.open {
-		names, surely = append(names, file.name), surely || !file.flushed
+	for _, h := range w.handles {
+		names, surely = append(names, h.inode.name), surely || !h.closed
 	}
 	slices.Sort(names)
-	return names, surely
+	return slices.Compact(names), surely
+}
+
+// end is for when serving has ended. If the mount was cut off, the files that were open stay in doubt.
+func (w *writers) end(cutOff bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, h := range w.handles {
+		w.setDoubt(h, cutOff)
+	}
+	clear(w.handles)
 }

@@ -77,7 +77,7 @@ func (a *Area) apply(records []staging.Record, folder *staging.Folder) error {
 		case r.Op == staging.OpTruncate && f != nil:
 			f.applyTruncate(r.Size)
 		case r.Op == staging.OpLost && f != nil:
-			f.applyLoss(r.Lost)
+			f.applyLoss(r)
 		default:
 			return fmt.Errorf("a %q record makes no sense", r.Op)
 		}
@@ -103,17 +103,16 @@ func (a *Area) originData(path string, size int64) mmapio.Source {
 
 func (f *File) applyWrite(r staging.Record, folder *staging.Folder) {
 	f.data, f.content.dataPath = r.Data, folder.DataPath(r.Data)
-	f.content.written.add(r.Offset, r.Offset+r.Size)
+	f.content.add(r.Offset, r.Offset+r.Size)
 	f.lost.remove(r.Offset, r.Offset+r.Size)
-	f.content.size = max(f.content.size, r.Offset+r.Size)
 	f.touch()
 }
 
 // applyTruncate leaves the data file as it is: until the next checkpoint, a
 // power cut brings back the state that needs its bytes.
 func (f *File) applyTruncate(size int64) {
-	f.content.size, f.content.inherited = size, min(f.content.inherited, size)
-	f.content.written.clip(size)
+	f.content.truncate(size)
+	f.started = f.area.version
 	f.lost.clip(size)
 	if size == 0 && f.data != 0 {
 		f.area.abandon(abandoned{data: f.data, since: f.dataSince})

@@ -26,13 +26,19 @@ type Area struct {
 	acquire func() (*staging.Folder, error)
 
 	failedReads atomic.Uint64
-	writing     sync.RWMutex // taken before mu; shared by writes to data files, which a snapshot must not cut in two
+
+	amending   sync.RWMutex // taken before writing; shared by the writes that come through the kernel's cache
+	amendments map[*Amendment]*File
+
+	writing sync.RWMutex     // taken before mu; shared by writes to data files, which a snapshot must not cut in two
+	pins    map[*File][]*Pin // guarded by writing
 
 	mu        sync.RWMutex
 	overlay   map[string]entry // the paths that were changed
 	unchanged unchanged
 	files     map[uint64]*File // the files that the journal has declared
 	lossy     map[*File]bool   // the files that have ever lost a write
+	writers   map[*File]int    // as counted by Doubt
 	lastID    uint64
 	version   uint64
 	history   history
@@ -66,6 +72,7 @@ func NewArea(base listing.Dir, modTime time.Time, acquire func() (*staging.Folde
 		unchanged: unchanged{files: map[string]weak.Pointer[File]{}},
 		overlay:   map[string]entry{}, files: map[uint64]*File{}, lossy: map[*File]bool{},
 		history: history{versions: map[string]uint64{}}, holds: map[uint64]int{},
+		amendments: map[*Amendment]*File{}, pins: map[*File][]*Pin{}, writers: map[*File]int{},
 	}
 }
 
@@ -169,12 +176,13 @@ func (a *Area) ListChanged(dir string) []string {
 	return slices.Sorted(maps.Keys(names))
 }
 
-// Inheriting returns the changed files that take some of their bytes from the base.
+// Inheriting returns the changed files that may take some of their bytes from the base. That is any which
+// was not emptied: the kernel writes back whole pages, with the old bytes in them.
 func (a *Area) Inheriting() (paths []string) {
 	a.mu.RLock()
 	defer a.mu.RUnlock()
 	for path, e := range a.changed {
-		if e.file != nil && e.file.content.inherits() {
+		if e.file != nil && e.file.content.inherited > 0 {
 			paths = append(paths, path)
 		}
 	}

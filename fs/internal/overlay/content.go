@@ -22,7 +22,7 @@ func (c *content) Size() int64 { return c.size }
 
 // fill reads p, of which the staged parts are in the data file. It does not use
 // c.written, so it needs no lock.
-func (c *content) fill(p []byte, off int64, staged []span) (err error) {
+func (c *content) fill(p []byte, off int64, staged []span) error {
 	if len(staged) == 0 {
 		return c.fillUnwritten(p, off)
 	}
@@ -32,7 +32,15 @@ func (c *content) fill(p []byte, off int64, staged []span) (err error) {
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, data.Close()) }()
+	return errors.Join(c.fillFrom(data, p, off, staged), data.Close())
+}
+
+// read is for a content that no longer changes.
+func (c *content) read(p []byte, off int64) error {
+	return c.fill(p, off, c.written.within(off, off+int64(len(p))))
+}
+
+func (c *content) fillFrom(data *os.File, p []byte, off int64, staged []span) error {
 	at := off
 	for _, s := range staged {
 		if err := c.fillUnwritten(p[at-off:s.start-off], at); err != nil {
@@ -68,3 +76,14 @@ func (c *content) Locate(off int64) (mmapio.Extent, bool) {
 
 // inherits reports whether any byte still comes from the origin.
 func (c *content) inherits() bool { return c.inherited > 0 && !c.written.covers(0, c.inherited) }
+
+// add takes in bytes that have been written to the data file.
+func (c *content) add(start, end int64) {
+	c.written.add(start, end)
+	c.size = max(c.size, end)
+}
+
+func (c *content) truncate(size int64) {
+	c.size, c.inherited = size, min(c.inherited, size)
+	c.written.clip(size)
+}

@@ -3,6 +3,7 @@ package overlay
 import (
 	"io/fs"
 	"math/rand/v2"
+	"slices"
 	"syscall"
 	"time"
 
@@ -21,19 +22,20 @@ type File struct {
 	origin     string // the base's file that it began as, if any
 
 	// The rest is guarded by area.mu.
-	path          string // empty once it has lost its name
-	content       content
-	data          uint64 // the number of its data file; 0 if it has none
-	dataSince     uint64 // the version at which it got that file
-	epoch         *epoch // nil unless a snapshot may read that file
-	edited        bool
-	declared      bool  // the journal knows it
-	lost          spans // the bytes whose write failed unnoticed
-	lossJournaled bool  // the journal says that there are some
-	opens         int
-	version       uint64
-	mode          fs.FileMode // shown, but neither stored nor packed
-	modTime       time.Time   // likewise
+	path      string // empty once it has lost its name
+	content   content
+	data      uint64 // the number of its data file; 0 if it has none
+	dataSince uint64 // the version at which it got that file
+	epoch     *epoch // nil unless a snapshot may read that file
+	edited    bool
+	declared  bool  // the journal knows it
+	lost      spans // the bytes whose write failed unnoticed
+	journaled completeness
+	opens     int
+	version   uint64
+	started   uint64
+	mode      fs.FileMode // shown, but neither stored nor packed
+	modTime   time.Time   // likewise
 }
 
 // Info describes a [File].
@@ -47,6 +49,8 @@ type Info struct {
 	ModTime time.Time
 	// Version changes whenever the bytes do.
 	Version uint64
+	// Started is the version at which it was made, or last truncated.
+	Started uint64
 }
 
 // Info describes f.
@@ -57,7 +61,10 @@ func (f *File) Info() Info {
 }
 
 func (f *File) info() Info {
-	return Info{ID: f.id, Number: f.number, Size: f.content.size, Mode: f.mode, ModTime: f.modTime, Version: f.version}
+	return Info{
+		ID: f.id, Number: f.number, Size: f.content.size, Mode: f.mode, ModTime: f.modTime,
+		Version: f.version, Started: f.started,
+	}
 }
 
 // Size returns the present size.
@@ -120,6 +127,14 @@ func (f *File) WriteAt(p []byte, off int64) (int, error) {
 	if len(p) == 0 {
 		return 0, nil
 	}
+	f.area.amending.RLock()
+	defer f.area.amending.RUnlock()
+	for m, amended := range f.area.amendments {
+		if amended == f {
+			p = slices.Clone(p)
+			m.carryInto(p, off)
+		}
+	}
 	if err := f.area.withRoom(func() error { return f.write(p, off) }); err != nil {
 		return 0, err
 	}
@@ -130,6 +145,11 @@ func (f *File) write(p []byte, off int64) error {
 	a := f.area
 	a.writing.RLock()
 	defer a.writing.RUnlock()
+	for _, pin := range a.pins[f] {
+		if err := pin.save(off, off+int64(len(p))); err != nil {
+			return err
+		}
+	}
 	data, err := f.announce(off, off+int64(len(p)))
 	if err != nil {
 		return err
@@ -175,6 +195,8 @@ func (f *File) Truncate(size int64) error {
 	f.area.mu.Lock()
 	defer f.area.mu.Unlock()
 	if size == f.content.size {
+		f.lost.clip(size) // The kernel's file was longer.
+		f.area.journalLoss(f)
 		return nil
 	}
 	return f.area.commit(f, staging.Record{Op: staging.OpTruncate, File: f.id, Size: size})

@@ -30,7 +30,7 @@ func (a *Area) Create(path string) (*File, error) {
 	if err := a.commit(nil, staging.Record{Op: staging.OpDeclare, File: id}, staging.Record{Op: staging.OpLink, File: id, Path: disk.Path(path)}); err != nil {
 		return nil, err
 	}
-	a.files[id].modTime = time.Now()
+	a.files[id].modTime, a.files[id].started = time.Now(), a.version
 	return a.files[id], nil
 }
 

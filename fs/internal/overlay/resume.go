@@ -2,6 +2,13 @@ package overlay
 
 import "ztfs/fs/internal/staging"
 
+// Claim makes the folder, as the first change would.
+func (a *Area) Claim() error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.claim()
+}
+
 // claim makes the folder if this is the first change. The caller holds a.mu.
 func (a *Area) claim() error {
 	if a.store != nil {
@@ -12,6 +19,9 @@ func (a *Area) claim() error {
 		return err
 	}
 	a.store, err = folder.OpenWriter(&staging.History{})
+	for f := range a.writers {
+		a.journalLoss(f)
+	}
 	return err
 }
 
@@ -30,6 +40,7 @@ func (a *Area) Resume(folder *staging.Folder) (dropped bool, err error) {
 	if a.store, err = folder.OpenWriter(history); err != nil {
 		return false, err
 	}
+	a.resumeLosses()
 	needed := map[uint64]bool{}
 	for _, e := range a.overlay {
 		if e.file != nil {

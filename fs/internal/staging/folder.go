@@ -122,7 +122,7 @@ func (f *Folder) load(force bool) (pending bool, err error) {
 	if packed, err := f.resumePlan(force); packed || err != nil {
 		return false, err
 	}
-	summary, err := f.summarize()
+	summary, err := f.summarize(false)
 	f.dropped = summary.dropped
 	// A journal that cannot be read is still the user's to look into or discard.
 	return err != nil || !summary.Empty(), nil

@@ -28,8 +28,10 @@ type Record struct {
 	Offset int64     `json:"offset,omitempty"`
 	Size   int64     `json:"size,omitempty"`
 	Lost   bool      `json:"lost,omitempty"`
-	Boot   string    `json:"boot,omitempty"`
-	Sums   []byte    `json:"sums,omitempty"`
+	// Open, with Lost, says that the file is open for writing, and lacks writes only if its daemon dies.
+	Open bool   `json:"open,omitempty"`
+	Boot string `json:"boot,omitempty"`
+	Sums []byte `json:"sums,omitempty"`
 	// SumsVersion is set in a boot record.
 	SumsVersion int `json:"sums_version,omitempty"`
 }

@@ -96,7 +96,7 @@ func (f *Folder) DroppedWarning() string {
 }
 
 func (f *Folder) describe(active bool, mountPoint string) *Pending {
-	summary, err := f.summarize()
+	summary, err := f.summarize(active)
 	pending := &Pending{Folder: f.Path, Active: active, MountPoint: mountPoint, Summary: summary}
 	if err != nil {
 		pending.Damage = err.Error()

@@ -12,7 +12,7 @@ import (
 type Summary struct {
 	Changed []string `json:"changed"`
 	Removed []string `json:"removed"`
-	// Incomplete names the files that lack a write through a mapping.
+	// Incomplete names the files that may lack writes.
 	Incomplete []string `json:"incomplete,omitempty"`
 
 	dropped bool // as in [History]
@@ -22,7 +22,7 @@ type Summary struct {
 func (s Summary) Empty() bool { return len(s.Changed)+len(s.Removed)+len(s.Incomplete) == 0 }
 
 // summarize needs no container, and no lock: the journal only grows.
-func (f *Folder) summarize() (Summary, error) {
+func (f *Folder) summarize(active bool) (Summary, error) {
 	latest := map[disk.Path]Record{} // what last gave each path its content
 	intact := map[uint64]disk.Path{} // the origin of each file that has not been edited
 	lost := map[uint64]bool{}
@@ -40,7 +40,7 @@ func (f *Folder) summarize() (Summary, error) {
 			case OpWrite, OpTruncate:
 				delete(intact, r.File)
 			case OpLost:
-				lost[r.File] = r.Lost
+				lost[r.File] = r.Lost && (!r.Open || !active)
 			case OpLink, OpRemove, OpRestore, OpMkdir:
 				latest[r.Path] = r
 			default:

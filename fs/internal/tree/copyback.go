@@ -8,6 +8,7 @@ import (
 
 	"ztfs/formats/model"
 	"ztfs/fs/internal/listing"
+	"ztfs/fs/internal/overlay"
 	"ztfs/mmapio"
 )
 
@@ -108,7 +109,7 @@ func (t *Tree) follow(name string) {
 	v, stem := &t.views, listing.StemOf(name)
 	source := v.opened[name]
 	written, _ := t.Area.Lookup(name)
-	if source == nil || written == nil || !startsWith(source.data, written) {
+	if source == nil || written == nil || !source.copiedTo(written) {
 		v.outdated = true
 		delete(v.halves, stem)
 		return
@@ -133,6 +134,12 @@ func (t *Tree) follow(name string) {
 	} else if !slices.Contains(h.awaited, name) {
 		h.awaited = append(h.awaited, name)
 	}
+}
+
+// copiedTo reports whether written is a copy of f, or an unfinished one. An old file may start like f by chance.
+func (f *viewFile) copiedTo(written *overlay.File) bool {
+	info := written.Info()
+	return (info.Size == f.data.Size() || info.Started > f.version) && startsWith(f.data, written)
 }
 
 // startsWith reports whether written is a copy of source, or looks like the start of one.
@@ -185,4 +192,11 @@ func (t *Tree) noteOpened(file *viewFile) {
 		delete(v.opened, name)
 	}
 	v.opened[file.name] = file
+}
+
+// outdateViews gives the files of all views new keys.
+func (t *Tree) outdateViews() {
+	t.views.mu.Lock()
+	defer t.views.mu.Unlock()
+	t.views.outdated, t.views.edits.usable = true, false
 }

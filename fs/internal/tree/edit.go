@@ -71,3 +71,11 @@ func (t *Tree) Rename(from, to string) error {
 	}
 	return t.Area.Rename(source, dest, overlay.Empty)
 }
+
+// CheckWritable fails if another program has changes to the model. Otherwise it leaves no trace.
+func (t *Tree) CheckWritable() error {
+	if t.Access == ReadOnly || t.Contested == nil || t.Area.Version() > 0 || !t.Contested() {
+		return nil
+	}
+	return t.Area.Claim()
+}

@@ -33,7 +33,7 @@ func userOfContainer(t *testing.T, access Access, c *model.Model) user {
 	base, now, file := listing.New(c), time.Now(), filepath.Join(t.TempDir(), "model")
 	area := overlay.NewArea(base, now, func() (*staging.Folder, error) { return staging.Claim(disk.Disk{}, file, "", staging.Manifest{}) })
 	t.Cleanup(func() { require.NoError(t, area.Close()) })
-	return user{New(Config{Steps: step.Start(c, step.Env{}), Base: base, Area: area, Access: access, ModTime: now}), t}
+	return user{New(Config{Steps: step.Start(c, step.Env{}), Base: base, Area: area, Access: access, ModTime: now, SpaceDir: t.TempDir()}), t}
 }
 
 func (u user) lookup(name string) *Node {
@@ -62,11 +62,12 @@ func (u user) write(name, data string) {
 	if _, err := u.Lookup(name); err != nil {
 		require.NoError(u.t, u.Create(name))
 	}
-	file, err := u.lookup(name).Editable()
-	require.NoError(u.t, err)
-	require.NoError(u.t, file.Truncate(0))
-	_, err = file.WriteAt([]byte(data), 0)
-	require.NoError(u.t, err)
+	node := u.lookup(name)
+	require.NoError(u.t, node.Open(true))
+	defer node.Close()
+	require.NoError(u.t, node.Truncate(0))
+	require.NoError(u.t, node.Write([]byte(data), 0))
+	require.NoError(u.t, node.Acknowledge())
 }
 
 func TestAccessSaysWhereWritesGo(t *testing.T) {

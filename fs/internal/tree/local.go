@@ -11,26 +11,12 @@ import (
 )
 
 // localEdits lets a program read and edit one tensor after another without a snapshot of the whole model for
-// each. That works while every change gives one tensor new data, and no tensor's values depend on another's.
+// each. That works while every change gives one tensor new data, and that tensor is no part of a scaled weight.
 type localEdits struct {
 	usable bool
 	// stale holds the stems of the tensors that have changed, and have yet to get a snapshot of their own.
 	stale     map[string]bool
 	snapshots map[string]*snapshot
-	// types is nil until it is needed, since it takes a pass over the model.
-	types *typesSeen
-}
-
-// typesSeen tells whether a model may have weights that are stored as codes and scales.
-type typesSeen struct{ codes, floats bool }
-
-func (s *typesSeen) add(t *model.Tensor) {
-	switch dtype := t.DType(); {
-	case dtype.Kind() == convert.KindFloat && dtype.Block().Bytes > 1:
-		s.floats = true
-	case dtype.Kind() != convert.KindQuantized && dtype != convert.Int64 && dtype != convert.Bool:
-		s.codes = true
-	}
 }
 
 // note takes a file that has changed since the current snapshot.
@@ -52,20 +38,20 @@ func filesOf(stem string) []string {
 // tensorWise reports whether the file at p is made from the tensor of the same name alone.
 func (p viewPath) tensorWise(metadata model.Metadata) bool {
 	for _, s := range p.steps {
-		if _, ok := s.plainFloat(); !ok && (s.TensorWise == nil || !s.TensorWise(metadata)) {
+		if !s.asPlainFloat() && (s.TensorWise == nil || !s.TensorWise(metadata)) {
 			return false
 		}
 	}
 	return p.fileView != exportDir
 }
 
-// plainFloat returns the T of .as/T/, if that is a float type.
-func (s viewStep) plainFloat() (convert.DType, bool) {
+// asPlainFloat reports whether s is .as/T/ for a float type.
+func (s viewStep) asPlainFloat() bool {
 	if s.View != ".as" {
-		return "", false
+		return false
 	}
 	dtype, err := step.ParseTarget(s.arguments[0])
-	return dtype, err == nil && dtype.Kind() == convert.KindFloat
+	return err == nil && dtype.Kind() == convert.KindFloat
 }
 
 // localSnapshot returns a snapshot that is true of the file at p, or nil if that takes a new one of the whole model.
@@ -74,24 +60,14 @@ func (t *Tree) localSnapshot(p viewPath) *snapshot {
 	if !e.usable || !p.tensorWise(current.root.chain.Model.Metadata) {
 		return nil
 	}
-	if e.types == nil {
-		e.types = &typesSeen{}
-		for _, tensor := range current.root.chain.Model.Tensors {
-			e.types.add(tensor)
-		}
-	}
 	for stem := range e.stale {
 		s := t.snapshotOfTensor(stem)
 		if s == nil {
 			return nil
 		}
 		e.snapshots[stem] = s
-		e.types.add(s.root.chain.Model.Tensors[0])
 	}
 	clear(e.stale)
-	if e.types.codes && e.types.floats {
-		return nil
-	}
 	if s := e.snapshots[listing.StemOf(p.name)]; s != nil {
 		return s
 	}
@@ -121,6 +97,11 @@ func (t *Tree) snapshotOfTensor(stem string) *snapshot {
 	if len(edit.Problems) > 0 || len(edited.Tensors) != 1 || listing.Stem(edited.Tensors[0].Name) != stem {
 		return nil
 	}
-	m := t.views.current.root.chain.Model.WithTensors(edited.Tensors)
-	return &snapshot{edition: t.nextEdition(version), root: newStage(t.Source, t.Steps.Restart(m), listing.New(m))}
+	current := t.views.current
+	edited.Metadata = current.root.chain.Model.Metadata
+	s := newSnapshotOf(t.nextEdition(version), newStage(t.Source, t.Steps.Restart(edited), listing.New(edited)))
+	if before := current.root.files.Owner(stem + ".bin"); s.scaled(edited.Tensors[0]) || before != nil && current.scaled(before) {
+		return nil
+	}
+	return s
 }

@@ -22,6 +22,7 @@ type Node struct {
 	tree     *Tree
 	file     *overlay.File // nil for folders and in views
 	view     *viewFile     // nil for folders and outside views
+	editable *editableFile // nil but for the files of views that take writes
 	writable bool
 	// version is the area's version that Data shows, unless Data is file itself.
 	version uint64
@@ -84,9 +85,11 @@ func TimeOf(steps string, t time.Time) time.Time {
 // Fixed returns the data of a file that no write to the tree can change, and otherwise nil.
 func (n *Node) Fixed() mmapio.Source {
 	switch {
+	case n.writable:
+		return nil
 	case n.view != nil:
 		return n.Data
-	case n.file == nil || n.writable || n.Volatile:
+	case n.file == nil || n.Volatile:
 		return nil
 	}
 	return n.file.Original()
@@ -100,6 +103,8 @@ func (n *Node) Open(forWriting bool) error {
 	err := mmapio.Err(n.Data)
 	if n.file != nil {
 		err = n.file.Open(forWriting)
+	} else if n.editable != nil {
+		err = n.editable.open(n.Key, forWriting)
 	} else if r, ok := n.Data.(*rebuilt); ok {
 		err = r.open()
 	}
@@ -119,6 +124,8 @@ func (n *Node) Open(forWriting bool) error {
 func (n *Node) Close() {
 	if n.file != nil {
 		n.file.Close()
+	} else if n.editable != nil {
+		n.editable.close()
 	} else if r, ok := n.Data.(*rebuilt); ok {
 		r.close()
 	}
@@ -128,11 +135,3 @@ func (n *Node) Close() {
 }
 
 func (n *Node) isSnapshot() bool { return n.view != nil || !n.writable }
-
-// Editable returns the file to write to. It is nil for a folder that takes writes.
-func (n *Node) Editable() (*overlay.File, error) {
-	if !n.writable {
-		return nil, syscall.EROFS
-	}
-	return n.file, nil
-}

@@ -6,6 +6,8 @@ import (
 	"sync"
 	"time"
 
+	"ztfs/formats/model"
+	"ztfs/formats/step"
 	"ztfs/fs/internal/listing"
 	"ztfs/mmapio"
 )
@@ -28,6 +30,8 @@ type edition struct {
 type snapshot struct {
 	edition
 	root *stage
+	// scaled reports whether a tensor of the root holds the codes or the scales of a weight.
+	scaled func(*model.Tensor) bool
 
 	mu     sync.Mutex
 	recent []cachedStage // the most recently used comes last
@@ -42,11 +46,25 @@ type cachedStage struct {
 func (t *Tree) newSnapshot() (_ *snapshot, sound bool) {
 	failures := t.Area.FailedReads()
 	changes, version := t.Area.Changes()
-	s := &snapshot{edition: t.nextEdition(version), root: newStage(t.Source, t.Steps, t.Base)}
+	root := newStage(t.Source, t.Steps, t.Base)
 	if c, _ := t.Base.Apply(changes); c != t.Base.Model { // The pack reports the problems.
-		s.root = newStage(t.Source, t.Steps.Restart(c), listing.New(c))
+		root = newStage(t.Source, t.Steps.Restart(c), listing.New(c))
 	}
-	return s, t.Area.FailedReads() == failures
+	return newSnapshotOf(t.nextEdition(version), root), t.Area.FailedReads() == failures
+}
+
+func newSnapshotOf(e edition, root *stage) *snapshot {
+	names := sync.OnceValue(func() map[string]bool {
+		q := step.DetectQuantization(root.chain.Model)
+		for codes := range q.Codes {
+			q.Weights[codes.Name] = true
+		}
+		for helper := range q.Helpers {
+			q.Weights[helper.Name] = true
+		}
+		return q.Weights
+	})
+	return &snapshot{edition: e, root: root, scaled: func(t *model.Tensor) bool { return names()[t.Name] }}
 }
 
 // nextEdition is called with the lock of the views held.

@@ -49,18 +49,39 @@ type Config struct {
 	Allowed model.Allowed
 	// SpaceDir is a folder on the disk that changes go to.
 	SpaceDir string
+	// Contested, if set, reports whether the staging folder exists. Unless it is ours, no change can be made.
+	Contested func() bool
 }
+
+// Kernel is told of the changes to a file that were not made through its node.
+type Kernel interface {
+	// Uncache drops the pages of a range, which reaches to the end if size is 0.
+	Uncache(key Key, off, size int64)
+	// Touch makes the file show its new time under the given names.
+	Touch(key Key, names ...string)
+}
+
+// unmounted is the kernel of a tree that has none.
+type unmounted struct{}
+
+func (unmounted) Uncache(Key, int64, int64) {}
+func (unmounted) Touch(Key, ...string)      {}
 
 // Tree is safe for concurrent use.
 type Tree struct {
 	Config
-	views views
+	Kernel Kernel
+
+	views  views
+	drafts drafts
 }
 
 // New returns a tree.
 func New(config Config) *Tree {
 	return &Tree{
 		Config: config,
+		Kernel: unmounted{},
+		drafts: drafts{files: map[*editableFile]bool{}},
 		views:  views{opened: map[string]*viewFile{}, copied: map[string]bool{}, halves: map[string]*half{}},
 	}
 }

@@ -195,7 +195,11 @@ func (t *Tree) lookupView(path string) (Node, error) {
 	if p.fileView == "" && t.Access != ReadOnly && redescribes(snapshot.root.files.Owner(p.name), tensor) {
 		file.redescribed = tensor
 	}
-	return t.viewNode(path, file), nil
+	node := t.viewNode(path, file)
+	if e := t.editableAt(p, snapshot, s, data); e != nil {
+		node.Data, node.editable, node.writable = e, e, true
+	}
+	return node, nil
 }
 
 func (t *Tree) viewNode(path string, file *viewFile) Node {
