@@ -120,7 +120,8 @@ func scanHalf(rows []gridRow, half int, tables *[4][16]uint32) uint32 {
 	for i := range rows {
 		row := &rows[i]
 		for j := half & 1 * 16; j < half&1*16+16; j++ {
-			cost := tables[0][row[0][j]&15] + tables[1][row[1][j]&15] + tables[2][row[2][j]&15] + tables[3][row[3][j]&15]
+			cost := tables[0][row[0][j]&15] + tables[1][row[1][j]&15] +
+				tables[2][row[2][j]&15] + tables[3][row[3][j]&15]
 			if cost < least {
 				least, first = cost, 16*i+j%16
 			}

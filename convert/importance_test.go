@@ -61,11 +61,13 @@ func TestEachExpertAndColumnHasItsOwnImportance(t *testing.T) {
 		var singly []byte
 		for expert := range experts {
 			own := NewImportance(slices.Clone(all[expert*columns:][:columns]), rows, columns)
-			singly = append(singly, weighedBytes(to, fastestSearches, src[4*expert*rows*columns:][:4*rows*columns], own, 0)...)
+			matrix := src[4*expert*rows*columns:][:4*rows*columns]
+			singly = append(singly, weighedBytes(to, fastestSearches, matrix, own, 0)...)
 		}
 		require.Equal(t, singly, weighedBytes(to, fastestSearches, src, stack, 0), to)
 		block := to.Block()
-		require.Equal(t, singly[5*block.Bytes:], weighedBytes(to, fastestSearches, src[4*5*block.Elements:], stack, 5), to)
+		rest := weighedBytes(to, fastestSearches, src[4*5*block.Elements:], stack, 5)
+		require.Equal(t, singly[5*block.Bytes:], rest, to)
 	}
 }
 
@@ -89,15 +91,16 @@ func TestAnExpertThatWasNeverCalledCountsEvenly(t *testing.T) {
 	src := float32Bytes(bellValues(512, 1)...)
 	for _, to := range weighedTargets() {
 		want := weighedBytes(to, fastestSearches, src, NewImportance(slices.Repeat([]float32{7}, 256), 2, 256), 0)
-		assert.Equal(t, want, weighedBytes(to, fastestSearches, src, NewImportance(make([]float32, 256), 2, 256), 0), to)
+		got := weighedBytes(to, fastestSearches, src, NewImportance(make([]float32, 256), 2, 256), 0)
+		assert.Equal(t, want, got, to)
 	}
 }
 
 func TestWeighedSearchesSpoilWhatIsNotFinite(t *testing.T) {
 	for _, to := range weighedTargets() {
-		for bad, want := range map[float32]error{float32(math.NaN()): ErrNotFinite, float32(math.Inf(1)): ErrNotFinite, -1e30: ErrOverflow} {
+		for bad, want := range map[float64]error{math.NaN(): ErrNotFinite, math.Inf(1): ErrNotFinite, -1e30: ErrOverflow} {
 			values := bellValues(512, 1)
-			values[300] = bad
+			values[300] = float32(bad)
 			c, _ := New(Float32, to)
 			src := float32Bytes(values...)
 			dst := weighedBytes(to, fastestSearches, src, NewImportance(skewedImportance(256), 2, 256), 0)

@@ -127,7 +127,8 @@ func (s *search) settleFactors() {
 	}
 }
 
-// refitUnits fits the block's scale and bias to its factors and codes, which lets it hit a value that outweighs all others.
+// refitUnits fits the block's scale and bias to its factors and codes.
+// That lets it hit a value that outweighs all others.
 func (s *search) refitUnits() {
 	// Changing the scale by x and the bias by y changes the loss by xx*x*x + yy*y*y - 2*(xy*x*y + rx*x - ry*y).
 	var xx, xy, yy, rx, ry float64

@@ -37,7 +37,7 @@ func TestExitStatuses(t *testing.T) {
 		"mount --rw --dtype f16 m.gguf mnt":   "--output",
 		"mount --cache-size lots m.gguf mnt":  "512MiB",
 		"convert m.gguf out.xyz":              "--format",
-		"convert m.gguf o.zt --dtype iq1_s":   "q8_0",
+		"convert m.gguf o.zt --dtype nvfp4":   "q8_0",
 		"convert m.gguf o.zt --max-error 0.1": ".tsar",
 		"convert m.gguf o.zt --compress gzip": "zstd",
 	} {
@@ -121,7 +121,9 @@ func TestDiff(t *testing.T) {
 	}
 	s.WriteModel("a.gguf", pair("aa"))
 	s.WriteModel("b.zt", pair("ad"))
-	assert.Equal(t, harness.Result{Stdout: "changed w: largest error 3, mean 1.5, relative 0.0219, cosine 0.999884\n", Status: 1}, s.Try("ztfs diff a.gguf b.zt"))
+	const report = "changed w: largest error 3, mean 1.5, relative 0.0219, cosine 0.999884\n" +
+		"total: relative 0.0219, cosine 0.999884\nworst: w 0.0219\n"
+	assert.Equal(t, harness.Result{Stdout: report, Status: 1}, s.Try("ztfs diff a.gguf b.zt"))
 	assert.Equal(t, harness.Result{}, s.Try("ztfs diff a.gguf a.gguf"))
 	s.Fails(2, "ztfs diff a.gguf absent", "absent")
 }
@@ -139,7 +141,13 @@ func TestVerifyFindsAFlippedBit(t *testing.T) {
 
 func TestConvertWarnsOfWhatItLoses(t *testing.T) {
 	s := withoutFUSE(t, "m.safetensors")
-	assert.Regexp(t, "warning: finite values too large for float16 .*embed", s.Run("ztfs convert m.safetensors half.zt --dtype float16").Stderr)
+	s.Fails(1, "ztfs convert m.safetensors half.zt --dtype float16", "embed", "too large for float16", "--allow overflow")
+	s.Fails(1, "ztfs cat m.safetensors .as/float16/.export/model.safetensors", "--allow overflow")
+	assert.Regexp(t, "warning: values too large for float16 were clamped .*embed",
+		s.Run("ztfs convert m.safetensors half.zt --dtype float16 --allow overflow").Stderr)
+	assert.Regexp(t, "warning: finite values too large for float16 .*embed",
+		s.Run("ztfs cat m.safetensors .as/float16/embed.bin").Stderr)
+	s.Fails(1, "ztfs convert m.safetensors q.gguf --dtype q8_0 --allow overflow", `"embed" has a NaN`)
 	assert.Contains(t, s.Run("ztfs convert m.safetensors m.gguf").Stderr, "neither renamed nor permuted")
 }
 

@@ -22,7 +22,7 @@ func namesIn(s *harness.Shell, dir string) []string { return slices.Sorted(maps.
 
 func TestFolderGetsWeightsAndFilesWithTheTrueDType(t *testing.T) {
 	s := withFolder(harness.New(t))
-	assert.Regexp(t, `; 26\d\.\d KiB written`, s.Run("ztfs convert src/ out/ --dtype float16").Stdout)
+	assert.Regexp(t, `; 26\d\.\d KiB written`, s.Run("ztfs convert src/ out/ --dtype float16 --allow overflow").Stdout)
 	assert.Equal(t, []string{"config.json", "model.safetensors", "tokenizer.json"}, namesIn(s, "out"))
 	const config = `{"torch_dtype":  "float16", "text_config": {"dtype": "float16"}, "note": "bfloat16"}`
 	assert.Equal(t, config, string(s.Read("out/config.json")))

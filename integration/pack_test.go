@@ -63,9 +63,24 @@ func TestOutputLeavesTheSourceAlone(t *testing.T) {
 	s.Run("cp m.safetensors original")
 	s.Mount("m.safetensors --output unedited.tsar", "mnt")
 	s.Run("ztfs umount mnt; ztfs diff m.safetensors unedited.tsar")
-	s.Mount("m.safetensors --output edited.gguf --dtype f16", "mnt")
+	s.Mount("m.safetensors --output edited.gguf --dtype f16 --allow overflow", "mnt")
 	s.Run("rm mnt/embed.bin; ztfs umount mnt; cmp m.safetensors original")
 	assert.Regexp(t, `layer.weight +float16 .*\nlayer.bias +float32`, s.Run("ztfs ls edited.gguf").Stdout, "GGUF's vectors stay wide")
+}
+
+func TestAPackWidensWhatLlamaCppNeedsWide(t *testing.T) {
+	s := withSample(t, "m.gguf")
+	s.Run("ztfs meta set m.gguf general.architecture llama")
+	s.Mount("m.gguf", "from")
+	s.Mount("--create new.gguf", "to")
+	s.Run("cp -r from/.as/float16/. to/; ztfs umount to")
+	listed := s.Run("ztfs ls new.gguf").Stdout
+	assert.Regexp(t, `layer.weight +float16 `, listed)
+	assert.Regexp(t, `layer.bias +float32 `, listed)
+
+	s.Mount("--rw new.gguf", "to")
+	s.Run("cp from/.as/bfloat16/layer.bias.* to/; ztfs umount to")
+	assert.Regexp(t, `layer.bias +float32 `, s.Run("ztfs ls new.gguf").Stdout, "in a pack over the source too")
 }
 
 func TestSecondWriterIsRefused(t *testing.T) {

@@ -13,7 +13,7 @@ import (
 
 var asStep = &Step{
 	Flag: "dtype", View: ".as", Argument: "[GLOB=]T", Example: "float32", Repeatable: true, Choices: targetNames,
-	Help:            "convert float and quantized tensors, or those that match GLOB, to T: a type, or a mix such as q4_k_m",
+	Help:            "convert tensors, or those that match GLOB, to T: a type, or a mix such as q4_k_m",
 	dependsOnFormat: true, beforeCut: applyAnyScales, suits: targetSuits,
 	parse: func(arguments []string) (function, error) {
 		rules, err := parseTypeRules(arguments)
@@ -43,8 +43,12 @@ func retype(m *model.Model, rules typeRules, env Env) (*model.Model, error) {
 		return nil, err
 	}
 	r := newRetyper(m, rules.plain, env)
-	if env.format != gguf.Format && !gguf.MeansMix(rules.plain, &m.Container) && (len(own) == 0 || m.Architecture() == "") {
-		result := mapTensors(m, func(t *model.Tensor) *model.Tensor { return r.convert(t, cmp.Or(own[t], rules.plain)) })
+	followsGGUF := env.format == gguf.Format || gguf.MeansMix(rules.plain, &m.Container) ||
+		len(own) > 0 && m.Architecture() != ""
+	if !followsGGUF {
+		result := mapTensors(m, func(t *model.Tensor) *model.Tensor {
+			return r.convert(t, cmp.Or(own[t], rules.plain))
+		})
 		return r.finish(result), r.weigher.err
 	}
 	request := gguf.Retyping{

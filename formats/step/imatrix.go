@@ -80,7 +80,8 @@ func (w *weigher) missingError(t *model.Tensor, to convert.DType) error {
 
 // record returns the result with keys that say whether it was weighed.
 func (w *weigher) record(result *model.Model, requantized bool, notices *model.Notices) *model.Model {
-	notices.AddAbout("the importance matrix has no entry for these, so they are quantized without it: %s", w.unweighed...)
+	notices.AddAbout("the importance matrix has no entry for these, so they are quantized without it: %s",
+		w.unweighed...)
 	switch {
 	case w.weighed:
 		return result.WithMetadata(w.matrix.Record(result.Metadata))

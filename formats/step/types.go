@@ -39,7 +39,8 @@ func parseTypeRules(arguments []string) (typeRules, error) {
 			continue
 		}
 		if slices.Contains(gguf.Mixes(), to) {
-			return rules, fmt.Errorf("%s is a mix, which goes for a whole model; give %q a type, such as q4_k", to, argument[:sign])
+			return rules, fmt.Errorf("%s is a mix, which goes for a whole model; give %q a type, such as q4_k",
+				to, argument[:sign])
 		}
 		rules.patterns, rules.types = append(rules.patterns, argument[:sign]), append(rules.types, to)
 	}
@@ -48,12 +49,14 @@ func parseTypeRules(arguments []string) (typeRules, error) {
 }
 
 // ownTypes returns the types that the user gave to single tensors of m.
-func (rules typeRules) ownTypes(m *model.Model, notices *model.Notices) (own map[*model.Tensor]convert.DType, err error) {
-	own = map[*model.Tensor]convert.DType{}
+func (rules typeRules) ownTypes(m *model.Model, notices *model.Notices) (map[*model.Tensor]convert.DType, error) {
+	own := map[*model.Tensor]convert.DType{}
 	if rules.fromOther {
-		if own, err = typesInOther(m, notices); err != nil {
+		types, err := typesInOther(m, notices)
+		if err != nil {
 			return nil, err
 		}
+		own = types
 	}
 	for i, pattern := range slices.Backward(rules.patterns) {
 		matching, err := tensorsMatching(m, pattern)

@@ -41,7 +41,9 @@ var diffusionRoles = roleNames{
 
 // diffusionTypes holds, by role and mix, the types that are larger than the mix's own.
 var diffusionTypes = map[role]map[convert.DType]convert.DType{
-	value:          {convert.Q2K: convert.Q3K, q3KM: convert.Q4K, q3KL: convert.Q5K, q4KM: convert.Q6K, q5KM: convert.Q6K},
+	value: {
+		convert.Q2K: convert.Q3K, q3KM: convert.Q4K, q3KL: convert.Q5K, q4KM: convert.Q6K, q5KM: convert.Q6K,
+	},
 	fusedAttention: {q3KM: convert.Q4K, q3KL: convert.Q4K, q4KM: convert.Q5K, q5KM: convert.Q6K},
 	down: {
 		q3KM: convert.Q4K, q3KL: convert.Q5K, q4KS: convert.Q5K, q4KM: convert.Q6K, q5KM: convert.Q6K,

@@ -66,7 +66,8 @@ func MeansMix(name convert.DType, c *model.Container) bool {
 		return known
 	}
 	architecture := architectureOf(c.Metadata)
-	return architecture != "" && slices.ContainsFunc(c.Tensors, func(t *model.Tensor) bool { return !spared(t, architecture) })
+	quantized := func(t *model.Tensor) bool { return !spared(t, architecture) }
+	return architecture != "" && slices.ContainsFunc(c.Tensors, quantized)
 }
 
 // SmallestType returns the type with the fewest bits in a mix. A type stands for itself.
@@ -251,7 +252,8 @@ func (m *mix) attentionOutputType() convert.DType {
 			return convert.Q4K
 		}
 	case m.experts == 8:
-		if m.is(convert.Q2K, q3KS, q3KM, q4KS, q4KM, convert.IQ3XXS, iq3XS, convert.IQ3S, iq3M, convert.IQ4NL, convert.IQ4XS) {
+		if m.is(convert.Q2K, q3KS, q3KM, q4KS, q4KM,
+			convert.IQ3XXS, iq3XS, convert.IQ3S, iq3M, convert.IQ4NL, convert.IQ4XS) {
 			return convert.Q5K
 		}
 	case m.is(convert.Q2K):

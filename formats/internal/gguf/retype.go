@@ -30,7 +30,8 @@ var fileTypes = map[convert.DType]int64{
 var smallBlocks = map[convert.DType]convert.DType{
 	convert.Q2K: convert.Q4_0, convert.Q3K: convert.Q4_0, convert.Q4K: convert.Q5_0,
 	convert.Q5K: convert.Q5_1, convert.Q6K: convert.Q8_0, convert.IQ4XS: convert.IQ4NL,
-	convert.IQ1S: convert.IQ4NL, convert.IQ1M: convert.IQ4NL, convert.IQ3XXS: convert.IQ4NL, convert.IQ3S: convert.IQ4NL,
+	convert.IQ1S: convert.IQ4NL, convert.IQ1M: convert.IQ4NL,
+	convert.IQ3XXS: convert.IQ4NL, convert.IQ3S: convert.IQ4NL,
 	convert.IQ2XXS: convert.IQ4NL, convert.IQ2XS: convert.IQ4NL, convert.IQ2S: convert.IQ4NL,
 	convert.TQ1_0: convert.Q4_0, convert.TQ2_0: convert.Q4_0, convert.Q1_0: convert.Q4_0, convert.Q2_0: convert.Q4_0,
 }
@@ -56,8 +57,9 @@ func Retype(c *model.Container, r Retyping) (*model.Container, error) {
 	var mixed *mix
 	if MeansMix(r.Plain, c) {
 		if architecture == "" {
-			return nil, fmt.Errorf("the mix %s goes by llama.cpp's tensor names, and this model names no architecture; "+
-				"add --for llama.cpp, or give every matrix one type with --dtype %s", r.Plain, mixes[r.Plain].base)
+			return nil, fmt.Errorf("the mix %s goes by llama.cpp's tensor names, "+
+				"and this model names no architecture; add --for llama.cpp, "+
+				"or give every matrix one type with --dtype %s", r.Plain, mixes[r.Plain].base)
 		}
 		name := cmp.Or(mediumMixes[r.Plain], r.Plain)
 		mixed = &mix{outline: outlineOf(c), name: name, base: mixes[name].base, weighed: r.Weighed}

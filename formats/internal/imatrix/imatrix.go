@@ -57,7 +57,8 @@ func (m *Matrix) Check(of *model.Model) error {
 		sums := m.sums[t.Name]
 		delete(strays, t.Name)
 		if sums != nil && !m.Has(t) && t.Name != "token_embd.weight" {
-			return m.foreign("it has %d values for %q, whose shape is %s", sums.Size()/4, t.Name, convert.FormatShape(t.Shape))
+			return m.foreign("it has %d values for %q, whose shape is %s",
+				sums.Size()/4, t.Name, convert.FormatShape(t.Shape))
 		}
 	}
 	switch {
@@ -65,7 +66,8 @@ func (m *Matrix) Check(of *model.Model) error {
 		return fmt.Errorf("the importance matrix %s names none of this model's tensors, "+
 			"since it goes by llama.cpp's names; add --for llama.cpp", m.source)
 	case len(strays) > 0 && len(of.Dropped) == 0:
-		return m.foreign("it has entries for tensors that this one lacks (%s)", printable.Some(slices.Sorted(maps.Keys(strays))))
+		names := slices.Sorted(maps.Keys(strays))
+		return m.foreign("it has entries for tensors that this one lacks (%s)", printable.Some(names))
 	}
 	return nil
 }
@@ -122,5 +124,6 @@ func (m *Matrix) Record(keys model.Metadata) model.Metadata {
 
 // WithoutRecord undoes [Matrix.Record].
 func WithoutRecord(keys model.Metadata) model.Metadata {
-	return slices.DeleteFunc(slices.Clone(keys), func(e model.Entry) bool { return strings.HasPrefix(e.Key, recordPrefix) })
+	recorded := func(e model.Entry) bool { return strings.HasPrefix(e.Key, recordPrefix) }
+	return slices.DeleteFunc(slices.Clone(keys), recorded)
 }
