@@ -55,14 +55,14 @@ lint: $(GOLANGCI_LINT) build/venv-lint/ready
 interop: ztfs $(MINIO) build/venv-interop/ready build/venv-ztensor1/ready
 	PATH="$(CURDIR)/$(dir $(MINIO)):$$PATH" ZTFS_ZTENSOR1_PYTHON=$(CURDIR)/build/venv-ztensor1/bin/python build/venv-interop/bin/pytest -q integration/interop
 
-runtimes: ztfs $(LLAMA) build/venv-runtimes/ready
-	PATH="$(CURDIR)/$(dir $(LLAMA)):$$PATH" build/venv-runtimes/bin/pytest -q integration/runtimes
+runtimes: ztfs $(LLAMA) $(MINIO) build/venv-runtimes/ready
+	PATH="$(CURDIR)/$(dir $(LLAMA)):$(CURDIR)/$(dir $(MINIO)):$$PATH" build/venv-runtimes/bin/pytest -q integration/runtimes
 
 real-models: ztfs $(LLAMA) build/venv-realmodels/ready
 	PATH="$(CURDIR)/$(dir $(LLAMA)):$$PATH" build/venv-realmodels/bin/pytest -q integration/realmodels
 
-bench: ztfs build/venv-bench/ready
-	cd integration && ../build/venv-bench/bin/python -m bench $(BENCHFLAGS)
+bench: ztfs $(MINIO) build/venv-bench/ready
+	cd integration && PATH="$(CURDIR)/$(dir $(MINIO)):$$PATH" ../build/venv-bench/bin/python -m bench $(BENCHFLAGS)
 
 # Compiling the linter takes minutes, so conda-forge's build comes first where there is micromamba.
 build/golangci-lint-%/bin/golangci-lint:

@@ -26,6 +26,9 @@ func Convert(ctx context.Context, o Options, progress Progress) (*Report, error)
 	if o.Source == "" || o.Output == "" {
 		return nil, errNoName
 	}
+	if o.delivers() {
+		return deliverModel(ctx, o, progress)
+	}
 	return packOnce(ctx, o, progress, func(*Editor) (Request, error) { return Request{}, nil })
 }
 

@@ -53,7 +53,8 @@ func Edit(ctx context.Context, o Options) (*Editor, error) {
 
 func checkLocal(dest string) error {
 	if mmapio.IsRemote(dest) {
-		return fmt.Errorf("%s is remote, and ztfs writes only local files; write one, then upload it", mmapio.Redact(dest))
+		return fmt.Errorf("%s is remote, and this command writes only local files; write one, then upload it with `ztfs convert`",
+			mmapio.Redact(dest))
 	}
 	return nil
 }

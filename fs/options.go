@@ -34,6 +34,10 @@ type Options struct {
 	// Log takes notices and the causes of failed reads.
 	Log *log.Logger
 
+	// Share has [Convert] write only some shards. Finish has it keep those that are written already.
+	Share  *step.Share
+	Finish bool
+
 	// The rest is for an Editor.
 
 	// Access is lowered to read-only if Source cannot be packed over: see [Editor.Refusal].

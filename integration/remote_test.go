@@ -80,7 +80,6 @@ func TestRemoteSourcesAreNeverWritten(t *testing.T) {
 	s := withSample(t, "repo/model.safetensors")
 	server := publish(s)
 	s.Fails(1, "ztfs meta set "+onHub+" key value", "never writes", "--output")
-	s.Fails(1, "ztfs convert repo "+inS3+"/new.safetensors", "writes only local files")
 	s.Fails(1, "ztfs extract repo "+inS3+"/new", "writes only local files")
 	s.Fails(1, "ztfs mount --create "+inS3+"/new.safetensors mnt", "writes only local files")
 	s.Fails(2, "ztfs mount repo mnt --output "+inS3+"/new.safetensors", "local path")
@@ -193,7 +192,7 @@ func TestAnIndexTakesAFewRequests(t *testing.T) {
 
 func TestStepsTakeRemoteSources(t *testing.T) {
 	s := withoutFUSE(t, "repo/model.safetensors")
-	s.Run("mkdir repo/other; ztfs convert repo/model.safetensors repo/other/m.gguf --dtype q8_0")
+	s.Run("mkdir repo/other; ztfs convert repo/model.safetensors repo/other/m.gguf --dtype bfloat16 --allow overflow")
 	s.WriteModel("repo/adapter/adapter_model.safetensors", &model.Container{Tensors: []*model.Tensor{
 		modeltest.Random("base_model.model.layer.lora_A.weight", convert.Float32, 2, 32),
 		modeltest.Random("base_model.model.layer.lora_B.weight", convert.Float32, 64, 2),

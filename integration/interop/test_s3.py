@@ -93,3 +93,25 @@ def test_a_replaced_object_is_not_mixed_in(mount, s3):
     for root in roots:
         with pytest.raises(OSError):
             (root / "layer.2.bin").read_bytes()
+
+
+@pytest.mark.parametrize("name", ["a b+é%20.safetensors", "m.gguf", "m.zt"])
+def test_an_upload_has_the_bytes_of_a_local_file(ztfs, s3, tmp_path, name):
+    upload(s3, "up.safetensors", count=3, rows=1024)
+    source, dest = f"s3://{BUCKET}/up.safetensors", f"s3://{BUCKET}/up/{name}"
+    ztfs("convert", source, dest)
+    assert "--force" in ztfs("convert", source, dest, check=False).stderr
+    ztfs("convert", dest, dest, "--force", "--exclude", "layer.0")
+    ztfs("convert", source, tmp_path / name)
+    ztfs("convert", tmp_path / name, tmp_path / name, "--force", "--exclude", "layer.0")
+    assert s3.get_object(BUCKET, f"up/{name}").data == (tmp_path / name).read_bytes()
+
+
+def test_force_clears_a_used_prefix(ztfs, s3):
+    upload(s3, "from/model.safetensors", count=2)
+    for key in ["from/config.json", "used/generation_config.json", "used/pytorch_model.bin"]:
+        s3.put_object(BUCKET, key, io.BytesIO(b"{}"), 2)
+    ztfs("convert", f"s3://{BUCKET}/from/", f"s3://{BUCKET}/used/", "--force")
+    left = [item.object_name for item in s3.list_objects(BUCKET, "used/", recursive=True)]
+    assert left == ["used/config.json", "used/model.files/generation_config.json", "used/model.safetensors"]
+    assert "no such bucket" in ztfs("convert", f"s3://{BUCKET}/from/", "s3://absent/x/", check=False).stderr

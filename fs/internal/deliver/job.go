@@ -15,6 +15,7 @@ import (
 	"ztfs/formats/model"
 	"ztfs/formats/step"
 	"ztfs/internal/printable"
+	"ztfs/mmapio"
 )
 
 // maxRequests bounds the files that are looked at or committed at once.
@@ -80,7 +81,22 @@ func (j Job) Run(ctx context.Context) (Result, error) {
 	} else {
 		err = r.finish(ctx, shards, rest)
 	}
+	// A digest fails at its last byte, so earlier shards may hold the damage. After a refusal, a lone run has nothing to resume.
+	if errors.Is(err, mmapio.ErrCorrupt) || errors.As(err, new(*model.LossError)) && !j.joins() {
+		err = errors.Join(err, r.takeBack(ctx))
+	}
 	return r.Result, err
+}
+
+// takeBack removes the files that the run has committed.
+func (r *run) takeBack(ctx context.Context) error {
+	var committed []string
+	for _, name := range r.Written {
+		if label, _ := r.To.Check(ctx, name); label == r.label(name) && name != r.entry() {
+			committed = append(committed, name)
+		}
+	}
+	return r.removeAll(ctx, committed)
 }
 
 func (j Job) entry() string { return j.Outputs[0].Name }

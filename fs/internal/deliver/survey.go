@@ -186,20 +186,22 @@ func (j Job) removeOld(ctx context.Context, found survey) error {
 		return err
 	}
 	first, then := j.old(found)
-	for _, names := range [][]string{first, then} {
-		group, ctx := errgroup.WithContext(ctx)
-		group.SetLimit(maxRequests)
-		for _, name := range names {
-			group.Go(func() error {
-				if err := j.To.Remove(ctx, name); err != nil {
-					return fmt.Errorf("removing %s: %w", j.To.Address(name), err)
-				}
-				return nil
-			})
-		}
-		if err := group.Wait(); err != nil {
-			return err
-		}
+	if err := j.removeAll(ctx, first); err != nil {
+		return err
 	}
-	return nil
+	return j.removeAll(ctx, then)
+}
+
+func (j Job) removeAll(ctx context.Context, names []string) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(maxRequests)
+	for _, name := range names {
+		group.Go(func() error {
+			if err := j.To.Remove(ctx, name); err != nil {
+				return fmt.Errorf("removing %s: %w", j.To.Address(name), err)
+			}
+			return nil
+		})
+	}
+	return group.Wait()
 }

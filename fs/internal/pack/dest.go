@@ -65,8 +65,8 @@ func FormatFor(dest string, settings staging.Settings) (format *model.Format, er
 // CheckDest returns the format of a new container, or says why it cannot be written.
 func (job Job) CheckDest() (*model.Format, error) {
 	format, err := FormatFor(job.Dest, job.Settings)
-	if err != nil {
-		return nil, err
+	if err != nil || job.Delivered {
+		return format, err
 	}
 	dest := filepath.Join(job.Dest, job.Folder)
 	if !exists(filepath.Dir(dest)) {

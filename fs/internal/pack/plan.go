@@ -33,6 +33,8 @@ type Job struct {
 	staging.Settings
 	// Tree asks for the files of Base themselves, in the folder Dest, instead of a container.
 	Tree bool
+	// Delivered says that the caller checks Dest and writes [Plan.Outputs] there. Dest may then be an address.
+	Delivered bool
 	// Allowed are the losses that the user accepts.
 	Allowed model.Allowed
 }

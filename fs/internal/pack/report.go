@@ -29,6 +29,8 @@ type Report struct {
 	KeysRemoved []string `json:"metadata_removed"`
 
 	Warnings []string `json:"warnings"`
+	// Summary, if set, is all that [Report.String] says after the file's name.
+	Summary string `json:"-"`
 	// Finished says that all this pack did was to finish an interrupted one.
 	Finished bool `json:"-"`
 }
@@ -98,6 +100,9 @@ func difference[T any](old, edited []T, key func(T) string, same func(a, b T) bo
 
 // String is the report for people, in lines without a final line break.
 func (r *Report) String() string {
+	if r.Summary != "" {
+		return r.File + ": " + r.Summary
+	}
 	if r.Finished {
 		return r.File + ": finished the interrupted pack"
 	}

@@ -18,6 +18,12 @@ import (
 
 // addNew plans the files of a new model in dir. The first, by which it is opened, appears last.
 func (p *Plan) addNew(dir string, outputs []model.Output, c *model.Model) {
+	if p.job.Delivered {
+		for _, out := range slices.Concat(outputs[1:], outputs[:1]) {
+			p.addOutput(filepath.Join(dir, out.Name), out, c)
+		}
+		return
+	}
 	var written []string
 	for _, out := range outputs {
 		written = append(written, out.Name)
