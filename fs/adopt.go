@@ -189,8 +189,8 @@ func override(settings, given Settings) Settings {
 func redirect(settings Settings, from, to string) Settings {
 	before, _ := pack.FormatFor(from, settings)
 	after, err := pack.FormatFor(to, Settings{})
-	keepsFormat := err != nil || after == before || strings.HasSuffix(to, "/") && (settings.Format != "" || settings.Partitions > 0)
-	if !keepsFormat {
+	folderKeepsFormat := strings.HasSuffix(to, "/") && (settings.Format != "" || settings.Partitions > 0)
+	if err == nil && after != before && !folderKeepsFormat {
 		return Settings{DType: settings.DType}
 	}
 	settings.Force, settings.Folder = false, ""

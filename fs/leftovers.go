@@ -54,7 +54,8 @@ func StagedFilesOf(source string) []string {
 func stagedFileOf(source string, notices *model.Notices) (string, error) {
 	staged := StagedFilesOf(source)
 	if len(staged) > 1 && staged[0] != FileOf(source) {
-		return "", fmt.Errorf("%s holds changes to several files (%s); name one of them", source, printable.Some(staged))
+		return "", fmt.Errorf("%s holds changes to several files (%s); name one of them",
+			source, printable.Some(staged))
 	}
 	mentionOthers(staged, staged[0], notices)
 	return staged[0], nil
@@ -166,7 +167,8 @@ func HasStagingFolder(file string) bool { return staging.HasFolder(file) }
 func PendingError(file string, pending *Pending) error {
 	switch {
 	case pending.Active && pending.MountPoint != "":
-		return fmt.Errorf("%s has pending changes in the mount at %s; `ztfs umount` of that packs them", file, pending.MountPoint)
+		return fmt.Errorf("%s has pending changes in the mount at %s; `ztfs umount` of that packs them",
+			file, pending.MountPoint)
 	case pending.Active:
 		return fmt.Errorf("%s: %w; wait for it to end", file, staging.ErrBusy)
 	}

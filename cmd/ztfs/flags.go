@@ -49,7 +49,8 @@ func addPathFlag(command *cobra.Command, path *string, name, placeholder, usage 
 		if mmapio.IsRemote(text) {
 			return errors.New("it must be a local path")
 		}
-		if *path, err = paths.Absolute(text); strings.HasSuffix(text, "/") {
+		*path, err = paths.Absolute(text)
+		if strings.HasSuffix(text, "/") {
 			*path += "/" // It asks for a folder.
 		}
 		return err
@@ -98,7 +99,8 @@ func addWriteFlags(command *cobra.Command, o *fs.Options) {
 		return err
 	}}, "compress", "zstd, gzip, deflate or zlib, as the format allows, or none")
 	flags.Var(parsed{"E", func(text string) (err error) {
-		if s.MaxError, err = strconv.ParseFloat(strings.TrimSpace(text), 64); err != nil || !(s.MaxError >= 0) || math.IsInf(s.MaxError, 0) {
+		s.MaxError, err = strconv.ParseFloat(strings.TrimSpace(text), 64)
+		if err != nil || !(s.MaxError >= 0) || math.IsInf(s.MaxError, 0) {
 			return errors.New("it must be a number from 0 up, such as 1e-4 or 0.0001")
 		}
 		return nil
@@ -108,7 +110,8 @@ func addWriteFlags(command *cobra.Command, o *fs.Options) {
 		return err
 	}}, "max-shard-size", "write safetensors shards or GGUF splits of at most SIZE, such as 5GB")
 	flags.Var(parsed{"N", func(text string) (err error) {
-		if s.Partitions, err = strconv.Atoi(strings.TrimSpace(text)); err != nil || s.Partitions < 1 {
+		s.Partitions, err = strconv.Atoi(strings.TrimSpace(text))
+		if err != nil || s.Partitions < 1 {
 			return errors.New("it must be a whole number from 1 up")
 		}
 		return nil
@@ -134,7 +137,8 @@ func addAllowFlag(command *cobra.Command, allowed *model.Allowed) {
 
 // addInPlaceFlag calls set only if the flag is given, since --in-place=false overrides what a mount was told.
 func addInPlaceFlag(command *cobra.Command, set func(on bool)) {
-	command.Flags().VarPF(toggle(set), "in-place", "", "patch a safetensors or GGUF file instead of rewriting it").NoOptDefVal = "true"
+	const usage = "patch a safetensors or GGUF file instead of rewriting it"
+	command.Flags().VarPF(toggle(set), "in-place", "", usage).NoOptDefVal = "true"
 }
 
 // addRequestFlags adds the flags of a command that packs over the source.
@@ -174,7 +178,8 @@ func parseSizeFrom(least int64, text string) (int64, error) {
 		size *= math.Pow(base, float64(1+strings.Index("kmgt", match[2])))
 	}
 	if size < float64(least) || size > 1<<50 {
-		return 0, fmt.Errorf("it must lie between %s and 1024 TiB; a number without a unit counts bytes", printable.Size(least))
+		return 0, fmt.Errorf("it must lie between %s and 1024 TiB; a number without a unit counts bytes",
+			printable.Size(least))
 	}
 	return int64(size), nil
 }
@@ -186,7 +191,8 @@ func parseCompression(text string) (model.Compression, error) {
 	codec, level, hasLevel := strings.Cut(strings.ToLower(strings.TrimSpace(text)), ":")
 	highest, known := highestLevels[codec]
 	if !known || hasLevel && highest == 0 {
-		return model.Compression{}, errors.New("write zstd, gzip, deflate or zlib, perhaps with a level as in zstd:9, or none")
+		return model.Compression{}, errors.New("write zstd, gzip, deflate or zlib, " +
+			"perhaps with a level as in zstd:9, or none")
 	}
 	n, err := strconv.Atoi(level)
 	if hasLevel && (err != nil || n < 1 || n > highest) {

@@ -49,7 +49,8 @@ func discardCommand() *cobra.Command {
 			if err := fs.DiscardLeftovers(file); err != nil {
 				return err
 			}
-			_, err = fmt.Fprintf(results(), "%s: dropped the changes to %d files\n", file, len(pending.Changed)+len(pending.Removed))
+			files := len(pending.Changed) + len(pending.Removed)
+			_, err = fmt.Fprintf(results(), "%s: dropped the changes to %d files\n", file, files)
 			return err
 		})
 }

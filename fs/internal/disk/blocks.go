@@ -38,12 +38,14 @@ func Allocated(file *os.File) (ranges []Range, _ error) {
 	}
 	block := int64(info.Sys().(*syscall.Stat_t).Blksize) //nolint:unconvert // It is narrower on other systems.
 	for r := (Range{}); ; ranges = append(ranges, r) {
-		if r.Start, err = file.Seek(r.End, unix.SEEK_DATA); errors.Is(err, unix.ENXIO) {
+		r.Start, err = file.Seek(r.End, unix.SEEK_DATA)
+		if errors.Is(err, unix.ENXIO) {
 			return ranges, nil
-		} else if err != nil {
-			return nil, err
 		}
-		if r.End, err = file.Seek(r.Start, unix.SEEK_HOLE); err != nil {
+		if err == nil {
+			r.End, err = file.Seek(r.Start, unix.SEEK_HOLE)
+		}
+		if err != nil {
 			return nil, err
 		}
 		r.End = (r.End + block - 1) / block * block

@@ -11,7 +11,8 @@ func insertRange(file *os.File, size int64) error {
 }
 
 func collapseRange(file *os.File, r Range) error {
-	return os.NewSyscallError("removing blocks", unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_COLLAPSE_RANGE, r.Start, r.End-r.Start))
+	err := unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_COLLAPSE_RANGE, r.Start, r.End-r.Start)
+	return os.NewSyscallError("removing blocks", err)
 }
 
 // CheckInsert says why [File.Insert] of size bytes would fail for a file in dir. It tries it on one that has no name.
@@ -29,5 +30,6 @@ func CheckInsert(dir string, size int64) error {
 
 func mayShareBlocks(file *os.File) bool {
 	var stat unix.Statfs_t
-	return unix.Fstatfs(int(file.Fd()), &stat) != nil || stat.Type != unix.EXT4_SUPER_MAGIC && stat.Type != unix.TMPFS_MAGIC
+	err := unix.Fstatfs(int(file.Fd()), &stat)
+	return err != nil || stat.Type != unix.EXT4_SUPER_MAGIC && stat.Type != unix.TMPFS_MAGIC
 }

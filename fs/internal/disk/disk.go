@@ -138,10 +138,8 @@ func (d Disk) ReplaceFile(path string, data []byte) error {
 	if err != nil {
 		return err
 	}
-	if _, err = out.WriteAt(data, 0); err == nil {
-		err = out.Sync()
-	}
-	if err = errors.Join(err, out.Close()); err != nil {
+	_, err = out.WriteAt(data, 0)
+	if err := errors.Join(err, out.Sync(), out.Close()); err != nil {
 		return err
 	}
 	if err := d.Rename(temporary, path); err != nil {

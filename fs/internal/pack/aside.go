@@ -28,8 +28,8 @@ func (p *Plan) withoutFiles(c *model.Model) *model.Model {
 	}
 	p.setAside(written, p.format.Name+" cannot carry the files of "+listing.FilesDir+"/")
 	if len(left) > 0 {
-		p.findings.Warnf("%s cannot carry the files of %s/, so these are left out: %s; a DEST that ends in / would have them",
-			p.format.Name, listing.FilesDir, printable.Some(left))
+		p.findings.Warnf("%s cannot carry the files of %s/, so these are left out: %s; "+
+			"a DEST that ends in / would have them", p.format.Name, listing.FilesDir, printable.Some(left))
 	}
 	return c.WithoutFiles()
 }
@@ -45,7 +45,8 @@ func (p *Plan) setAside(files []model.File, reason string) {
 		}
 		info, err := os.Stat(path)
 		if err == nil && (!p.job.Force || !info.Mode().IsRegular()) {
-			p.findings.Problemf("%s, and %s is taken by another file; move that away, or replace it with --force", reason, path)
+			p.findings.Problemf("%s, and %s is taken by another file; move that away, or replace it with --force",
+				reason, path)
 			continue
 		}
 		if err == nil {
@@ -75,7 +76,7 @@ func (p *Plan) moveAside(dir string, names []string) {
 			p.findings.Problemf("%s would be mixed with the new files, and %s is a link; remove the link", path, link)
 			continue
 		}
-		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && !isLink(path) { // A link's target stays.
+		if info, err := os.Lstat(path); err == nil && info.Mode().IsRegular() { // A link's target stays.
 			kept = append(kept, p.keep(model.File{Name: name, Data: mmapio.OpenOnEachRead(path, info)}, path, false))
 		}
 		p.addBelow(dir, model.Output{Name: name}, nil)

@@ -42,7 +42,8 @@ func (p *Plan) takeLooseFiles(c *model.Model) (_ *model.Model, ownChanged bool) 
 func (p *Plan) addLooseFile(dir, name string, data mmapio.Source) {
 	target, inTree := filepath.Join(dir, name), path.Join(listing.FilesDir, name)
 	if obstacle := p.hiddenOnTheWay(dir, name); obstacle != "" {
-		p.findings.Problemf("%s would change %s, which %s/ does not show; rename or remove it", inTree, obstacle, listing.FilesDir)
+		p.findings.Problemf("%s would change %s, which %s/ does not show; rename or remove it",
+			inTree, obstacle, listing.FilesDir)
 		return
 	}
 	old, exists := p.job.Base.Find(inTree)
@@ -71,7 +72,8 @@ func LooseFiles(source *formats.Opened) []staging.LooseFile {
 	}
 	loose := []staging.LooseFile{}
 	for _, file := range source.Files {
-		loose = append(loose, staging.LooseFile{Name: disk.Path(file.Name), Stamp: disk.StampAt(filepath.Join(source.Dir, file.Name))})
+		stamp := disk.StampAt(filepath.Join(source.Dir, file.Name))
+		loose = append(loose, staging.LooseFile{Name: disk.Path(file.Name), Stamp: stamp})
 	}
 	return loose
 }

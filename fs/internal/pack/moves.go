@@ -48,7 +48,9 @@ func (p *Plan) planMoves(plan replace.Plan) (moves []replace.Move) {
 		out.temporary = temporary + dest[len(top):]
 		if !planned[top] {
 			planned[top] = true
-			moves = append(moves, replace.Move{From: disk.Path(temporary), To: disk.Path(top), Old: disk.FingerprintAt(top), Patch: out.patch})
+			moves = append(moves, replace.Move{
+				From: disk.Path(temporary), To: disk.Path(top), Old: disk.FingerprintAt(top), Patch: out.patch,
+			})
 		}
 	}
 	return moves
@@ -66,13 +68,4 @@ func (p *Plan) makeFolders(d disk.Disk) (made []string, _ error) {
 		}
 	}
 	return made, nil
-}
-
-func removeTemporaries(d disk.Disk, moves []replace.Move) (err error) {
-	for _, move := range moves {
-		if move.From != "" {
-			err = errors.Join(err, d.RemoveAll(string(move.From)))
-		}
-	}
-	return err
 }

@@ -22,7 +22,8 @@ const patchBlock = 4 << 10
 // CheckPatchable says why no edit of a model can be made with --in-place, if none can.
 func CheckPatchable(source *formats.Opened) error {
 	if !source.Format.Patches {
-		return cannotPatch(source.Path, fmt.Errorf("ztfs does that for safetensors and GGUF, not for %s", source.Format.Name))
+		return cannotPatch(source.Path, fmt.Errorf("ztfs does that for safetensors and GGUF, not for %s",
+			source.Format.Name))
 	}
 	for _, o := range source.Origin.LeftOut {
 		if o.File != "" {
@@ -61,7 +62,9 @@ func (p *Plan) preparePatches(c *model.Model) error {
 	for _, out := range outputs {
 		path := filepath.Join(filepath.Dir(source.Path), out.Name)
 		i := slices.IndexFunc(source.LocalFiles, func(f *mmapio.File) bool { return f.Path() == path })
-		holdsTensors := slices.ContainsFunc(source.Tensors, func(t *model.Tensor) bool { return t.Parts[0].Stored.File == out.Name })
+		holdsTensors := slices.ContainsFunc(source.Tensors, func(t *model.Tensor) bool {
+			return t.Parts[0].Stored.File == out.Name
+		})
 		if i < 0 || !holdsTensors {
 			p.addOutput(path, out, c)
 		} else if err := p.addPatch(source.LocalFiles[i], out); err != nil {

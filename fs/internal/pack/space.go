@@ -12,7 +12,8 @@ import (
 
 // sizeOf returns the size that the file of c is sure to reach, and a guess at what it will be.
 func (p *Plan) sizeOf(c *model.Model) (least, estimate int64) {
-	keepsStored := c.Origin.Format == p.format.Name && p.options.Compression == model.Compression{} && p.options.MaxError == 0
+	keepsStored := c.Origin.Format == p.format.Name &&
+		p.options.Compression == model.Compression{} && p.options.MaxError == 0
 	compresses := p.format.Lossy || p.options.Compression.Codec != model.NoCodec &&
 		(p.options.Compression.Codec != "" || keepsStored && c.Origin.Compression.Codec != "")
 	// Tied tensors share their bytes, and stay tied if the format allows.
@@ -31,7 +32,8 @@ func (p *Plan) sizeOf(c *model.Model) (least, estimate int64) {
 				at := place{part.Stored.File, part.Stored.Offset}
 				sure, stored[at] = sure && !stored[at], true
 			}
-			if estimate += size; sure {
+			estimate += size
+			if sure {
 				least += size
 			}
 		}
@@ -60,8 +62,8 @@ func (p *Plan) CheckSpace() error {
 			continue // This filesystem does not say.
 		}
 		if free := stat.Bavail * uint64(stat.Bsize); uint64(need) > free {
-			return fmt.Errorf("%s: %w: the pack needs at least %d bytes, and %d are free; make room, or write to another disk with --output",
-				dir, syscall.ENOSPC, need, free)
+			return fmt.Errorf("%s: %w: the pack needs at least %d bytes, and %d are free; "+
+				"make room, or write to another disk with --output", dir, syscall.ENOSPC, need, free)
 		}
 	}
 	return nil

@@ -42,7 +42,8 @@ func (p *Plan) checkUnshown() {
 		case p.job.Allowed.Has(model.LeftOut):
 			p.findings.Warnf("%s loses what ztfs does not show of it: %s", out.path, names)
 		default:
-			p.refuse(model.LeftOut, "%s would lose what ztfs does not show of it: %s; write another file", out.path, names)
+			p.refuse(model.LeftOut, "%s would lose what ztfs does not show of it: %s; write another file",
+				out.path, names)
 		}
 	}
 }

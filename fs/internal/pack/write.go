@@ -28,7 +28,7 @@ func (p *Plan) Write(d disk.Disk, folder *staging.Folder, progress Progress) err
 	}
 	moves := p.planMoves(folder.Plan())
 	if err := p.writeTemporaries(d, moves, progress); err != nil {
-		_ = removeTemporaries(d, moves) // The next attempt removes them too.
+		_ = replace.RemoveTemporaries(d, moves) // The next attempt removes them too.
 		return err
 	}
 	p.Report.Warnings = append(p.Report.Warnings, p.edit.Notices.All()...)
@@ -36,7 +36,7 @@ func (p *Plan) Write(d disk.Disk, folder *staging.Folder, progress Progress) err
 }
 
 func (p *Plan) writeTemporaries(d disk.Disk, moves []replace.Move, progress Progress) error {
-	if err := removeTemporaries(d, moves); err != nil {
+	if err := replace.RemoveTemporaries(d, moves); err != nil {
 		return err
 	}
 	if err := p.CheckSpace(); err != nil {
@@ -89,9 +89,7 @@ func (p *Plan) write(d disk.Disk, o output, progress func(int64)) (int64, error)
 	}
 	w := mmapio.NewWriter(file)
 	w.Progress = progress
-	if err = o.Write(w); err == nil {
-		err = w.Flush()
-	}
+	err = cmp.Or(o.Write(w), w.Flush())
 	if err == nil && old != nil && o.patch == nil {
 		mode = old.Mode()
 		if like != o.path || o.replacesLink && isLink(o.path) {
@@ -102,7 +100,8 @@ func (p *Plan) write(d disk.Disk, o output, progress func(int64)) (int64, error)
 	if err == nil && !p.unsynced {
 		err = file.Sync()
 	}
-	if err = errors.Join(err, file.Close()); err == nil && old != nil && o.standalone {
+	err = errors.Join(err, file.Close())
+	if err == nil && old != nil && o.standalone {
 		err = checkOpens(o.temporary)
 	}
 	return w.Offset(), err

@@ -67,20 +67,14 @@ func (m Move) expect(want disk.Fingerprint, force bool) error {
 }
 
 // The ways in which a move is held up.
-type (
-	conflict Move
-	missing  Move
-	replaced Move
+var (
+	errChanged  = errors.New("was changed by another program after the pack began")
+	errMissing  = errors.New("is missing or damaged")
+	errReplaced = errors.New("is no longer the file that was being patched in place")
 )
 
-func (c conflict) Error() string {
-	return fmt.Sprintf("%s was changed by another program after the pack began", c.To)
-}
-
-func (m missing) Error() string {
-	return fmt.Sprintf("%s, the new content of %s, is missing or damaged", m.From, m.To)
-}
-
-func (r replaced) Error() string {
-	return fmt.Sprintf("%s is no longer the file that was being patched in place", r.To)
+func conflict(m Move) error { return fmt.Errorf("%s %w", m.To, errChanged) }
+func replaced(m Move) error { return fmt.Errorf("%s %w", m.To, errReplaced) }
+func missing(m Move) error {
+	return fmt.Errorf("%s, the new content of %s, %w", m.From, m.To, errMissing)
 }

@@ -70,8 +70,8 @@ func (p Plan) openPatched(moves []Move) (err error) {
 		}
 		switch {
 		case errors.Is(err, disk.ErrLocked):
-			return fmt.Errorf("%s cannot be patched in place while a program has it locked, or open through a mount's passthrough; "+
-				"close it there, or mount with --no-passthrough", move.To)
+			return fmt.Errorf("%s cannot be patched in place while a program has it locked, "+
+				"or open through a mount's passthrough; close it there, or mount with --no-passthrough", move.To)
 		case errors.Is(err, os.ErrNotExist):
 			return replaced(move)
 		case err != nil:
@@ -96,8 +96,8 @@ func patches(moves []Move) []Move {
 // survey records what recovery will need to know of the file as it is.
 func (m Move) survey(p Plan) (err error) {
 	patch := m.Patch
-	patch.Marked = patch.file.SetAttribute(planAttribute, []byte(p.Dir)) == nil // Not every filesystem has attributes.
-	if err := patch.file.Sync(); err != nil {                                   // It may have been copied a moment ago.
+	patch.Marked = patch.file.SetAttribute(planAttribute, []byte(p.Dir)) == nil
+	if err := patch.file.Sync(); err != nil { // It may have been copied a moment ago.
 		return err
 	}
 	if patch.Shift > 0 {
@@ -111,10 +111,8 @@ func (m Move) survey(p Plan) (err error) {
 	if patch.LogSum, err = m.sumLog(); err != nil {
 		return err
 	}
-	if patch.SampleSum, err = m.sumSamples(patch.Shift); err == nil && disk.FingerprintAt(string(m.To)) != m.Old {
-		return conflict(m)
-	}
-	return err
+	patch.SampleSum, err = m.sumSamples(patch.Shift)
+	return cmp.Or(err, m.expect(m.Old, false))
 }
 
 func (m Move) sumLog() (uint32, error) {
@@ -162,7 +160,7 @@ func (p Plan) applyPatch(m Move, force bool, save func() error) error {
 		return err
 	}
 	if sum, err := m.sumSamples(pending); err != nil || sum != patch.SampleSum {
-		return cmp.Or(err, error(replaced(m)))
+		return cmp.Or(err, replaced(m))
 	}
 	if !patch.untouched { // Otherwise the file has been locked since the survey.
 		if err := m.checkIdentity(pending, force); err != nil {
@@ -211,7 +209,8 @@ func (m Move) warnReaders() error {
 		if err := m.Patch.file.Touch(); err != nil {
 			return err
 		}
-		if m.Patch.untouched = false; disk.FingerprintAt(string(m.To)) != m.Old || time.Now().After(deadline) {
+		m.Patch.untouched = false
+		if disk.FingerprintAt(string(m.To)) != m.Old || time.Now().After(deadline) {
 			break
 		}
 	}

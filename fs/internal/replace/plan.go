@@ -40,7 +40,8 @@ func (p Plan) Touches(file string) bool {
 
 // ErrUnfinished marks a failure after the pack was decided. Its new files are
 // whole, and the next command that meets them puts them in place.
-var ErrUnfinished = errors.New("the pack is not finished; once the cause is gone, any ztfs command on the model finishes it")
+var ErrUnfinished = errors.New("the pack is not finished; " +
+	"once the cause is gone, any ztfs command on the model finishes it")
 
 // ErrConflict marks an unfinished pack that is held up by a file with another size or time than the plan recorded.
 var ErrConflict = errors.New("the pack was interrupted, and the model is a mix of old and new files")
@@ -74,32 +75,38 @@ func sameDevice(a, b string) bool {
 // disk, whoever finds it finishes it. After an error other than [ErrUnfinished],
 // every file is as it was.
 func (p Plan) Run(moves []Move) error {
+	defer closePatched(moves)
+	return p.withdrawIfUntouched(moves, p.run(moves))
+}
+
+func (p Plan) run(moves []Move) error {
 	var temporaries []string
 	for i, move := range moves {
 		if move.From != "" {
 			temporaries = append(temporaries, string(move.From))
 			moves[i].New = disk.FingerprintAt(string(move.From))
 		}
-	}
-	defer closePatched(moves)
-	err := p.openPatched(moves)
-	for _, move := range patches(moves) {
-		if move.Patch.untouched = true; err == nil {
-			err = move.survey(p)
+		if move.Patch != nil {
+			move.Patch.untouched = true
 		}
 	}
-	if err == nil {
-		err = p.syncParents(temporaries)
+	if err := p.openPatched(moves); err != nil {
+		return err
 	}
-	if err == nil {
-		// Other users must see that there is a plan, or they would read a torn model. They can read nothing in here.
-		_ = p.Disk.Chmod(p.Dir, 0o711)
-		err = p.write(moves)
+	for _, move := range patches(moves) {
+		if err := move.survey(p); err != nil {
+			return err
+		}
 	}
-	if err == nil {
-		err = p.carryOut(moves, false)
+	if err := p.syncParents(temporaries); err != nil {
+		return err
 	}
-	return p.withdrawIfUntouched(moves, err)
+	// Other users must see that there is a plan, or they would read a torn model. They can list nothing in here.
+	_ = p.Disk.Chmod(p.Dir, 0o711)
+	if err := p.write(moves); err != nil {
+		return err
+	}
+	return p.carryOut(moves, false)
 }
 
 // Resume carries out the stored plan, and reports whether it held: one that has changed
@@ -114,10 +121,12 @@ func (p Plan) Resume(force bool) (held bool, err error) {
 		return false, fmt.Errorf("%w: %w", err, ErrUnfinished)
 	}
 	defer closePatched(moves)
-	if err = p.openPatched(moves); err == nil {
+	err = p.openPatched(moves)
+	if err == nil {
 		err = p.carryOut(moves, force && slices.ContainsFunc(moves, Move.begun))
 	}
-	if err = p.withdrawIfUntouched(moves, err); errors.Is(err, ErrUnfinished) {
+	err = p.withdrawIfUntouched(moves, err)
+	if errors.Is(err, ErrUnfinished) {
 		return false, err
 	}
 	return err == nil, nil
@@ -181,25 +190,27 @@ func (p Plan) withdrawIfUntouched(moves []Move, cause error) error {
 	if cause == nil {
 		return nil
 	}
-	if slices.ContainsFunc(moves, Move.begun) || p.Disk.RemoveAll(p.Path()) != nil || p.Disk.SyncDir(p.Dir) != nil {
-		switch {
-		case errors.As(cause, new(conflict)):
-			return mmapio.Mark(ErrUnfinished, fmt.Errorf("%w: %w", ErrConflict, cause))
-		case errors.As(cause, new(missing)):
-			return mmapio.Mark(ErrUnfinished, fmt.Errorf("an interrupted pack cannot be finished: %w; put that back, "+
-				"or remove %s to keep the mix of old and new files", cause, p.Dir))
-		case errors.As(cause, new(replaced)):
-			return mmapio.Mark(ErrUnfinished, fmt.Errorf("an interrupted pack cannot be finished: %w; put that file back, "+
-				"or remove %s to keep what is there now and drop the changes", cause, p.Dir))
-		}
-		return fmt.Errorf("%w: %w", cause, ErrUnfinished)
+	switch {
+	case !slices.ContainsFunc(moves, Move.begun) && p.Disk.RemoveAll(p.Path()) == nil && p.Disk.SyncDir(p.Dir) == nil:
+		_ = RemoveTemporaries(p.Disk, moves) // The next attempt removes them too.
+		return cause
+	case errors.Is(cause, errChanged):
+		return mmapio.Mark(ErrUnfinished, fmt.Errorf("%w: %w", ErrConflict, cause))
+	case errors.Is(cause, errMissing), errors.Is(cause, errReplaced):
+		return mmapio.Mark(ErrUnfinished, fmt.Errorf("an interrupted pack cannot be finished: %w; put that back, "+
+			"or remove %s to keep the files as they are now and drop the changes", cause, p.Dir))
 	}
+	return fmt.Errorf("%w: %w", cause, ErrUnfinished)
+}
+
+// RemoveTemporaries removes the new files of moves that will not be made.
+func RemoveTemporaries(d disk.Disk, moves []Move) (err error) {
 	for _, move := range moves {
 		if move.From != "" {
-			_ = p.Disk.RemoveAll(string(move.From)) // The next attempt removes it too.
+			err = errors.Join(err, d.RemoveAll(string(move.From)))
 		}
 	}
-	return cause
+	return err
 }
 
 func (p Plan) syncParents(files []string) (err error) {

@@ -17,7 +17,7 @@ import (
 // ranges is either as it was or as the log has it. In any other file, some sector is neither.
 const sectorSize = 512
 
-// eachSector visits the present bytes of the ranges, cut at sector boundaries, in a file that has yet to move up by pending.
+// eachSector visits the bytes of the ranges, sector by sector, in a file that has yet to move up by pending.
 func (m Move) eachSector(pending int64, visit func(sector []byte) error) error {
 	size := m.Old.Size + m.Patch.Shift
 	shifted := mmapio.Join(mmapio.Zeros(pending), io.NewSectionReader(m.Patch.file, 0, size-pending))

@@ -8,7 +8,7 @@ import (
 	"ztfs/mmapio"
 )
 
-// pendingShift returns how far the file has yet to move: by all of the shift, or not at all. It takes back half a shift.
+// pendingShift returns how far the file has yet to move: all of the shift, or 0. It undoes a partial shift.
 func (m Move) pendingShift() (int64, error) {
 	patch := m.Patch
 	switch size := disk.FingerprintAt(string(m.To)).Size; {

@@ -34,9 +34,11 @@ func (p Plan) read() ([]Move, error) {
 	if err := disk.ReadJSON(p.Path(), &stored); err != nil {
 		return nil, err
 	} else if stored.Version > planVersion {
-		return nil, fmt.Errorf("%s has version %d, and this ztfs knows %d; use the ztfs that wrote it, or a later one", p.Path(), stored.Version, planVersion)
+		return nil, fmt.Errorf("%s has version %d, and this ztfs knows %d; use the ztfs that wrote it, or a later one",
+			p.Path(), stored.Version, planVersion)
 	}
-	return p.rebase(stored.Moves, func(base, path string) (string, error) { return filepath.Join(base, path), nil }), nil
+	join := func(base, path string) (string, error) { return filepath.Join(base, path), nil }
+	return p.rebase(stored.Moves, join), nil
 }
 
 // rebase maps paths to and from the plan's, which are relative so that a model can be moved with its folder.

@@ -53,7 +53,8 @@ func concerns(staged, file string) bool {
 		return true // Otherwise they are two shards, which may each be written alone.
 	}
 	now := disk.FingerprintAt(file)
-	return f.Manifest.OverSource && slices.ContainsFunc(f.Manifest.Files, func(s disk.Stamp) bool { return s.Fingerprint == now })
+	isFile := func(recorded disk.Stamp) bool { return recorded.Fingerprint == now }
+	return f.Manifest.OverSource && slices.ContainsFunc(f.Manifest.Files, isFile)
 }
 
 // checkForeignPack fails if another user's pack of staged is unfinished, and may have left files half written.
@@ -66,7 +67,8 @@ func checkForeignPack(staged string, files []string) error {
 	}
 	owner := paths.Owner(plan)
 	for _, file := range files {
-		if info, err := os.Stat(file); err == nil && (owner == 0 || owner == paths.Owner(info) || info.Mode()&0o022 != 0) {
+		info, err := os.Stat(file)
+		if err == nil && (owner == 0 || owner == paths.Owner(info) || info.Mode()&0o022 != 0) {
 			return fmt.Errorf("%s may be half written, since another user's pack in %s has not ended; "+
 				"any ztfs command on the model by that user (%d) finishes it", file, f.Path, owner)
 		}

@@ -56,7 +56,8 @@ func parseJournal(r io.Reader, boot string) (*History, error) {
 		if whole && records[0].Op == opSynced && records[0].Offset > h.size {
 			return nil, fmt.Errorf("its journal is damaged at byte %d", h.size)
 		}
-		if torn = torn || !whole; !torn {
+		torn = torn || !whole
+		if !torn {
 			h.add(records)
 			h.size += int64(len(line))
 		}
@@ -67,7 +68,8 @@ func (h *History) add(records []Record) {
 	line := journalLine{h.size, records}
 	switch first := records[0]; {
 	case first.Op == opBoot:
-		if h.enterBoot(first.Boot); first.SumsVersion != sumsVersion {
+		h.enterBoot(first.Boot)
+		if first.SumsVersion != sumsVersion {
 			h.unsynced = nil // This writer's changes to the same blocks are not announced.
 		}
 	case first.Op != opSynced:
@@ -86,7 +88,8 @@ func (h *History) countSynced(lines []journalLine) int {
 
 // enterBoot forgets what an earlier boot never synced.
 func (h *History) enterBoot(boot string) {
-	if h.Dropped = false; boot == "" || boot != h.boot {
+	h.Dropped = false
+	if boot == "" || boot != h.boot {
 		h.dropUnsynced()
 	}
 	h.boot = boot

@@ -61,7 +61,8 @@ func (f *Folder) tryLock(create bool) error {
 // made a new one there, which is not ours to touch.
 func (f *Folder) Check() error {
 	if !f.owner.AtItsPath() {
-		return fmt.Errorf("%s has been moved or removed; if it was moved, unmount with a plain `umount` and run `ztfs commit` at the new place", f.Path)
+		return fmt.Errorf("%s has been moved or removed; if it was moved, unmount with a plain `umount` "+
+			"and run `ztfs commit` at the new place", f.Path)
 	}
 	return nil
 }
@@ -100,7 +101,8 @@ func (f *Folder) checkTrust() error {
 
 // BeginPack makes other commands wait until the folder is released.
 func (f *Folder) BeginPack() (err error) {
-	if err = f.Check(); err == nil && f.packing == nil {
+	err = f.Check()
+	if err == nil && f.packing == nil {
 		f.packing, err = f.disk.Lock(f.join(packLock), os.O_RDWR|os.O_CREATE, unix.LOCK_EX)
 	}
 	return err

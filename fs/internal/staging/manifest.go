@@ -46,7 +46,7 @@ type Settings struct {
 	MaxError    float64           `json:"max_error,omitempty"`
 	Force       bool              `json:"force,omitempty"`
 
-	// Folder is empty unless a model's folder is written. It is that folder's path, seen from the staged file: "." or "..".
+	// Folder, if a model's folder is written, is its path as seen from the staged file: "." or "..".
 	Folder       string `json:"folder,omitempty"`
 	MaxShardSize int64  `json:"max_shard_size,omitempty"`
 	Partitions   int    `json:"partitions,omitempty"`
@@ -60,8 +60,8 @@ func (f *Folder) readManifest() error {
 		return err
 	}
 	if header.Version < 1 || header.Version > layoutVersion {
-		return fmt.Errorf("%s has layout version %d, and this ztfs knows %d; use the ztfs that wrote it, or a later one",
-			f.Path, header.Version, layoutVersion)
+		return fmt.Errorf("%s has layout version %d, and this ztfs knows %d; "+
+			"use the ztfs that wrote it, or a later one", f.Path, header.Version, layoutVersion)
 	}
 	return disk.ReadJSON(f.join(manifestFile), &f.Manifest)
 }

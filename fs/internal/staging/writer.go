@@ -54,14 +54,16 @@ func (f *Folder) OpenWriter(after *History) (*Writer, error) {
 	if err != nil {
 		return nil, err
 	}
-	w := &Writer{Folder: f, data: dataFiles{folder: f, made: map[uint64]bool{}}, unsynced: map[uint64]bool{}, synced: after.synced}
+	w := &Writer{Folder: f, unsynced: map[uint64]bool{}, synced: after.synced}
+	w.data.folder, w.data.made = f, map[uint64]bool{}
 	for _, data := range stored {
 		w.unsynced[data] = true // After a crash, the data may be in memory only.
 	}
 	for _, line := range after.lines {
 		w.data.made[line.records[len(line.records)-1].Data] = true
 	}
-	if w.journal, err = openJournal(f, after); err != nil && after.size == 0 {
+	w.journal, err = openJournal(f, after)
+	if err != nil && after.size == 0 {
 		return nil, err
 	}
 	f.writer, w.refusal, w.pending = w, err, err == nil && after.size > 0
@@ -107,7 +109,8 @@ func (w *Writer) WriteData(data uint64, p []byte, off int64) error {
 			w.mu.Lock()
 			defer w.mu.Unlock()
 			w.unsynced[data] = true
-			return w.append(Record{Op: opSynced, Offset: w.synced}, Record{Op: opSums, Data: data, Offset: off, Size: int64(size), Sums: sums})
+			return w.append(Record{Op: opSynced, Offset: w.synced},
+				Record{Op: opSums, Data: data, Offset: off, Size: int64(size), Sums: sums})
 		}
 		if err := announce(p, len(p)); err != nil {
 			return err
@@ -148,7 +151,8 @@ func (w *Writer) Sync() error {
 	if !pending {
 		return nil
 	}
-	if w.failure = w.syncAll(unsynced); w.failure != nil {
+	w.failure = w.syncAll(unsynced)
+	if w.failure != nil {
 		return w.failure
 	}
 	return w.markSynced(through)
@@ -175,13 +179,15 @@ func (w *Writer) syncAll(data map[uint64]bool) error {
 	for _, id := range slices.Sorted(maps.Keys(data)) {
 		group.Go(func() error { return w.data.sync(id) })
 	}
-	return errors.Join(group.Wait(), w.data.release(), w.Folder.disk.SyncDir(w.Folder.join(dataDir)), w.journal.file.Sync())
+	return errors.Join(group.Wait(), w.data.release(),
+		w.Folder.disk.SyncDir(w.Folder.join(dataDir)), w.journal.file.Sync())
 }
 
 func (w *Writer) markSynced(through int64) error {
 	w.mu.Lock()
 	err := w.journal.append([]Record{{Op: opSynced, Offset: through}})
-	if w.pending = w.pending || err != nil; err == nil {
+	w.pending = w.pending || err != nil
+	if err == nil {
 		w.synced = through
 	}
 	w.mu.Unlock()
@@ -209,7 +215,8 @@ func (f *Folder) CheckWrites() error {
 func (w *Writer) Close() error {
 	w.checkpointing.Lock()
 	defer w.checkpointing.Unlock()
-	if w.closed = true; w.journal == nil {
+	w.closed = true
+	if w.journal == nil {
 		return nil
 	}
 	return errors.Join(w.data.release(), w.journal.file.Close())
