@@ -49,8 +49,8 @@ func (e *Editor) checkReadable() error {
 	}
 	for _, file := range e.Model.LocalFiles {
 		if file.Check() != nil {
-			return fmt.Errorf("%s has changed since it was mounted, and its old content is gone; after a plain `umount`, "+
-				"`ztfs commit %s --output DEST` applies the changes to the new content",
+			return fmt.Errorf("%s has changed since it was mounted, and its old content is gone; "+
+				"after a plain `umount`, `ztfs commit %s --output DEST` applies the changes to the new content",
 				file.Path(), printable.Argument(e.File()))
 		}
 	}
@@ -62,7 +62,8 @@ func (e *Editor) checkOutdated(job pack.Job) error {
 	mixed := e.tree.Area.Inheriting()
 	for _, change := range job.Changes {
 		name, isFile := strings.CutPrefix(change.Origin, listing.FilesDir+"/")
-		if isFile && !job.Allowed.Has(model.ChangedSource) && slices.Contains(mixed, change.Path) && job.ChangedBeside(name) {
+		inherits := isFile && slices.Contains(mixed, change.Path)
+		if inherits && !job.Allowed.Has(model.ChangedSource) && job.ChangedBeside(name) {
 			return job.Allowed.Check(model.ChangedSource, "%s has changed since it was mounted, and the staged %s "+
 				"would take some of its new bytes; restore it", filepath.Join(e.Model.Dir, name), change.Path)
 		}

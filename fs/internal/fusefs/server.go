@@ -25,8 +25,8 @@ const (
 
 // Options are those of the kernel's mount.
 type Options struct {
-	// Source is shown by mount and df.
-	Source     string
+	// Name is shown by mount and df.
+	Name       string
 	AllowOther bool
 	// MayStall says that a read may wait for a network.
 	MayStall bool
@@ -63,7 +63,7 @@ func Mount(t *tree.Tree, dir string, options Options) (*Server, error) {
 	}
 	mountOptions := &fuse.MountOptions{
 		Name:       typeName,
-		FsName:     options.Source,
+		FsName:     options.Name,
 		AllowOther: options.AllowOther,
 		Options:    []string{"default_permissions"},
 		Logger:     t.Log,

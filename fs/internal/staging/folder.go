@@ -112,7 +112,8 @@ func Adopt(disk disk.Disk, file, mountPoint string) (*Folder, error) {
 	return f, nil
 }
 
-// load finishes any interrupted pack, and reports whether the folder holds changes. force is that of [replace.Plan.Resume].
+// load finishes any interrupted pack, and reports whether the folder holds changes.
+// force is that of [replace.Plan.Resume].
 func (f *Folder) load(force bool) (pending bool, err error) {
 	if err := f.readManifest(); errors.Is(err, fs.ErrNotExist) {
 		return false, nil
@@ -139,8 +140,9 @@ func (f *Folder) resumePlan(force bool) (packed bool, err error) {
 	if f.unwritable != nil {
 		progress := f.Plan().Progress()
 		if progress == replace.Partial {
-			return false, fmt.Errorf("%s is a mix of old and new files, since its pack was interrupted (%w); make the disk writable, "+
-				"or copy the model and %s to another with `cp -a`; then any ztfs command finishes the pack", f.File(), f.unwritable, f.Path)
+			return false, fmt.Errorf("%s is a mix of old and new files, since its pack was interrupted (%w); "+
+				"make the disk writable, or copy the model and %s to another with `cp -a`; "+
+				"then any ztfs command finishes the pack", f.File(), f.unwritable, f.Path)
 		}
 		return progress == replace.Complete, nil
 	}
@@ -149,7 +151,8 @@ func (f *Folder) resumePlan(force bool) (packed bool, err error) {
 	}
 	packed, err = f.Plan().Resume(force)
 	if errors.Is(err, replace.ErrConflict) {
-		err = fmt.Errorf("%w; if it was only copied or touched, `ztfs commit --force %s` finishes the pack", err, printable.Argument(f.File()))
+		err = fmt.Errorf("%w; if it was only copied or touched, `ztfs commit --force %s` finishes the pack",
+			err, printable.Argument(f.File()))
 	}
 	return packed, err
 }
@@ -157,7 +160,8 @@ func (f *Folder) resumePlan(force bool) (packed bool, err error) {
 // clear removes all but the locks. The manifest goes first, and with it the changes, in one step.
 func (f *Folder) clear() error {
 	entries, err := os.ReadDir(f.Path)
-	entries = slices.DeleteFunc(entries, func(e fs.DirEntry) bool { return e.Name() == ownerLock || e.Name() == packLock })
+	isLock := func(e fs.DirEntry) bool { return e.Name() == ownerLock || e.Name() == packLock }
+	entries = slices.DeleteFunc(entries, isLock)
 	if err != nil || len(entries) == 0 {
 		return err
 	}
