@@ -64,19 +64,47 @@ def test_blocks_move_without_being_quantized_again(ztfs, mount, folder, tmp_path
     assert blocks(mount(model) / ".for/transformers/.for/llama.cpp/.export/model.gguf") == blocks(model)
 
 
-def test_a_container_that_the_runtime_does_not_read_is_warned_of(ztfs, folder, tmp_path):
-    def warnings(source, dest, *flags):
-        return ztfs("convert", source, f"{tmp_path}/{dest}", *flags).stderr
+def test_the_spelling_follows_the_container(ztfs, folder, tmp_path):
+    def convert(source, dest, *flags, **options):
+        return ztfs("convert", source, f"{tmp_path}/{dest}", *flags, **options)
 
-    assert "--for llama.cpp does that" in warnings(folder, "plain.gguf")
-    assert "reads only GGUF" in warnings(folder, "out/", "--for", "llama.cpp")
-    assert "warning" not in warnings(folder, "m.gguf", "--for", "llama.cpp")
-    assert "no runtime takes it" in warnings(tmp_path / "m.gguf", "back.gguf", "--for", "transformers")
-    assert "warning" not in warnings(tmp_path / "m.gguf", "back/", "--for", "transformers")
+    assert "warning" not in convert(folder, "m.gguf").stderr
+    assert "blk.0.attn_q.weight" in blocks(tmp_path / "m.gguf")
+    assert "warning" not in convert(tmp_path / "m.gguf", "back/").stderr
+    np.testing.assert_equal(*(load_file(path / "model.safetensors") for path in (folder, tmp_path / "back")))
+    assert "--for" not in convert(folder, "plain.gguf", "--for", "none").stderr
+    assert "model.norm.weight" in blocks(tmp_path / "plain.gguf")
+
+    assert "reads only GGUF" in convert(folder, "out/", "--for", "llama.cpp", check=False).stderr
+    refused = convert(tmp_path / "m.gguf", "back.gguf", "--for", "transformers", check=False)
+    assert "no runtime takes it" in refused.stderr
+    (folder / "config.json").write_text('{"model_type": "rwkv"}')
+    assert "give --for none" in convert(folder, "unknown.gguf", check=False).stderr
+    assert not any((tmp_path / name).exists() for name in ("out", "back.gguf", "unknown.gguf"))
 
 
-def test_diff_filters_the_names_that_it_compares(ztfs, folder, tmp_path):
+def test_a_model_that_no_longer_fits_is_not_written(ztfs, mount, folder, tmp_path):
+    def refusal(*args):
+        done = ztfs(*args, check=False)
+        assert done.returncode == 1
+        return done.stderr
+
     model = tmp_path / "m.gguf"
-    ztfs("convert", folder, model, "--for", "llama.cpp", "--dtype", "float16")
-    found = ztfs("diff", "--json", folder, model, "--for", "llama.cpp", "--include", "blk.0.attn_q.*", check=False)
-    assert [change["name"] for change in json.loads(found.stdout)["changed"]] == ["blk.0.attn_q.weight"]
+    for dest in (f"{tmp_path}/out/", model):
+        assert "--allow mismatch" in refusal("convert", folder, dest, "--exclude", "*.up_proj.*")
+    assert "--allow empty" in refusal("convert", folder, tmp_path / "none.safetensors", "--exclude", "*")
+    ztfs("convert", folder, tmp_path / "part.safetensors", "--exclude", "*.up_proj.*")
+    ztfs("convert", folder, f"{tmp_path}/out/", "--exclude", "*.up_proj.*", "--allow", "mismatch")
+    assert "does not fit" in refusal("verify", tmp_path / "out")
+
+    ztfs("convert", folder, model)
+    assert "it fits" in ztfs("verify", model).stdout
+    assert "only 3 rows" in refusal("meta", "set", model, "tokenizer.ggml.eos_token_id", 3)
+    assert "lacks: model.layers.1." in refusal("meta", "set", folder, "num_hidden_layers", 2)
+    root = mount(model, "--rw")
+    (root / "blk.0.ffn_up.weight.bin").unlink()
+    assert "lacks: blk.0.ffn_up.weight" in refusal("umount", root)
+
+    (folder / "config.json").write_text('{"model_type": "rwkv"}')
+    assert "was not checked" in ztfs("verify", folder).stdout
+    assert "--allow mismatch" in refusal("convert", folder, f"{tmp_path}/unknown/", "--exclude", "*.up_proj.*")

@@ -91,7 +91,7 @@ func Prepare(job Job) (*Plan, error) {
 		p.refuse(model.Mismatch, "wide values replace the codes of %s, whose scales a loader would apply to them; "+
 			"remove the scales too, or mount with --dequant", printable.Some(names))
 	}
-	if len(edited.Tensors) == 0 && len(p.Report.Removed) > 0 {
+	if len(edited.Tensors) == 0 && len(p.Report.Removed)+len(edited.Dropped) > 0 {
 		p.refuse(model.Empty, "every tensor would be removed")
 	}
 	switch {
@@ -145,6 +145,7 @@ func (p *Plan) prepareNew(c *model.Model) {
 	if p.job.Folder == "" && !p.format.HoldsFiles {
 		c = p.withoutFiles(c)
 	}
+	p.checkFit(c)
 	var outputs []model.Output
 	dir := dest
 	switch {
@@ -174,9 +175,12 @@ func (p *Plan) replacesAnything() bool {
 	return slices.ContainsFunc(p.outputs, func(out output) bool { return exists(out.path) })
 }
 
-// retype applies --dtype, and gives the tensors the form that they have in the new format.
+// retype applies an implied --for and --dtype, and gives the tensors the form that they have in the new format.
 func (p *Plan) retype(c *model.Model) (_ *model.Model, err error) {
 	chain := step.Start(c, step.Env{Notices: p.edit.Notices, Allowed: p.job.Allowed})
+	if chain, err = chain.SpelledFor(p.format, p.job.Folder != ""); err != nil {
+		return nil, err
+	}
 	if p.job.DType != "" {
 		if chain, err = chain.Then(step.ByFlag("dtype"), p.job.DType.Arguments()...); err != nil {
 			return nil, err
@@ -188,6 +192,7 @@ func (p *Plan) retype(c *model.Model) (_ *model.Model, err error) {
 func (p *Plan) prepareOverSource(c *model.Model) {
 	source := p.job.Source
 	p.Report.File, p.format, p.predecessor = source.Path, source.Format, source.Path
+	p.checkFitInPlace(c)
 	c, changed := p.takeLooseFiles(c)
 	if !p.format.HoldsFiles {
 		c, changed = p.withoutFiles(c), false
