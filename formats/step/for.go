@@ -1,12 +1,14 @@
 package step
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
 	"ztfs/convert"
 	"ztfs/formats/internal/quant"
 	"ztfs/formats/model"
+	"ztfs/formats/step/internal/merge"
 	"ztfs/formats/step/internal/spelling"
 )
 
@@ -41,6 +43,9 @@ var forStep = &Step{
 
 func forLlamaCpp(c *model.Model, env Env) (_ *model.Model, err error) {
 	if !spelling.SpelledForLlamaCpp(c) {
+		if merge.IsAdapter(c) {
+			return nil, errors.New("the source is an adapter; name its model with --base, or merge it into that with --lora")
+		}
 		if c, err = applyScales(c, env); err != nil {
 			return nil, err
 		}

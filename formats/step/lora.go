@@ -7,7 +7,7 @@ import (
 
 var loraStep = &Step{
 	Flag: "lora", Argument: "[W:]ADAPTER", Repeatable: true, Absolute: absoluteWeighted,
-	Help: "add W times (1 by default) a PEFT or kohya adapter",
+	Help: "add W times (1 by default) a PEFT, kohya or GGUF adapter",
 	parse: func(arguments []string) (function, error) {
 		adapters, err := parseWeighted(arguments, 1)
 		return func(c *model.Model, env Env) (*model.Model, error) {

@@ -15,6 +15,7 @@ var table = []*Step{
 	renameStep,
 	loraStep,
 	blendStep,
+	baseStep,
 	forStep,
 	keepStep,
 	imatrixStep,

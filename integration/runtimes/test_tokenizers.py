@@ -1,5 +1,6 @@
 """Each pre-tokenizer and tokenizer model gives the same ids in llama.cpp as in transformers."""
 
+import itertools
 import json
 import shutil
 
@@ -51,7 +52,7 @@ def unsplit(ztfs, tiny_model, tmp_path_factory):
     trainer = trainers.BpeTrainer(
         vocab_size=tiny.VOCABULARY - 1, initial_alphabet=alphabet, show_progress=False
     )
-    tokenizer.train_from_iterator([*TEXT, *TEXT, *map("".join, zip(TEXT, TEXT[1:], strict=False))], trainer)
+    tokenizer.train_from_iterator([*TEXT, *TEXT, *map("".join, itertools.pairwise(TEXT))], trainer)
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     root = tmp_path_factory.mktemp("unsplit")
     folder = with_tokenizer(tiny_model("gpt2"), tokenizer, root / "model", eos_token="<|endoftext|>")

@@ -63,15 +63,18 @@ func (m *module) slots() []**model.Tensor {
 	return []**model.Tensor{&m.down, &m.up, &m.alpha, &m.magnitude, &m.bias}
 }
 
-// isAdapter reports whether m holds the factors of a LoRA and no weights for them.
-func isAdapter(m *model.Model) bool {
+// IsAdapter reports whether m holds the factors of a LoRA.
+func IsAdapter(m *model.Model) bool {
 	isFactor := func(t *model.Tensor) bool {
 		return strings.Contains(t.Name, "lora") && roles.MatchString(t.Name)
 	}
-	return slices.ContainsFunc(m.Tensors, isFactor)
+	return isGGUFAdapter(m) || slices.ContainsFunc(m.Tensors, isFactor)
 }
 
 func readAdapter(other Other) (*adapter, error) {
+	if isGGUFAdapter(other.Model) {
+		return readGGUFAdapter(other)
+	}
 	config, err := readPEFTConfig(other.Model)
 	if err != nil {
 		return nil, err

@@ -22,7 +22,7 @@ func Blend(m *model.Model, others []Other, env Env) (*model.Model, error) {
 		weights[0] -= other.Weight
 		weights = append(weights, other.Weight)
 	}
-	if isAdapter(m) {
+	if IsAdapter(m) {
 		return blendAdapters(append([]Other{{Model: m, Source: "the first adapter", Weight: weights[0]}}, others...), env)
 	}
 	b, err := newBase(m, env)

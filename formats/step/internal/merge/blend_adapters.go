@@ -65,12 +65,15 @@ func blendAdapters(all []Other, env Env) (*model.Model, error) {
 const mergeInstead = "merge each into the model instead, with --lora W:ADAPTER"
 
 func readBlendable(other Other) (*adapter, error) {
-	if !isAdapter(other.Model) {
+	if !IsAdapter(other.Model) {
 		return nil, fmt.Errorf("it is no adapter, as the first model is; %s", mergeInstead)
 	}
 	a, err := readAdapter(other)
 	if err != nil {
 		return nil, err
+	}
+	if isGGUFAdapter(a.Model) {
+		return nil, fmt.Errorf("ztfs blends no GGUF adapters; %s", mergeInstead)
 	}
 	stacked, _ := a.config.settings.Get("target_parameters").([]any)
 	isPlain := func(m *module) bool { return m.magnitude == nil && m.bias == nil }

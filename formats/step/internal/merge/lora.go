@@ -50,8 +50,8 @@ func newBase(m *model.Model, env Env) (*base, error) {
 	return b, nil
 }
 
-// LoRA returns m with the adapters merged in, one after the other, and with the settings that they were trained with.
-func LoRA(m *model.Model, others []Other, env Env) (*model.Model, error) {
+// intoSameSpelling merges adapters that have the names and the row order of m.
+func intoSameSpelling(m *model.Model, others []Other, env Env) (*model.Model, error) {
 	b, err := newBase(m, env)
 	if err != nil {
 		return nil, err
@@ -87,6 +87,11 @@ func LoRA(m *model.Model, others []Other, env Env) (*model.Model, error) {
 
 // attach records what an adapter does to each tensor.
 func (b *base) attach(a *adapter) error {
+	if isGGUFAdapter(a.Model) {
+		if err := b.checkGGUFAdapter(a); err != nil {
+			return err
+		}
+	}
 	if err := b.takeTaskHead(a); err != nil {
 		return err
 	}
@@ -137,7 +142,7 @@ func (b *base) locate(a *adapter) ([]change, error) {
 	}
 	factored := map[string]*module{}
 	for _, c := range changes {
-		if b.Architecture() != "" && strings.HasPrefix(b.Renamed[c.target], "blk.") {
+		if a.Architecture() == "" && b.Architecture() != "" && strings.HasPrefix(b.Renamed[c.target], "blk.") {
 			return nil, fmt.Errorf("llama.cpp may keep the values of %q in another order than the adapter does; "+
 				"leave out --rename, or convert the model --for transformers first", b.Renamed[c.target])
 		}

@@ -78,6 +78,10 @@ func (c change) applyToBias(values mmapio.Source, t *model.Tensor) (mmapio.Sourc
 }
 
 func (c change) applyToStack(values mmapio.Source, t *model.Tensor) (_ mmapio.Source, err error) {
+	if len(t.Shape) != 3 || t.Shape[0] != int64(len(c.parameter.experts)) {
+		return nil, fmt.Errorf("%q is for %d experts, but the model's %q has the shape %s; check that it is the "+
+			"adapter's base", c.key, len(c.parameter.experts), t.Name, convert.FormatShape(t.Shape))
+	}
 	matrix := &model.Tensor{Name: t.Name, Shape: t.Shape[1:]}
 	size := 4 * elements(matrix.Shape)
 	pieces := make([]mmapio.Source, len(c.parameter.experts))
