@@ -200,7 +200,7 @@ func TestStepsTakeRemoteSources(t *testing.T) {
 	s.Write("repo/adapter/adapter_config.json", []byte(`{"peft_type": "LORA", "r": 2, "lora_alpha": 6, "target_modules": ["layer"]}`))
 	publish(s)
 	for _, arguments := range []string{
-		"@/model.safetensors --include 'layer.*' --exclude '*.bias' --rename s/layer/l/ --dtype f16",
+		"@/model.safetensors --include 'layer.*' --exclude '*.bias' --rename s/layer/l/ --dtype f64",
 		"@/other/m.gguf --dequant",
 		"repo/model.safetensors --lora 0.5:@/adapter/adapter_model.safetensors",
 		"@/model.safetensors --lora @/adapter/adapter_model.safetensors --blend 0.25:@/other/m.gguf",
