@@ -24,8 +24,9 @@ func NamesFolder(dest string, settings staging.Settings) bool {
 // settings.Folder. A folder that exists is staged within, since its parent may be
 // read-only or on another disk.
 func Locate(dest string, settings *staging.Settings) (string, error) {
+	settings.Folder = ""
 	path, err := paths.Absolute(dest)
-	if settings.Folder = ""; err != nil || !NamesFolder(dest, *settings) {
+	if err != nil || !NamesFolder(dest, *settings) {
 		return path, err
 	}
 	if info, err := os.Stat(path); err == nil && info.IsDir() {
@@ -57,7 +58,8 @@ func FormatFor(dest string, settings staging.Settings) (format *model.Format, er
 	case settings.MaxError != 0 && !format.Lossy:
 		return nil, fmt.Errorf("the %s format is always exact; leave out --max-error, or write a .tsar", format.Name)
 	case settings.MaxShardSize != 0 && !format.Splits:
-		return nil, fmt.Errorf("ztfs writes the %s format without shards; leave out --max-shard-size, or write safetensors or GGUF", format.Name)
+		return nil, fmt.Errorf("ztfs writes the %s format without shards; "+
+			"leave out --max-shard-size, or write safetensors or GGUF", format.Name)
 	}
 	return format, nil
 }
@@ -70,7 +72,8 @@ func (job Job) CheckDest() (*model.Format, error) {
 	}
 	dest := filepath.Join(job.Dest, job.Folder)
 	if !exists(filepath.Dir(dest)) {
-		return nil, fmt.Errorf("%s cannot be written, since the folder %s does not exist; make that first", dest, filepath.Dir(dest))
+		return nil, fmt.Errorf("%s cannot be written, since the folder %s does not exist; make that first",
+			dest, filepath.Dir(dest))
 	}
 	if err := job.checkLink(dest); err != nil {
 		return nil, err
@@ -82,7 +85,7 @@ func (job Job) CheckDest() (*model.Format, error) {
 		return nil, fmt.Errorf("%s is a folder; name a file, or end the name with / to write a model's folder", dest)
 	}
 	isDest := func(file *mmapio.File) bool { return paths.Same(file.Path(), dest) }
-	if source := job.Source; source != nil && len(source.LocalFiles) > 1 && slices.ContainsFunc(source.LocalFiles, isDest) {
+	if job.Source != nil && len(job.Source.LocalFiles) > 1 && slices.ContainsFunc(job.Source.LocalFiles, isDest) {
 		return nil, fmt.Errorf("%s is one of the source's own files; name another", dest)
 	}
 	return format, checkNew(dest, job.Force)
@@ -96,7 +99,8 @@ func (job Job) checkLink(dest string) error {
 	for _, input := range job.Inputs {
 		leadsThere := paths.Same(dest, input.Path()) || paths.Same(dest, filepath.Dir(input.Path()))
 		if leadsThere && !paths.Within(dest, input.Path()) {
-			return fmt.Errorf("%s is a link to the source; remove the link, or name %s itself to replace that", dest, paths.Real(dest))
+			return fmt.Errorf("%s is a link to the source; remove the link, or name %s itself to replace that",
+				dest, paths.Real(dest))
 		}
 	}
 	return nil
@@ -104,7 +108,8 @@ func (job Job) checkLink(dest string) error {
 
 // reads reports whether the pack takes tensors from the file at path.
 func (job Job) reads(path string) bool {
-	return !isLink(path) && slices.ContainsFunc(job.Inputs, func(input *mmapio.File) bool { return paths.Same(input.Path(), path) })
+	isPath := func(input *mmapio.File) bool { return paths.Same(input.Path(), path) }
+	return !isLink(path) && slices.ContainsFunc(job.Inputs, isPath)
 }
 
 // checkEntry is checkNew for a name whose link is not followed, and whose folder may not exist yet.

@@ -12,12 +12,11 @@ import (
 )
 
 // prepareTree plans the model's tree as plain files in a folder.
-func (p *Plan) prepareTree() {
+func (p *Plan) prepareTree() error {
 	dir := filepath.Join(p.job.Dest, p.job.Folder)
 	p.Report.File = dir
 	if _, err := p.job.CheckDest(); err != nil {
-		p.findings.Problemf("%v", err)
-		return
+		return err
 	}
 	names := walk(p.job.Base, ".")
 	p.moveAside(dir, append(earlierTensors(dir, names), earlierFiles(dir, p.job.Base.Model)...))
@@ -27,6 +26,7 @@ func (p *Plan) prepareTree() {
 	}
 	// Syncing each of many files is slow, and protects nothing where nothing is replaced.
 	p.unsynced = !p.replacesAnything()
+	return nil
 }
 
 func walk(tree listing.Dir, dir string) (files []string) {

@@ -4,6 +4,7 @@ package pack
 
 import (
 	"cmp"
+	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -79,12 +80,10 @@ func Prepare(job Job) (*Plan, error) {
 	base := *job.Base
 	base.Allowed = job.Allowed
 	edited, edit := base.Apply(job.Changes)
-	p := &Plan{job: job, edit: edit, findings: &edit.Findings, aside: map[string]bool{}, options: model.Options{
-		Compression: job.Compression, MaxError: job.MaxError, MaxShardSize: job.MaxShardSize, Partitions: job.Partitions,
-	}}
-	if err := edited.Validate(); err != nil {
-		p.findings.Problemf("%v", err)
-	}
+	p := &Plan{job: job, edit: edit, findings: &edit.Findings, aside: map[string]bool{}}
+	p.options.Compression, p.options.MaxError = job.Compression, job.MaxError
+	p.options.MaxShardSize, p.options.Partitions = job.MaxShardSize, job.Partitions
+	p.problem(edited.Validate())
 	edited = keepUnchanged(job.Base.Model, edited)
 	p.Report.compare(job.Base.Model, edited)
 	if names := step.WidenedCodes(job.Base.Model, edited); len(names) > 0 {
@@ -96,11 +95,11 @@ func Prepare(job Job) (*Plan, error) {
 	}
 	switch {
 	case job.Tree:
-		p.prepareTree()
+		p.problem(p.prepareTree())
 	case job.Dest == "":
-		p.prepareOverSource(edited)
+		p.problem(p.prepareOverSource(edited))
 	default:
-		p.prepareNew(edited)
+		p.problem(p.prepareNew(edited))
 	}
 	p.checkUnshown()
 	p.keepScratch(edit.Aside)
@@ -120,7 +119,12 @@ func Prepare(job Job) (*Plan, error) {
 
 // refuse records a loss as a problem, unless the user accepts it.
 func (p *Plan) refuse(loss model.Loss, format string, args ...any) {
-	if err := p.job.Allowed.Check(loss, format, args...); err != nil {
+	p.problem(p.job.Allowed.Check(loss, format, args...))
+}
+
+// problem records err, unless it is nil, as something that prevents the pack.
+func (p *Plan) problem(err error) {
+	if err != nil {
 		p.findings.Problemf("%v", err)
 	}
 }
@@ -128,17 +132,16 @@ func (p *Plan) refuse(loss model.Loss, format string, args ...any) {
 // StagedBeside returns the file whose staging folder the pack needs.
 func (p *Plan) StagedBeside() string { return cmp.Or(p.job.Dest, p.Report.File) }
 
-func (p *Plan) prepareNew(c *model.Model) {
+func (p *Plan) prepareNew(c *model.Model) (err error) {
 	dest := filepath.Join(p.job.Dest, p.job.Folder)
 	p.Report.File = dest
-	var err error
-	if p.format, err = p.job.CheckDest(); err != nil {
-		p.findings.Problemf("%v", err)
-		return
+	p.format, err = p.job.CheckDest()
+	if err != nil {
+		return err
 	}
-	if c, err = p.retype(c); err != nil {
-		p.findings.Problemf("%v", err)
-		return
+	c, err = p.retype(c)
+	if err != nil {
+		return err
 	}
 	step.CheckRuntime(c, p.format, p.findings)
 	c = p.leaveBehind(c)
@@ -154,21 +157,20 @@ func (p *Plan) prepareNew(c *model.Model) {
 	case p.job.Folder == "" && p.check(c):
 		dir = filepath.Dir(dest)
 		outputs, err = p.format.Layout(&c.Container, filepath.Base(dest), p.options)
-	default:
-		return
 	}
-	if err != nil {
-		p.findings.Problemf("%v", err)
-		return
+	if len(outputs) == 0 || err != nil {
+		return err
 	}
 	p.addNew(dir, outputs, c)
 	if len(p.findings.Problems) > 0 {
-		return
+		return nil
 	}
 	if len(c.Tensors) == 0 && len(p.Report.Removed) == 0 && p.replacesAnything() {
 		p.refuse(model.Empty, "%s would be replaced by a container without tensors", dest)
 	}
-	p.outputs[len(p.outputs)-1].standalone = p.job.Partitions == 0 && formats.WholeName(outputs[0].Name) == outputs[0].Name
+	isWhole := p.job.Partitions == 0 && formats.WholeName(outputs[0].Name) == outputs[0].Name
+	p.outputs[len(p.outputs)-1].standalone = isWhole
+	return nil
 }
 
 func (p *Plan) replacesAnything() bool {
@@ -176,20 +178,19 @@ func (p *Plan) replacesAnything() bool {
 }
 
 // retype applies an implied --for and --dtype, and gives the tensors the form that they have in the new format.
-func (p *Plan) retype(c *model.Model) (_ *model.Model, err error) {
-	chain := step.Start(c, step.Env{Notices: p.edit.Notices, Allowed: p.job.Allowed})
-	if chain, err = chain.SpelledFor(p.format, p.job.Folder != ""); err != nil {
-		return nil, err
+func (p *Plan) retype(c *model.Model) (*model.Model, error) {
+	env := step.Env{Notices: p.edit.Notices, Allowed: p.job.Allowed}
+	chain, err := step.Start(c, env).SpelledFor(p.format, p.job.Folder != "")
+	if err == nil && p.job.DType != "" {
+		chain, err = chain.Then(step.ByFlag("dtype"), p.job.DType.Arguments()...)
 	}
-	if p.job.DType != "" {
-		if chain, err = chain.Then(step.ByFlag("dtype"), p.job.DType.Arguments()...); err != nil {
-			return nil, err
-		}
+	if err != nil {
+		return nil, err
 	}
 	return chain.For(p.format)
 }
 
-func (p *Plan) prepareOverSource(c *model.Model) {
+func (p *Plan) prepareOverSource(c *model.Model) error {
 	source := p.job.Source
 	p.Report.File, p.format, p.predecessor = source.Path, source.Format, source.Path
 	p.checkFitInPlace(c)
@@ -200,33 +201,27 @@ func (p *Plan) prepareOverSource(c *model.Model) {
 	r := p.Report
 	changed = changed || len(r.Added)+len(r.Replaced)+len(r.Removed) > 0 || !c.Metadata.Equal(source.Metadata)
 	if err := CheckOverSource(source); err != nil && (changed || len(p.outputs) > 0) {
-		p.findings.Problemf("%v; pack to another file with --output", err)
-		return
+		return fmt.Errorf("%w; pack to another file with --output", err)
 	}
 	p.options.Replaces = &source.Container
 	if !p.job.Patch {
 		c = step.Widened(c, p.format)
 	}
 	if !changed || !p.check(c) {
-		return
+		return nil
 	}
 	if notice := source.Origin.Rewrite; notice != "" {
 		p.findings.Warnf("%s", notice)
 	}
 	if p.job.Patch {
-		if err := p.preparePatches(c); err != nil {
-			p.findings.Problemf("%v", err)
-		}
-		return
+		return p.preparePatches(c)
 	}
 	outputs, err := p.format.Layout(&c.Container, filepath.Base(source.Path), p.options)
-	if err != nil {
-		p.findings.Problemf("%v", err)
-	}
 	for _, out := range outputs {
 		p.addOutput(filepath.Join(filepath.Dir(source.Path), out.Name), out, c)
 		p.outputs[len(p.outputs)-1].standalone = len(source.LocalFiles) == 1 || out.Stream != nil
 	}
+	return err
 }
 
 // check settles the options and asks the format. It reports whether all is well so far.

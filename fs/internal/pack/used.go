@@ -1,7 +1,6 @@
 package pack
 
 import (
-	"context"
 	"maps"
 	"os"
 	"path"
@@ -11,7 +10,6 @@ import (
 	"ztfs/formats"
 	"ztfs/formats/model"
 	"ztfs/internal/paths"
-	"ztfs/mmapio"
 )
 
 // This file plans a new model's place among the files that are there already.
@@ -58,9 +56,7 @@ func (p *Plan) addBelow(dir string, out model.Output, c *model.Model) {
 		}
 		return
 	}
-	if err := checkEntry(file, p.job.Force); err != nil {
-		p.findings.Problemf("%v", err)
-	}
+	p.problem(checkEntry(file, p.job.Force))
 	p.addOutput(file, out, c)
 	p.outputs[len(p.outputs)-1].replacesLink = true
 }
@@ -95,7 +91,7 @@ func (p *Plan) removeEarlierShards(dir string, written []string) {
 	}
 }
 
-// clearFolder plans to remove the earlier weights of a used folder, and to move aside what would win over the new files.
+// clearFolder plans to remove a used folder's earlier weights, and to move aside what would win over the new files.
 func (p *Plan) clearFolder(dir string, written []string) {
 	existing := filesIn(dir, ".", formats.TemplatesDir)
 	if len(existing) == 0 {
@@ -152,13 +148,10 @@ func (p *Plan) inheritAccess(dir string, weights []string) {
 
 // modelFilesIn names the files of the model that dir opens as, its entry first. A model in a subfolder does not count.
 func modelFilesIn(dir string) (names []string) {
-	cache := mmapio.NewCache(16<<20, "")
-	defer cache.Close()
-	m, err := formats.Open(context.Background(), mmapio.Local("/"), dir[1:], cache)
+	m, err := openIndex(dir)
 	if err != nil {
 		return nil
 	}
-	defer m.Close()
 	for _, file := range m.LocalFiles {
 		if filepath.Dir(m.Path) == dir && filepath.Dir(file.Path()) == dir {
 			names = append(names, filepath.Base(file.Path()))

@@ -102,18 +102,21 @@ func (p *Plan) write(d disk.Disk, o output, progress func(int64)) (int64, error)
 	}
 	err = errors.Join(err, file.Close())
 	if err == nil && old != nil && o.standalone {
-		err = checkOpens(o.temporary)
+		// This is the last guard before the file takes the place of what may be the only copy of a model.
+		if _, err := openIndex(o.temporary); err != nil {
+			return 0, fmt.Errorf("the new file would not open, so the old one stays: %w", err)
+		}
 	}
 	return w.Offset(), err
 }
 
-// checkOpens is the last guard before a new file takes the place of what may be the only copy of a model.
-func checkOpens(path string) error {
+// openIndex opens the model at an absolute path, and closes it again.
+func openIndex(path string) (*formats.Opened, error) {
 	cache := mmapio.NewCache(16<<20, filepath.Dir(path))
 	defer cache.Close()
-	written, err := formats.Open(context.Background(), mmapio.Local(filepath.Dir(path)), filepath.Base(path), cache)
+	m, err := formats.Open(context.Background(), mmapio.Local(filepath.Dir(path)), filepath.Base(path), cache)
 	if err != nil {
-		return fmt.Errorf("the new file would not open, so the old one stays: %w", err)
+		return nil, err
 	}
-	return written.Close()
+	return m, m.Close()
 }
