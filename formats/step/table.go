@@ -16,6 +16,7 @@ var table = []*Step{
 	loraStep,
 	blendStep,
 	baseStep,
+	layersStep,
 	forStep,
 	keepStep,
 	imatrixStep,

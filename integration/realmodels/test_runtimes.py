@@ -42,6 +42,17 @@ def test_smollm_runs_alike(ztfs, cache_folder, tmp_path):
     check_both_ways(ztfs, cache_folder(SMOLLM), tmp_path, "--dtype", "float32")
 
 
+@pytest.mark.parametrize("spec", ["0:26", "0:16,8:24"])
+def test_smollm_loads_with_other_layers(ztfs, cache_folder, tmp_path, spec):
+    source, folder = cache_folder(SMOLLM), tmp_path / "picked"
+    ztfs("convert", source, f"{folder}/", "--layers", spec)
+    ztfs("verify", folder)
+    check_both_ways(ztfs, folder, tmp_path, "--dtype", "float32")
+    ztfs("convert", source, tmp_path / "whole.gguf", "--dtype", "float32")
+    ztfs("convert", tmp_path / "whole.gguf", tmp_path / "picked.gguf", "--layers", spec)
+    ztfs("diff", tmp_path / "model.gguf", tmp_path / "picked.gguf")
+
+
 def test_minilm_embeds_alike(ztfs, cache_folder, tmp_path):
     check_both_ways(ztfs, cache_folder("sentence-transformers/all-MiniLM-L6-v2"), tmp_path)
 
