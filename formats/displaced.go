@@ -37,7 +37,10 @@ const TemplatesDir = "additional_chat_templates"
 // files, the one that opens it first. weights are what it succeeds, in any format and sharding.
 // rivals are other files that a loader would prefer to the new ones, or apply to them.
 func Displaced(existing, written []string) (weights, rivals []string) {
-	patterns := []string{"adapter_config.json", "mmproj*.gguf"}
+	patterns := []string{"adapter_config.json"}
+	if path.Ext(written[0]) == ".gguf" {
+		patterns = append(patterns, "mmproj*.gguf")
+	}
 	for _, group := range companions {
 		if slices.ContainsFunc(written, func(name string) bool { return slices.Contains(group.leaders, name) }) {
 			patterns = slices.Concat(patterns, group.leaders, group.others)
