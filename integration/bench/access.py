@@ -88,11 +88,11 @@ def evict(path: Path) -> None:
         with open(name, "rb") as file:
             os.fsync(file.fileno())
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        if _resident_share(name) > 0.01:
+        if resident_share(name) > 0.01:
             raise Unavailable(f"{name} stays in the page cache, so it cannot be read cold")
 
 
-def _resident_share(path: str) -> float:
+def resident_share(path: str) -> float:
     data = mapped(path)
     pages = np.zeros(-(-data.size // mmap.PAGESIZE), np.uint8)
     libc, pointer = ctypes.CDLL(None, use_errno=True), ctypes.c_void_p
