@@ -27,7 +27,8 @@ type File struct {
 	watch *watch
 	ctime unix.Timespec
 
-	mapping mapping
+	mapping    mapping
+	dropBehind dropBehind
 }
 
 // heldFiles counts the results of Open that hold a descriptor.

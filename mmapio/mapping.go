@@ -29,12 +29,7 @@ type mapping struct {
 // the file is truncated the kernel gets EFAULT from them, where Go code would die of SIGBUS.
 func (f *File) Lend(off, length int64) []byte {
 	m := &f.mapping
-	m.once.Do(func() {
-		if f.file != nil && locksAreCheap(f.fd) {
-			m.data, _ = unix.Mmap(f.fd, 0, int(f.Size()), unix.PROT_READ, unix.MAP_SHARED)
-		}
-	})
-	if m.data == nil || !f.addLoan() {
+	if f.mapped() == nil || !f.addLoan() {
 		return nil
 	}
 	if m.lent.Add(length) > residentLimit {
@@ -42,6 +37,17 @@ func (f *File) Lend(off, length int64) []byte {
 		_ = unix.Madvise(m.data, unix.MADV_DONTNEED) // Only advice; a page in use faults back in.
 	}
 	return m.data[off : off+length]
+}
+
+// mapped returns nil if the file is not to be mapped.
+func (f *File) mapped() []byte {
+	m := &f.mapping
+	m.once.Do(func() {
+		if f.file != nil && locksAreCheap(f.fd) {
+			m.data, _ = unix.Mmap(f.fd, 0, int(f.Size()), unix.PROT_READ, unix.MAP_SHARED)
+		}
+	})
+	return m.data
 }
 
 func (f *File) addLoan() bool {

@@ -17,3 +17,6 @@ func locksAreCheap(int) bool { return false }
 func setLoanLock(int, int16) error { return nil }
 
 func hasLoanLock(int) bool { return false }
+
+func isCold(int, int64, int64) bool { return false }
+func dropCached(int, int64, int64)  {}

@@ -93,12 +93,15 @@ type reply struct {
 }
 
 func (r *reply) fill(src mmapio.Source, buffer []byte, off int64) error {
-	if size := int64(len(buffer)); size >= mappedReply {
-		if extent, plain := mmapio.Locate(src, off); plain && extent.Length >= size {
-			if data := extent.File.Lend(extent.Offset, size); data != nil {
-				r.data, r.mapped = data, extent.File
-				return extent.File.Check()
-			}
+	size := int64(len(buffer))
+	extent, plain := mmapio.Locate(src, off)
+	if plain {
+		extent.File.HandOver(extent.Offset, min(extent.Length, size))
+	}
+	if plain && size >= mappedReply && extent.Length >= size {
+		if data := extent.File.Lend(extent.Offset, size); data != nil {
+			r.data, r.mapped = data, extent.File
+			return extent.File.Check()
 		}
 	}
 	r.data, r.mapped = buffer, nil
