@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 
 	"ztfs/formats/model"
 	"ztfs/fs/internal/listing"
@@ -119,7 +120,7 @@ func (e *Editor) newJob(request Request) (pack.Job, error) {
 	if err != nil {
 		return job, err
 	}
-	job.Changes = append(changes, request.changes...)
+	job.Changes = slices.Concat(changes, request.changes)
 	if request.Output != "" {
 		settings := redirect(job.Settings, e.File(), request.Output)
 		dest, err := pack.Locate(request.Output, &settings)

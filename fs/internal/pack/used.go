@@ -26,11 +26,12 @@ func (p *Plan) addNew(dir string, outputs []model.Output, c *model.Model) {
 	for _, out := range outputs {
 		written = append(written, out.Name)
 	}
-	if p.job.Folder != "" {
+	switch {
+	case p.job.Folder != "":
 		p.clearFolder(dir, written)
-	} else if p.job.MaxShardSize > 0 {
+	case p.job.MaxShardSize > 0:
 		p.removeEarlierShards(dir, written)
-	} else {
+	default:
 		p.predecessor = p.job.Dest
 	}
 	for _, out := range slices.Concat(outputs[1:], outputs[:1]) {
