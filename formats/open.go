@@ -150,7 +150,7 @@ func (m *Opened) lookAround(dir, entry string) error {
 	finder := m.siblings.finder
 	if !m.Folder {
 		m.Beside = m.readBeside
-		if len(m.LocalFiles) == 1 {
+		if len(m.LocalFiles) == 1 && !finder.Shallow {
 			m.PartOf = finder.IndexOf(entry, m.Format)
 		}
 		return nil

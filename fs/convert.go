@@ -8,8 +8,10 @@ import (
 	"path"
 	"path/filepath"
 
+	"ztfs/formats"
 	"ztfs/formats/model"
 	"ztfs/fs/internal/listing"
+	"ztfs/fs/internal/ollama"
 	"ztfs/fs/internal/pack"
 	"ztfs/fs/internal/staging"
 	"ztfs/fs/internal/unpacked"
@@ -17,14 +19,49 @@ import (
 
 // CheckSettings says why a new container cannot be written to dest with these settings, whatever it holds.
 func CheckSettings(dest string, settings Settings) error {
-	_, err := pack.FormatFor(dest, settings)
-	return err
+	if !ollama.Is(dest) {
+		_, err := pack.FormatFor(dest, settings)
+		return err
+	}
+	if (settings != Settings{DType: settings.DType, Force: settings.Force}) {
+		return errors.New("a model for Ollama is one GGUF, so give no flag that chooses a format, a codec or shards")
+	}
+	return nil
 }
 
 // Convert writes o.Source, after o.Steps, to o.Output.
 func Convert(ctx context.Context, o Options, progress Progress) (*Report, error) {
 	if o.Source == "" || o.Output == "" {
 		return nil, errNoName
+	}
+	one := o
+	one.Library = NoLibrary
+	var several error
+	if o.Library != AlwaysLibrary {
+		report, err := convertModel(ctx, one, progress)
+		if o.Library == NoLibrary || !errors.Is(err, formats.ErrSeveral) {
+			return report, err
+		}
+		several = err
+	}
+	r, err := Open(ctx, o)
+	if err != nil {
+		return nil, err
+	}
+	defer r.Close()
+	if r.Library == nil { // It was the operand of a step that held several.
+		return nil, several
+	}
+	return r.Library.convert(one, progress)
+}
+
+func convertModel(ctx context.Context, o Options, progress Progress) (*Report, error) {
+	if ollama.Is(o.Output) {
+		report, err := convertToOllama(ctx, o, progress)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", o.Output, err)
+		}
+		return report, nil
 	}
 	if o.delivers() {
 		return deliverModel(ctx, o, progress)

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"sync"
 
+	"ztfs/fs/internal/ollama"
 	"ztfs/fs/internal/pack"
 	"ztfs/fs/internal/staging"
 	"ztfs/fs/internal/tree"
@@ -41,7 +42,7 @@ func Edit(ctx context.Context, o Options) (*Editor, error) {
 	e, notices := &Editor{}, o.newNotices()
 	o, err := e.resolve(ctx, o, notices)
 	e.Reader = NewResources(o).newReader(ctx, o.Steps, notices)
-	e.ownsResources = true
+	e.ownsResources, e.member = true, o.member
 	if err == nil {
 		err = e.open()
 	}
@@ -52,6 +53,9 @@ func Edit(ctx context.Context, o Options) (*Editor, error) {
 }
 
 func checkLocal(dest string) error {
+	if ollama.Is(dest) {
+		return fmt.Errorf("only `ztfs convert` writes to %s; write a GGUF, and convert that", dest)
+	}
 	if mmapio.IsRemote(dest) {
 		return fmt.Errorf("%s is remote, and this command writes only local files; write one, then upload it with `ztfs convert`",
 			mmapio.Redact(dest))
@@ -63,6 +67,9 @@ func checkLocal(dest string) error {
 func (e *Editor) open() error {
 	if err := e.load(e.options.Source, e.edited); err != nil {
 		return e.explainLostSource(err)
+	}
+	if e.Library != nil {
+		return e.openLibrary()
 	}
 	if e.folder != nil {
 		return e.resume()
@@ -79,6 +86,16 @@ func (e *Editor) open() error {
 	e.show()
 	_, err := e.claim() // There will be a pack, changes or not, and others must know to wait for it.
 	return err
+}
+
+// openLibrary shows a library, which takes no changes.
+func (e *Editor) openLibrary() error {
+	if e.Dest != "" || e.options.Access == ReadWrite || e.options.Settings.Patch {
+		return fmt.Errorf("%s holds several models, and is read-only; to edit one, mount that one "+
+			"(`ztfs info` lists them)", e.Source())
+	}
+	e.buildTree(tree.Config{Access: ReadOnly}, e.File(), nil)
+	return nil
 }
 
 // openOverSource finds out now, and not after the user's edits, whether they can be packed.
@@ -99,6 +116,8 @@ func (e *Editor) checkOverSource() error {
 	switch {
 	case mmapio.IsRemote(e.Source()):
 		return errors.New("ztfs never writes to a remote source; to edit it, write a local file with --output")
+	case ollama.Is(e.options.Source):
+		return errors.New("ztfs only reads Ollama's store; to edit the model, write a file with --output")
 	case len(e.steps) > 0:
 		return errors.New("it shows the result of steps; to edit that, write another file with --output")
 	}
@@ -192,7 +211,7 @@ func (e *Editor) File() string {
 	if e.Dest != "" {
 		return e.Dest
 	}
-	return e.Model.Path
+	return e.path()
 }
 
 // Dirty reports whether unmounting has anything to pack or drop.

@@ -39,6 +39,12 @@ func (r *Reader) Mount(dir string, options MountOptions, needed ...string) (*Ser
 			needed = append(needed, file.Path(), filepath.Dir(file.Path()))
 		}
 	}
+	if r.Library != nil {
+		needed = append(needed, r.Source())
+		if paths.Within(paths.Real(r.Source()), dir) {
+			return nil, fmt.Errorf("%s lies within the library that it would show; mount on a folder outside it", dir)
+		}
+	}
 	for _, path := range needed {
 		if filepath.IsAbs(path) && paths.Within(dir, paths.Real(path)) {
 			return nil, fmt.Errorf("mounting on %s would hide %s, which ztfs needs; mount on another folder", dir, path)

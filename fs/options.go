@@ -24,6 +24,8 @@ type Options struct {
 	Steps step.Flags
 	// Allowed are the losses that the user accepts, in reading and in the pack.
 	Allowed model.Allowed
+	// Library says when a folder of many models may be opened. Its tree is read-only.
+	Library LibraryMode
 	// Brief says that the process ends once it has read, so its files need no watching.
 	Brief bool
 
@@ -51,7 +53,8 @@ type Options struct {
 	// Record, if set, is told how a pack ended before any command that waits for it goes on.
 	Record func(file string, report *Report, failure error)
 
-	disk disk.Disk // for tests to break
+	member *member   // set if Source is a model of a library
+	disk   disk.Disk // for tests to break
 }
 
 func (o Options) recovery() staging.Recovery { return staging.Recovery{Disk: o.disk, Log: o.Log} }

@@ -14,6 +14,7 @@ import (
 	"ztfs/formats/model"
 	"ztfs/formats/step"
 	"ztfs/fs/internal/listing"
+	"ztfs/fs/internal/ollama"
 	"ztfs/fs/internal/overlay"
 	"ztfs/fs/internal/pack"
 	"ztfs/fs/internal/staging"
@@ -27,6 +28,8 @@ type Reader struct {
 	*Resources
 	// Model is the source before the steps. It is nil for a new container.
 	Model *formats.Opened
+	// Library is set, and Model is nil, if the source was opened as a folder of many models.
+	Library *Library
 	// Notices has all that the user should know of the model. Each is logged as it arises.
 	Notices *model.Notices
 
@@ -36,6 +39,7 @@ type Reader struct {
 	steps         step.Flags
 	chain         step.Chain
 	inputs        []input // Model, then the models that steps have opened
+	member        *member // nil unless the model is one of a library
 	tree          *tree.Tree
 }
 
@@ -73,7 +77,7 @@ func (r *Resources) Open(ctx context.Context, source string, steps step.Flags) (
 	if err != nil {
 		return nil, errors.Join(err, reader.Close())
 	}
-	reader.buildTree(tree.Config{Access: ReadOnly}, reader.Model.Path, nil)
+	reader.buildTree(tree.Config{Access: ReadOnly}, reader.path(), nil)
 	return reader, nil
 }
 
@@ -86,16 +90,30 @@ func (r *Resources) newReader(ctx context.Context, steps step.Flags, notices *mo
 func (r *Reader) load(source, file string) (err error) {
 	m := &model.Model{}
 	if source != "" {
+		mode := r.options.Library
+		if r.member != nil {
+			mode = NoLibrary
+		}
+		if mode == AlwaysLibrary {
+			return r.loadLibrary(source)
+		}
 		r.Model, err = r.openInput(source, file)
+		if mode == LibraryIfSeveral && errors.Is(err, formats.ErrSeveral) {
+			return r.loadLibrary(source)
+		}
 		if err != nil {
 			return err
 		}
 		m = r.Model.Model
 	}
 	env := step.Env{Cache: r.cache, Notices: r.Notices, Allowed: r.options.Allowed, Open: r.openOther}
-	r.chain, err = step.Start(m, env).Apply(r.steps)
+	if r.member != nil && r.member.component.Name != "" {
+		r.chain, r.member.unmatched, err = step.Start(m, env).ApplyTo(r.member.component, r.steps)
+	} else {
+		r.chain, err = step.Start(m, env).Apply(r.steps)
+	}
 	if err != nil {
-		return fmt.Errorf("%s: %w", r.Source(), err)
+		return stepError{fmt.Errorf("%s: %w", r.Source(), err)}
 	}
 	return nil
 }
@@ -114,11 +132,7 @@ func (r *Reader) openOther(source string) (*model.Model, error) {
 }
 
 func (r *Reader) openInput(source, file string) (*formats.Opened, error) {
-	found, err := r.locate(r.ctx, source)
-	if err != nil {
-		return nil, err
-	}
-	m, err := r.openWhole(found, file)
+	m, found, err := r.find(source, file)
 	if err != nil {
 		return nil, err
 	}
@@ -134,9 +148,39 @@ func (r *Reader) openInput(source, file string) (*formats.Opened, error) {
 	return m, nil
 }
 
+// find opens what source stands for: one of a library's models, one of Ollama's, an adapter, or any other.
+func (r *Reader) find(source, file string) (m *formats.Opened, found location, err error) {
+	if r.member != nil && r.Model == nil {
+		found = r.member.location()
+		m, err = r.openWhole(found, "/"+r.member.File())
+		return m, found, err
+	}
+	if ollama.Is(source) {
+		return r.openFromOllama(source)
+	}
+	found, err = r.locate(r.ctx, source)
+	if err != nil {
+		return nil, found, err
+	}
+	if r.Model != nil && r.steps.IsAdapter(source) {
+		adapter, err := formats.ResolveAdapter(r.ctx, found.store, found.name)
+		if err != nil {
+			return nil, found, err
+		}
+		if adapter != "" {
+			file = "/" + adapter
+		}
+	}
+	m, err = r.openWhole(found, file)
+	return m, found, err
+}
+
 // openWhole opens a model, and retries if a pack was changing its files meanwhile.
 func (r *Reader) openWhole(l location, file string) (*formats.Opened, error) {
 	open := func() (*formats.Opened, error) {
+		if r.member != nil && r.Model == nil {
+			return r.member.library.folders.Open(r.ctx, r.member.Member, r.cache)
+		}
 		if file != "" {
 			return formats.OpenInFolder(r.ctx, l.store, l.name, file[1:], r.cache)
 		}
@@ -170,6 +214,9 @@ func (r *Reader) buildTree(config tree.Config, file string, claim func() (*stagi
 	config.Source, config.Steps, config.ModTime = r.Model, r.chain, r.modTime()
 	config.Log, config.Allowed, config.SpaceDir = r.options.Log, r.options.Allowed, filepath.Dir(paths.Real(file))
 	config.Contested = func() bool { return staging.HasFolder(file) }
+	if r.Library != nil {
+		config.Shelf = r.Library.shelf
+	}
 	config.Base = listing.New(r.chain.Model)
 	config.Base.Cache = r.cache
 	config.Area = overlay.NewArea(config.Base, config.ModTime, claim)
@@ -209,10 +256,21 @@ func pathsOf(files []*mmapio.File) (paths []string) {
 
 // Source returns the absolute path or the address of what is shown, or "" for a new container.
 func (r *Reader) Source() string {
+	if r.Library != nil {
+		return r.Library.found.address()
+	}
 	if r.Model == nil {
 		return ""
 	}
 	return r.inputs[0].found.address()
+}
+
+// path returns the file that stands for the source, or the folder of a library.
+func (r *Reader) path() string {
+	if r.Model == nil {
+		return r.Source()
+	}
+	return r.Model.Path
 }
 
 // Container returns the model that the root shows, before any change.
@@ -235,8 +293,11 @@ func (r *Reader) FS() iofs.FS { return tree.FS{Tree: r.tree} }
 // Close releases the model's files. No read may be in progress.
 func (r *Reader) Close() (err error) {
 	r.cancel()
+	if r.Library != nil {
+		err = r.Library.shelf.Close()
+	}
 	if r.ownsResources {
-		err = r.Resources.Close()
+		err = errors.Join(err, r.Resources.Close())
 	}
 	for _, in := range r.inputs {
 		err = errors.Join(err, in.Close())

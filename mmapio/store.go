@@ -37,6 +37,9 @@ type Entry struct {
 	info fs.FileInfo // of a local file
 }
 
+// Info describes a local file. It is nil for any other.
+func (e Entry) Info() fs.FileInfo { return e.info }
+
 // Object is one version of a file. A read that cannot be served from that version fails with [ErrChanged].
 type Object interface {
 	Source

@@ -36,6 +36,7 @@ DEST may be s3://BUCKET/KEY, or a prefix that ends in /. There, and with --share
 	}}, "share", "write only the shards of worker K of N, counting from 0")
 	command.Flags().BoolVar(&o.Finish, "resume", false, "keep the shards that are finished, and write the rest")
 	addStepFlags(command, o)
+	addLibraryFlag(command, o)
 	addCacheFlags(command, o)
 	return command
 }

@@ -39,17 +39,28 @@ func infoCommand() *cobra.Command {
 		`Print the format, family, size and dtypes of a model, its tensors with the layers
 folded, and its files. Only the index and the config are read.`,
 		func(args []string) error {
-			result := info{Source: withoutSecrets(args[0]), Notices: []string{}}
-			return withReader(o, args[0], func(v *fs.Reader) error {
+			describe := func(v *fs.Reader, name string) error {
+				result := info{Source: name, Notices: []string{}}
 				result.fill(v)
 				if asJSON {
 					return printJSON(result)
 				}
 				return result.print(screen())
+			}
+			return withReader(o, args[0], func(v *fs.Reader) error {
+				switch {
+				case v.Library == nil:
+					return describe(v, withoutSecrets(args[0]))
+				case !asJSON:
+					return printLibrary(v.Library)
+				}
+				_, err := eachModel(v.Library, withoutSecrets(args[0]), true, describe)
+				return err
 			})
 		})
 	addJSONFlag(command, &asJSON)
 	addStepFlags(command, o)
+	addLibraryFlag(command, o)
 	addCacheFlags(command, o)
 	return command
 }

@@ -23,7 +23,7 @@ func lsCommand() *cobra.Command {
 	command := newCommand("ls SOURCE", "List a model's tensors",
 		"List each tensor's name, dtype, shape, size and encoding. --json adds its file,\noffset and stored size.",
 		func(args []string) error {
-			return withReader(o, args[0], func(v *fs.Reader) error {
+			return withEachModel(o, args[0], asJSON, func(v *fs.Reader, _ string) error {
 				if asJSON {
 					return listJSON(v.Container(), v.Model.Format, v.LeftOut())
 				}
@@ -32,6 +32,7 @@ func lsCommand() *cobra.Command {
 		})
 	addJSONFlag(command, &asJSON)
 	addStepFlags(command, o)
+	addLibraryFlag(command, o)
 	addCacheFlags(command, o)
 	return command
 }

@@ -37,6 +37,7 @@ as --dequant or --include, DIR shows its result and is read-only without --outpu
 	addInPlaceFlag(command, func(on bool) { m.Settings.Patch = on })
 	addWriteFlags(command, &m.Options)
 	addStepFlags(command, &m.Options)
+	addLibraryFlag(command, &m.Options)
 	addCacheFlags(command, &m.Options)
 	flags.BoolVar(&m.Preload, "preload", false, "decode a file when it is first opened, into memory that the kernel serves by itself")
 	flags.Var(parsed{"SIZE", func(text string) (err error) {
@@ -119,6 +120,12 @@ func (m *mountFlags) printHint(v *fs.Editor, dir string) {
 		messages.Printf("mounted read-only: %v", v.Refusal)
 	}
 	if m.quiet {
+		return
+	}
+	if v.Library != nil {
+		messages.Printf("mounted a library on %s", dir)
+		fmt.Fprintf(messages.Writer(), "  each model is a folder with the usual views\n"+
+			"  read-only: to edit a model, mount that one\n  `ztfs umount %s` unmounts\n", printable.Argument(dir))
 		return
 	}
 	writing := map[fs.Access]string{

@@ -20,8 +20,14 @@ var messages = log.New(redacting{printable.Writer(os.Stderr)}, "ztfs: ", 0)
 
 func isTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }
 
+// captured takes the results instead while they are those of one model of a library.
+var captured io.Writer
+
 // results is standard output. What goes to another program is left exact.
 func results() io.Writer {
+	if captured != nil {
+		return captured
+	}
 	if isTerminal(os.Stdout) {
 		return printable.Writer(os.Stdout)
 	}

@@ -26,9 +26,9 @@ func statsCommand() *cobra.Command {
 of its finite values, its zeros, NaNs and infinities, and a histogram. Quantized and
 sparse tensors count as the values that they stand for.`,
 		func(args []string) error {
-			return withReader(o, args[0], func(v *fs.Reader) error {
+			return withEachModel(o, args[0], asJSON, func(v *fs.Reader, name string) error {
 				if err := stats(v, asJSON, check); err != nil {
-					return fmt.Errorf("%s: %w", withoutSecrets(args[0]), err)
+					return fmt.Errorf("%s: %w", name, err)
 				}
 				return nil
 			})
@@ -37,6 +37,7 @@ sparse tensors count as the values that they stand for.`,
 	command.Flags().BoolVar(&check, "check", false, "exit 1 if there is a NaN or an infinity, or a tensor that cannot be checked")
 	addJSONFlag(command, &asJSON)
 	addStepFlags(command, o)
+	addLibraryFlag(command, o)
 	addCacheFlags(command, o)
 	return command
 }

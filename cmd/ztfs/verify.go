@@ -16,14 +16,14 @@ func verifyCommand() *cobra.Command {
 	var asJSON bool
 	command := newCommand("verify SOURCE", "Check every digest and data rule, and that the model will load", "",
 		func(args []string) error {
-			return withReader(o, args[0], func(v *fs.Reader) error {
+			return withEachModel(o, args[0], asJSON, func(v *fs.Reader, name string) error {
 				bar := progress{label: "verifying"}
 				faults, err := inspect.Verify(v.Container(), bar.update)
 				bar.clear()
 				if err != nil {
 					return err
 				}
-				found := verdict{source: withoutSecrets(args[0]), damage: faults, fit: step.CheckFit(v.Container())}
+				found := verdict{source: name, damage: faults, fit: step.CheckFit(v.Container())}
 				if err := found.print(v, asJSON); err != nil {
 					return err
 				}
@@ -32,6 +32,7 @@ func verifyCommand() *cobra.Command {
 		})
 	addJSONFlag(command, &asJSON)
 	addStepFlags(command, o)
+	addLibraryFlag(command, o)
 	addCacheFlags(command, o)
 	return command
 }

@@ -44,7 +44,10 @@ func tensorsMatching(m *model.Model, pattern string) ([]*model.Tensor, error) {
 	return matching, nil
 }
 
-func noMatchError(pattern string) error {
-	return fmt.Errorf("%q matches no tensor; a pattern covers the whole name, as in '*.bias', "+
-		"and `ztfs ls` lists the names", pattern)
+// noMatchError is a pattern that matches no tensor.
+type noMatchError string
+
+func (pattern noMatchError) Error() string {
+	return fmt.Sprintf("%q matches no tensor; a pattern covers the whole name, as in '*.bias', "+
+		"and `ztfs ls` lists the names", string(pattern))
 }

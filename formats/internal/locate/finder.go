@@ -18,6 +18,8 @@ import (
 // Finder looks around a store. Each look may be a request to a server, so it remembers what it saw.
 type Finder struct {
 	Store mmapio.Store
+	// Shallow says that the model shares its folder with others, in a library, so no subfolder belongs to it.
+	Shallow bool
 
 	ctx     context.Context
 	formats Table

@@ -86,7 +86,7 @@ func (f *Finder) Around(
 	}
 	o.Root = cmp.Or(o.Root, o.top)
 	o.confine = mmapio.Confine(o.Store, o.top, entry)
-	o.isPipeline = o.has(o.Root, "model_index.json")
+	o.isPipeline = o.has(o.Root, PipelineIndex)
 	for _, file := range inside {
 		first, _, _ := strings.Cut(file.Name, "/")
 		o.taken[first] = true
@@ -128,6 +128,7 @@ func (o *others) walk(dir string, budget *int) error {
 		switch {
 		case entry.Err != nil:
 			o.LeftOut = append(o.LeftOut, model.Omission{Name: relative(o.top, name), Reason: entry.Err.Error()})
+		case entry.IsDir && o.Shallow:
 		case entry.IsDir:
 			err = o.addFolder(name, budget)
 		case !Within(o.dir, name) || !o.isOwn(relative(o.dir, name)):

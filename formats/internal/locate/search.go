@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"ztfs/formats/model"
+	"ztfs/mmapio"
 )
 
 // The search below a folder reaches CACHE/models--NAME/snapshots/COMMIT/onnx, and gives up soon in a home folder.
@@ -51,8 +52,8 @@ func (f *Finder) only(dir string) (Candidate, error) {
 	for _, c := range models {
 		names = append(names, relative(dir, c.Name))
 	}
-	return Candidate{}, fmt.Errorf("%s holds several models (%s); name one of them",
-		f.Store.Address(dir), quoteSome(names))
+	return Candidate{}, mmapio.Mark(ErrSeveral,
+		fmt.Errorf("%s holds several models (%s); name one of them", f.Store.Address(dir), quoteSome(names)))
 }
 
 // At returns the candidate that a given file is in its folder, and whether it is one.

@@ -114,7 +114,7 @@ func (l *Listing) applyTensors(edits map[string]*tensorEdit, result *Edit) []*mo
 	}
 	var newcomers []newcomer
 	tensors := slices.Clone(l.Model.Tensors)
-	for _, stem := range slices.SortedFunc(maps.Keys(edits), compareNatural) {
+	for _, stem := range slices.SortedFunc(maps.Keys(edits), CompareNatural) {
 		edit := edits[stem]
 		t, err := edit.tensor(result)
 		if err != nil {
@@ -129,7 +129,7 @@ func (l *Listing) applyTensors(edits map[string]*tensorEdit, result *Edit) []*mo
 			newcomers = append(newcomers, newcomer{t, math.MaxInt})
 		}
 	}
-	slices.SortStableFunc(newcomers, func(a, b newcomer) int { return cmp.Or(cmp.Compare(a.place, b.place), compareNatural(a.Name, b.Name)) })
+	slices.SortStableFunc(newcomers, func(a, b newcomer) int { return cmp.Or(cmp.Compare(a.place, b.place), CompareNatural(a.Name, b.Name)) })
 	for _, t := range newcomers {
 		if t.place < len(l.Model.Tensors) && tensors[t.place] == nil {
 			tensors[t.place] = t.Tensor

@@ -121,8 +121,8 @@ func isScratch(path string) bool {
 		strings.HasSuffix(first, ".swp") || strings.HasSuffix(first, ".tmp")
 }
 
-// compareNatural orders runs of digits by their value, so that blk.2 comes before blk.10.
-func compareNatural(a, b string) int {
+// CompareNatural orders runs of digits by their value, so that blk.2 comes before blk.10.
+func CompareNatural(a, b string) int {
 	for x, y := a, b; ; {
 		if x == "" || y == "" {
 			return cmp.Or(len(x)-len(y), strings.Compare(a, b))

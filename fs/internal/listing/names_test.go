@@ -44,6 +44,6 @@ func TestNaturalOrder(t *testing.T) {
 	want := []string{"blk", "blk.02.a", "blk.2.a", "blk.2.b", "blk.10.a", "blk.99999999999999999999999", "blk.x", "output"}
 	got := slices.Clone(want)
 	slices.Reverse(got)
-	slices.SortFunc(got, compareNatural)
+	slices.SortFunc(got, CompareNatural)
 	assert.Equal(t, want, got)
 }

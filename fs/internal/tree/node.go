@@ -1,6 +1,7 @@
 package tree
 
 import (
+	"cmp"
 	"hash/crc32"
 	"hash/maphash"
 	"io/fs"
@@ -68,6 +69,9 @@ func (n *Node) Attr() Attr {
 	if n.view != nil {
 		attr.Size, attr.Mode, attr.ModTime = n.Data.Size(), 0o644, TimeOf(n.view.folder, n.view.modTime)
 	}
+	if f, ok := n.Data.(*shelvedFile); ok {
+		attr.Size, attr.Mode, attr.ModTime = f.size, 0o644, cmp.Or(f.modTime, attr.ModTime)
+	}
 	return attr
 }
 
@@ -84,6 +88,9 @@ func TimeOf(steps string, t time.Time) time.Time {
 
 // Fixed returns the data of a file that no write to the tree can change, and otherwise nil.
 func (n *Node) Fixed() mmapio.Source {
+	if f, ok := n.Data.(*shelvedFile); ok {
+		return f.content()
+	}
 	switch {
 	case n.writable:
 		return nil
@@ -93,6 +100,12 @@ func (n *Node) Fixed() mmapio.Source {
 		return nil
 	}
 	return n.file.Original()
+}
+
+// heldWhileOpen is data that keeps what it is made from only while it is open.
+type heldWhileOpen interface {
+	open() error
+	close()
 }
 
 // Open must be followed by one Close, if it succeeds. It stages nothing.
@@ -105,7 +118,7 @@ func (n *Node) Open(forWriting bool) error {
 		err = n.file.Open(forWriting)
 	} else if n.editable != nil {
 		err = n.editable.open(n.Key, forWriting)
-	} else if r, ok := n.Data.(*rebuilt); ok {
+	} else if r, ok := n.Data.(heldWhileOpen); ok {
 		err = r.open()
 	}
 	if err != nil {
@@ -126,7 +139,7 @@ func (n *Node) Close() {
 		n.file.Close()
 	} else if n.editable != nil {
 		n.editable.close()
-	} else if r, ok := n.Data.(*rebuilt); ok {
+	} else if r, ok := n.Data.(heldWhileOpen); ok {
 		r.close()
 	}
 	if n.isSnapshot() {

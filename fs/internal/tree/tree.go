@@ -47,6 +47,8 @@ type Config struct {
 	Log     *log.Logger
 	// Allowed are the losses that the user accepts.
 	Allowed model.Allowed
+	// Shelf is set if the tree is a library, which has no model of its own.
+	Shelf *Shelf
 	// SpaceDir is a folder on the disk that changes go to.
 	SpaceDir string
 	// Contested, if set, reports whether the staging folder exists. Unless it is ours, no change can be made.
@@ -116,6 +118,9 @@ func (t *Tree) Mirror(name string) (string, bool) {
 
 // Lookup returns the file or folder at name.
 func (t *Tree) Lookup(name string) (Node, error) {
+	if t.Shelf != nil {
+		return t.lookupInLibrary(name)
+	}
 	if InView(name) {
 		return t.lookupView(name)
 	}
@@ -144,7 +149,7 @@ func (t *Tree) Lookup(name string) (Node, error) {
 // UntouchedNumber returns the [Attr.Number] of a listed name, if it is one of the
 // container's own files in the root and has never changed. It costs far less than a lookup.
 func (t *Tree) UntouchedNumber(name string) (number uint64, ok bool) {
-	if name == "." || name == listing.FilesDir || strings.Contains(name, "/") {
+	if t.Shelf != nil || name == "." || name == listing.FilesDir || strings.Contains(name, "/") {
 		return 0, false
 	}
 	return t.Area.UntouchedNumber(name)
@@ -174,6 +179,9 @@ func (t *Tree) File(name string) (mmapio.Source, error) {
 // List returns the names in the folder at name. Like ZFS's .zfs, the views and
 // .staging/ are left out, so that recursive tools never wander into them.
 func (t *Tree) List(name string) ([]string, error) {
+	if t.Shelf != nil {
+		return t.listInLibrary(name)
+	}
 	if InView(name) {
 		dir, rest, err := t.resolveView(name)
 		if err != nil {
