@@ -3,6 +3,7 @@ package convert
 import (
 	"errors"
 	"math"
+	"slices"
 )
 
 // What [Converter.Check] finds.
@@ -120,19 +121,27 @@ func hasNonFinite(t DType, blocks []byte) bool {
 	}
 	// A quantized block is finite if its scale and its minimum are. Every encoder spoils
 	// the scale of a block that has a NaN or an infinity.
-	size, scaleAt := t.Block().Bytes, lateScales[t]
-	spoiled := func(half []byte) bool { return le.Uint16(half)&infinity16 == infinity16 }
-	isSpoiled := func(block []byte) bool { return spoiled(block[scaleAt:]) }
+	size := t.Block().Bytes
 	switch t {
 	case Q4_1, Q5_1:
-		isSpoiled = func(block []byte) bool { return spoiled(block) || spoiled(block[2:]) }
+		return anyHas(blocks, size, 0, infinity16) || anyHas(blocks, size, 2, infinity16)
 	case MXFP4:
-		isSpoiled = func(block []byte) bool { return block[0] == mxfp4NaN }
+		return anyHas(blocks, size, 0, mxfp4NaN)
 	case IQ1M:
-		isSpoiled = func(block []byte) bool { return iq1mScale(le.Uint64(block[48:]))&infinity16 == infinity16 }
+		for block := range slices.Chunk(blocks, size) {
+			if iq1mScale(le.Uint64(block[48:]))&infinity16 == infinity16 {
+				return true
+			}
+		}
+		return false
 	}
+	return anyHas(blocks, size, lateScales[t], infinity16)
+}
+
+// anyHas reports whether any block has all the given bits in its 16-bit field at offset.
+func anyHas(blocks []byte, size, offset int, bits uint16) bool {
 	for ; len(blocks) >= size; blocks = blocks[size:] {
-		if isSpoiled(blocks) {
+		if le.Uint16(blocks[offset:])&bits == bits {
 			return true
 		}
 	}
