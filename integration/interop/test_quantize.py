@@ -60,6 +60,28 @@ def test_encoders_are_close_and_alike_at_any_offset(ztfs, mount, tmp_path, targe
             assert file.read(999) == want[start : start + 999]
 
 
+@pytest.mark.parametrize("target", ["tq1_0", "tq2_0"])
+def test_ternary_types_have_ggml_s_bytes(ztfs, tmp_path, target):
+    values = weights(64, 512)
+    save_file({"w": values}, tmp_path / "m.safetensors")
+    ztfs("convert", tmp_path / "m.safetensors", tmp_path / "m.gguf", "--dtype", target)
+    [tensor] = gguf.GGUFReader(tmp_path / "m.gguf").tensors
+    assert tensor.tensor_type.name.lower() == target
+    np.testing.assert_array_equal(tensor.data, gguf.quantize(values, tensor.tensor_type))
+
+
+def test_types_from_takes_no_values(ztfs, tmp_path):
+    source = write_gguf(tmp_path / "m.gguf", "llama", {"blk.0.ffn_up.weight": weights(4, 256)})
+    ztfs("convert", source, tmp_path / "other.gguf", "--dtype", "*=q5_k")
+    data = bytearray((tmp_path / "other.gguf").read_bytes())
+    data[-4 * 176 :] = b"\xff" * (4 * 176)  # Its values would be NaN.
+    (tmp_path / "other.gguf").write_bytes(data)
+    ztfs("convert", source, tmp_path / "o.gguf", "--types-from", tmp_path / "other.gguf")
+    [tensor] = gguf.GGUFReader(tmp_path / "o.gguf").tensors
+    assert tensor.tensor_type.name == "Q5_K"
+    assert np.isfinite(gguf.dequantize(tensor.data, tensor.tensor_type)).all()
+
+
 def test_a_mix_shows_in_the_view_and_in_the_keys(ztfs, mount, tmp_path):
     tensors = {"token_embd.weight": weights(4, 256), "blk.0.attn_q.weight": weights(4, 256)}
     source = write_gguf(tmp_path / "m.gguf", "llama", tensors)
