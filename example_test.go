@@ -1,6 +1,7 @@
 package ztfs_test
 
 import (
+	"context"
 	"encoding/binary"
 	"fmt"
 	"io/fs"
@@ -59,6 +60,21 @@ func ExampleTensor_As() {
 	check(binary.Read(data, binary.LittleEndian, values))
 	fmt.Println(values)
 	// Output: [1 2 3 -0.5]
+}
+
+func ExampleConvert() {
+	path, remove := sampleModel()
+	defer remove()
+
+	dest := filepath.Join(filepath.Dir(path), "half.gguf")
+	steps := map[string][]string{"dtype": {"float16"}, "rename": {"s/^/output./"}}
+	check(ztfs.Convert(context.Background(), path, dest, ztfs.ConvertOptions{Steps: steps}))
+
+	model, err := ztfs.Open(dest)
+	check(err)
+	defer model.Close()
+	fmt.Println(model.Tensors()[0].Name(), model.Tensors()[0].DType())
+	// Output: output.weight float16
 }
 
 func ExampleContainer_FS() {

@@ -2,8 +2,8 @@
 // more) and mounts them as directories. Tensors are decoded and converted as they
 // are read, so a model may be far larger than memory.
 //
-// This package changes no model, except that [Open] finishes a pack that a crash
-// interrupted. To edit or convert a model, run the ztfs command.
+// [Convert] writes a new model. Nothing here changes its source, except to finish
+// a pack that a crash interrupted. To edit a model, run the ztfs command.
 package ztfs
 
 import (

@@ -79,3 +79,19 @@ func TestAsAppliesScales(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, three, string(data))
 }
+
+func TestConvertRefusesWhatTheCommandDoes(t *testing.T) {
+	path, remove := sampleModel()
+	defer remove()
+	dest := filepath.Join(t.TempDir(), "m.zt")
+	require.NoError(t, ztfs.Convert(t.Context(), path, dest, ztfs.ConvertOptions{}))
+	for cause, options := range map[string]ztfs.ConvertOptions{
+		"--force":                   {},
+		`no step "colour"`:          {Steps: map[string][]string{"colour": nil}},
+		"does not take 0 arguments": {Steps: map[string][]string{"for": nil}},
+		`no loss "all"`:             {Allow: []string{"all"}},
+		"--allow empty":             {Steps: map[string][]string{"exclude": {"*"}}, Force: true},
+	} {
+		assert.ErrorContains(t, ztfs.Convert(t.Context(), path, dest, options), cause)
+	}
+}
