@@ -79,7 +79,9 @@ func applyScalesFor(m *model.Model, rules typeRules, env Env) (*model.Model, err
 	}
 	plain.Kept = map[string]bool{}
 	for _, t := range m.Tensors {
-		plain.Kept[cmp.Or(q.Codes[t], t.Name)] = m.Kept[t.Name]
+		if m.Kept[t.Name] {
+			plain.Kept[cmp.Or(q.Codes[t], t.Name)] = true
+		}
 	}
 	if len(staying) == 0 {
 		return plain, nil
@@ -105,16 +107,18 @@ func applyScalesFor(m *model.Model, rules typeRules, env Env) (*model.Model, err
 	return plain.WithTensors(tensors), nil
 }
 
-// effectOn returns, by their weights' names, the codes that already have the
-// type that the rules ask for, and whether any other such weight is to change.
-func (rules typeRules) effectOn(m *model.Model, q Quantization) (staying map[string][]*model.Tensor, changes bool, _ error) {
+// storedWeights gives the tensors that make up each weight, by its name.
+type storedWeights map[string][]*model.Tensor
+
+// effectOn returns the codes that already have the type that the rules ask for, and whether other codes are to change.
+func (rules typeRules) effectOn(m *model.Model, q Quantization) (staying storedWeights, changes bool, _ error) {
 	named := mapTensors(m, func(t *model.Tensor) *model.Tensor {
 		renamed := *t
 		renamed.Name = cmp.Or(q.Codes[t], t.Name)
 		return &renamed
 	})
 	own, err := rules.ownTypes(named, nil)
-	staying = map[string][]*model.Tensor{}
+	staying = storedWeights{}
 	for i, t := range m.Tensors {
 		to := cmp.Or(own[named.Tensors[i]], rules.plain)
 		switch {

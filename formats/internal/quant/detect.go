@@ -123,7 +123,8 @@ func lostNames(m *model.Model) []string {
 
 // codesNames are what quantizers call the codes of a module's weight.
 var codesNames = []string{
-	"weight", "qweight", "weight_packed", "codes", "W_q", "qdata", "_data", "_data._data", "int_data", "float8_data",
+	"weight", "qweight", "q_weight", "weight_packed", "codes", "W_q",
+	"qdata", "_data", "_data._data", "int_data", "float8_data",
 }
 
 // weightOf returns the name of the weight that has the given codes.
@@ -131,7 +132,7 @@ func weightOf(codes string) string {
 	if name, ok := torchaoWeight(codes); ok {
 		return name
 	}
-	if leaf := leafOf(codes); leaf == "qweight" || leaf == "codes" || leaf == "W_q" {
+	if leaf := leafOf(codes); leaf == "qweight" || leaf == "q_weight" || leaf == "codes" || leaf == "W_q" {
 		return moduleOf(codes) + "weight"
 	}
 	for _, suffix := range []string{"_packed", "_blocks", "._data", "._data"} {
@@ -174,7 +175,7 @@ func codesOf(m *model.Model, t *model.Tensor, tensors map[string]*model.Tensor) 
 
 // weightHelpers are names that only quantized checkpoints use, as what follows the module's name.
 var weightHelpers = []string{
-	"qweight", "qzeros", "W_q", "SCB", "scale_weight", "qscale_weight", "pre_quant_scale",
+	"qweight", "qzeros", "W_q", "trellis", "SCB", "scale_weight", "qscale_weight", "pre_quant_scale",
 	"weight_packed", "weight_scale", "weight_scale_inv", "weight_scale_2", "weight_global_scale", "weight_zero_point",
 	"weight.absmax", "weight._data", "weight._scale", "weight.qdata", "_weight_qdata", "_weight_scale",
 }
