@@ -33,7 +33,7 @@ func TestInfo(t *testing.T) {
 		c.Tensors = append(c.Tensors, modeltest.Random(fmt.Sprintf("blk.%d.fc1.weight", layer), convert.Float16, 4, 32))
 	}
 	s.WriteModel("m/model.safetensors", c)
-	s.Write("m/config.json", []byte("\ufeff{\"model_type\": \"llama\", \"quantization_config\": {\"quant_method\": \"gptq\"}}\r\n"))
+	s.Write("m/config.json", []byte("\ufeff{\"model_type\": \"llama\", \"quantization_config\": {\"quant_method\": \"fp8\"}}\r\n"))
 	var info struct {
 		Format, Family             string
 		Parameters, Tensors, Bytes int

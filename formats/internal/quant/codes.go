@@ -114,8 +114,9 @@ func (ck *checkpoint) scatter(index *model.Tensor, tiles compute.Tiles) (groupIn
 		for column, group := range groups {
 			inOrder, unset = inOrder && group == float64(int64(column)/tiles.Width), unset && group == -1
 			if !unset && (group < 0 || group >= float64(tiles.Across()) || groups[0] < 0) {
-				return nil, mmapio.Mark(mmapio.ErrCorrupt, fmt.Errorf("%q names a group that is not among the %d that have scales; "+
-					"download or copy the model again", index.Name, tiles.Across()))
+				return nil, mmapio.Mark(mmapio.ErrCorrupt, fmt.Errorf(
+					"%q names a group that is not among the %d that have scales; "+
+						"download or copy the model again", index.Name, tiles.Across()))
 			}
 		}
 		if err != nil || inOrder || unset {

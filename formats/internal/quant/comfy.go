@@ -90,9 +90,9 @@ func comfy(l *layer) (*model.Tensor, error) {
 	case "nvfp4", "mxfp8":
 		weight, err = l.comfyMicroscaled(format, scale)
 	case "int8_tensorwise":
-		weight, err = l.scaleFloats(t, vector.Multiply, scale)
+		weight, err = l.scaleFloats(vector.Multiply, t, scale)
 	default:
-		weight, err = l.scaleFloats(bytesAs(convert.DType(format), t), vector.Multiply, scale)
+		weight, err = l.scaleFloats(vector.Multiply, bytesAs(convert.DType(format), t), scale)
 	}
 	if err == nil && own.Get("convrot") == true {
 		err = unrotate(weight, cmp.Or(own.number("convrot_groupsize"), 256))
@@ -130,7 +130,7 @@ func (l *layer) comfyMicroscaled(format string, scales *model.Tensor) (*model.Te
 			return nil, err
 		}
 	}
-	return l.scaleFloats(values, vector.Multiply, scales, b)
+	return l.scaleFloats(vector.Multiply, values, scales, b)
 }
 
 // unrotate undoes ConvRot, which multiplied each group of columns by a matrix that is its own inverse.
@@ -159,7 +159,8 @@ func unpad(weight *model.Tensor, shape []int64) error {
 		return nil
 	}
 	padded := weight.Shape
-	if len(shape) != 2 || len(padded) != 2 || min(shape[0], shape[1]) < 1 || shape[0] > padded[0] || shape[1] > padded[1] {
+	areMatrices := len(shape) == 2 && len(padded) == 2
+	if !areMatrices || min(shape[0], shape[1]) < 1 || shape[0] > padded[0] || shape[1] > padded[1] {
 		return misfit(weight, "its orig_shape %s", convert.FormatShape(shape))
 	}
 	weight.Shape, weight.Parts[0].Data = shape, crop(weight.Data(), shape[0], 4*padded[1], 4*shape[1])

@@ -62,7 +62,7 @@ func fp8(l *layer) (*model.Tensor, error) {
 		t = model.NewTensor(t.Name, convert.Float32, shape, values)
 	}
 	if l.text("weight_scale_semantics", "weight_scale_method") != "" {
-		weight, err := l.scaleFloats(t, vector.Divide, scale, blocks...)
+		weight, err := l.scaleFloats(vector.Divide, t, scale, blocks...)
 		if err != nil {
 			return nil, err
 		}
@@ -75,7 +75,7 @@ func fp8(l *layer) (*model.Tensor, error) {
 	if l.scalesColumns(t, scale) {
 		scale = reshaped(scale, t.Shape[0], 1, t.Shape[2])
 	}
-	return l.scaleFloats(t, vector.Multiply, scale, blocks...)
+	return l.scaleFloats(vector.Multiply, t, scale, blocks...)
 }
 
 // scalesColumns reports whether scale is [experts, outputs, 1] for experts that have their outputs in
@@ -106,7 +106,7 @@ func (l *layer) fp8ScaleNames(narrow bool) []string {
 }
 
 // scaleFloats returns t times its scale, or divided by it.
-func (l *layer) scaleFloats(t *model.Tensor, op vector.Op, scale *model.Tensor, blocks ...block) (*model.Tensor, error) {
+func (l *layer) scaleFloats(op vector.Op, t, scale *model.Tensor, blocks ...block) (*model.Tensor, error) {
 	values, err := numbers(t)
 	if err != nil {
 		return nil, err

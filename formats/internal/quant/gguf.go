@@ -15,7 +15,7 @@ func ggufScaled(l *layer) (*model.Tensor, error) {
 	if scale == nil || !isGGUFScale(l.model, l.codes, scale) {
 		return nil, nil
 	}
-	return l.scaleFloats(l.codes, vector.Multiply, l.take(scale.Name))
+	return l.scaleFloats(vector.Multiply, l.codes, l.take(scale.Name))
 }
 
 // isGGUFScale tells a scale for the weight, or for each of its experts, from a parameter of the same name.

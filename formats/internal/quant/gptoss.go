@@ -25,7 +25,8 @@ func gptOSS(l *layer) (*model.Tensor, error) {
 		return nil, err
 	}
 	scales = bytesAs(convert.Float8E8M0FNU, scales)
-	if scales.DType() != convert.Float8E8M0FNU || t.Size() == 0 || !slices.Equal(t.Shape, slices.Concat(scales.Shape, []int64{16})) {
+	fits := t.Size() > 0 && slices.Equal(t.Shape, slices.Concat(scales.Shape, []int64{16}))
+	if !fits || scales.DType() != convert.Float8E8M0FNU {
 		return nil, misfit(scales, "blocks of shape %s", convert.FormatShape(t.Shape))
 	}
 	last := len(scales.Shape) - 1
@@ -35,7 +36,8 @@ func gptOSS(l *layer) (*model.Tensor, error) {
 		return nil, err
 	}
 	tiles := compute.Tiles{Rows: 32 * groups, Columns: rows, Height: 32, Width: 1}
-	l.operations = []compute.Operation{{Op: vector.Multiply, Operands: l.transpose(factors, rows, groups), Tiles: tiles}}
+	factors = l.transpose(factors, rows, groups)
+	l.operations = []compute.Operation{{Op: vector.Multiply, Operands: factors, Tiles: tiles}}
 	values := unpackRows(l.transposeNibbles(t.Data(), rows, 4*groups, inOrder), 2*t.Size()/rows, rows, e2m1)
 	return l.finish(name, slices.Concat(scales.Shape[:last-1], []int64{32 * groups, rows}), values), nil
 }

@@ -2,7 +2,6 @@ package quant
 
 import (
 	"cmp"
-	"encoding/binary"
 	"errors"
 	"slices"
 
@@ -52,7 +51,9 @@ type gptqVariant struct {
 
 func gptq(l *layer) (*model.Tensor, error) {
 	format := gptqFormat(l.settings)
-	variant := gptqVariant{planar: func(bits int64) bool { return bits > 4 && bits < 8 || bits == 3 && format == "gptq_p" }}
+	variant := gptqVariant{planar: func(bits int64) bool {
+		return bits > 4 && bits < 8 || bits == 3 && format == "gptq_p"
+	}}
 	if format == "gptq" {
 		variant.zeros = plusOne
 	}
@@ -204,15 +205,15 @@ func (l *layer) zerosAndScales() (zeros, scales *model.Tensor, err error) {
 }
 
 // thenByGroup subtracts zeros and multiplies by scales, both of which are [groups, O].
-func (l *layer) thenByGroup(zeros mmapio.Source, scales *model.Tensor, tiles compute.Tiles, scattered groupIndex) error {
+func (l *layer) thenByGroup(zeros mmapio.Source, scales *model.Tensor, tiles compute.Tiles, index groupIndex) error {
 	factors, err := numbers(scales)
 	if err != nil {
 		return err
 	}
 	zeros, factors = l.transpose(zeros, tiles.Across(), tiles.Rows), l.transpose(factors, tiles.Across(), tiles.Rows)
 	l.operations = []compute.Operation{
-		{Op: vector.Subtract, Operands: zeros, Tiles: tiles, Scattered: scattered},
-		{Op: vector.Multiply, Operands: factors, Tiles: tiles, Scattered: scattered},
+		{Op: vector.Subtract, Operands: zeros, Tiles: tiles, Scattered: index},
+		{Op: vector.Multiply, Operands: factors, Tiles: tiles, Scattered: index},
 	}
 	return nil
 }
@@ -233,7 +234,7 @@ func plusOne(zeros mmapio.Source, bits int, word int64) (mmapio.Source, vector.P
 		for stored := range slices.Chunk(dst, int(word)) {
 			var wide [8]byte
 			copy(wide[:], stored)
-			binary.LittleEndian.PutUint64(wide[:], binary.LittleEndian.Uint64(wide[:])+ones)
+			le.PutUint64(wide[:], le.Uint64(wide[:])+ones)
 			copy(stored, wide[:])
 		}
 		return err
@@ -251,7 +252,7 @@ func joinPlanes(planes mmapio.Source, bits int) mmapio.Source {
 			for width, low := 4, 0; width > 0; low, width = low+bits&width, width/2 {
 				for i := 0; i < 32 && bits&width != 0; i++ {
 					field, at := uint16(stored[4*low+i*width/8]>>(i*width%8))&(1<<width-1), i*bits+low
-					binary.LittleEndian.PutUint16(stream[at/8:], binary.LittleEndian.Uint16(stream[at/8:])|field<<(at%8))
+					le.PutUint16(stream[at/8:], le.Uint16(stream[at/8:])|field<<(at%8))
 				}
 			}
 			copy(stored, stream[:])

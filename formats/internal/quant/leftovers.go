@@ -101,7 +101,8 @@ func (ck *checkpoint) checkLeftover(t *model.Tensor, left map[string]*model.Tens
 	leaf := leafOf(t.Name)
 	isBias := strings.HasSuffix(leaf, "bias") && !strings.HasPrefix(leaf, "weight")
 	if l := done.owner(t.Name); l != nil && !isBias {
-		return unsupported("ztfs does not know this helper of %s, which may change what %q is", l.scheme.name, l.weight.Name)
+		return unsupported("ztfs does not know this helper of %s, which may change what %q is",
+			l.scheme.name, l.weight.Name)
 	}
 	if isNarrowFloat(t) && len(t.Shape) >= 2 && ck.needsScale(t, done) {
 		return errors.New("its scale is missing; " + allShards)

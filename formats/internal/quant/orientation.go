@@ -16,8 +16,8 @@ import (
 // quantize. But the unquantized model keeps the weights of a Conv1D and of an embedding the other way round.
 
 var (
-	conv1DFamilies = []string{"gpt2", "gpt-sw3", "openai-gpt", "imagegpt", "decision_transformer", "clvp", "jais", "btlm"}
-	conv1DModules  = []string{"c_attn", "q_attn", "c_proj", "c_fc", "c_fc2"}
+	conv1DFamilies = strings.Fields("gpt2 gpt-sw3 openai-gpt imagegpt decision_transformer clvp jais btlm")
+	conv1DModules  = strings.Fields("c_attn q_attn c_proj c_fc c_fc2")
 )
 
 // conv1DLayers says whether the modules that have GPT-2's names are Conv1D, as they are not in StarCoder or Qwen.
@@ -30,11 +30,12 @@ const (
 )
 
 func findConv1D(config model.Metadata, tensors []*model.Tensor) conv1DLayers {
-	family := config.Text("model_type")
+	family, decoder := config.Text("model_type"), config.Object("decoder").Text("model_type")
+	isAttention := func(t *model.Tensor) bool { return strings.Contains(t.Name, ".c_attn.") }
 	switch {
-	case slices.Contains(conv1DFamilies, family), slices.Contains(conv1DFamilies, config.Object("decoder").Text("model_type")):
+	case slices.Contains(conv1DFamilies, family), slices.Contains(conv1DFamilies, decoder):
 		return hasConv1D
-	case family == "" && slices.ContainsFunc(tensors, func(t *model.Tensor) bool { return strings.Contains(t.Name, ".c_attn.") }):
+	case family == "" && slices.ContainsFunc(tensors, isAttention):
 		return mayHaveConv1D
 	}
 	return noConv1D

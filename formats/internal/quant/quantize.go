@@ -35,10 +35,12 @@ func Quantize(m *model.Model, target string, cache *mmapio.Cache, notices *model
 	fitting := slices.DeleteFunc(slices.Clone(sets), func(set []*matrix) bool { return !e.unit.divides(set) })
 	if len(fitting) == 0 && len(sets) > 0 && e.unit == usualBlock {
 		fitting = sets
-		notices.Addf("128 divides none of the matrices, so their last blocks are partial; transformers loads those, but vLLM may not")
+		notices.Addf("128 divides none of the matrices, so their last blocks are partial; " +
+			"transformers loads those, but vLLM may not")
 	}
 	if len(fitting) == 0 {
-		return nil, fmt.Errorf("no layer has a matrix that %s can take; check the filters and --keep, or use --dtype", e.name)
+		return nil, fmt.Errorf("no layer has a matrix that %s can take; "+
+			"check the filters and --keep, or use --dtype", e.name)
 	}
 	encoded := map[*model.Tensor][]*model.Tensor{}
 	for _, set := range fitting {
@@ -55,7 +57,8 @@ func Quantize(m *model.Model, target string, cache *mmapio.Cache, notices *model
 
 	var tensors []*model.Tensor
 	var misfits []string
-	ignored := []string{"lm_head.weight", m.Head(config).Name} // A tied head is a linear layer too, though it is not stored.
+	// A tied head is a linear layer too, though it is not stored.
+	ignored := []string{"lm_head.weight", m.Head(config).Name}
 	for _, t := range m.Tensors {
 		if parts := encoded[t]; parts != nil {
 			tensors = append(tensors, parts...)
@@ -83,7 +86,8 @@ func CanQuantize(m *model.Model) error {
 	case m.Architecture() != "":
 		cause = "llama.cpp has types of its own; give --dtype for a GGUF, or --for transformers"
 	case m.File(model.ConfigFile) == nil || config.Text("model_type") == "":
-		cause = "a loader needs the scheme in a config.json that has a model_type; give the folder of a transformers model"
+		cause = "a loader needs the scheme in a config.json that has a model_type; " +
+			"give the folder of a transformers model"
 	case findConv1D(config, nil) == hasConv1D:
 		cause = "compressed-tensors cannot load the Conv1D layers of " + config.Text("model_type") +
 			"; write a GGUF with --dtype instead"
@@ -116,7 +120,8 @@ var fusedWith = map[string]string{
 	"in_proj_qkv": "qkvz", "in_proj_z": "qkvz", "in_proj_b": "ba", "in_proj_a": "ba",
 }
 
-// fusedSets returns the linear layers of m, in the sets that a runtime fuses. A set with a part that is kept is left out.
+// fusedSets returns the linear layers of m, in the sets that a runtime fuses.
+// A set with a part that is kept is left out.
 func fusedSets(m *model.Model, cache *mmapio.Cache) (sets [][]*matrix) {
 	var order []string
 	byFused, spared := map[string][]*matrix{}, map[string]bool{}
@@ -147,7 +152,9 @@ func fusedSets(m *model.Model, cache *mmapio.Cache) (sets [][]*matrix) {
 }
 
 func (b block) divides(set []*matrix) bool {
-	return !slices.ContainsFunc(set, func(w *matrix) bool { return w.Shape[0]%b.height != 0 || w.Shape[1]%b.width != 0 })
+	return !slices.ContainsFunc(set, func(w *matrix) bool {
+		return w.Shape[0]%b.height != 0 || w.Shape[1]%b.width != 0
+	})
 }
 
 // wrappers are the outer parts of a name, which differ between a checkpoint and the class that loads it.

@@ -23,7 +23,7 @@ func quanto(l *layer) (*model.Tensor, error) {
 	if err != nil {
 		return nil, err
 	}
-	weight, err := l.scaleFloats(l.codes, vector.Multiply, scale)
+	weight, err := l.scaleFloats(vector.Multiply, l.codes, scale)
 	if err != nil {
 		return nil, err
 	}

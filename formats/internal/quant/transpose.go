@@ -40,7 +40,8 @@ func (ck *checkpoint) transpose(src mmapio.Source, rows, columns int64) mmapio.S
 // The rows of the result are padded to whole words.
 func (ck *checkpoint) transposeNibbles(src mmapio.Source, rows, columns int64, places [8]int) mmapio.Source {
 	rowBytes := 4 * int(ceilDiv(rows, 8))
-	return ck.inBands(transposition{src, rows, columns, 8 * int64(rowBytes), func(dst []byte, s *strip, row, height, width int) {
+	line := 8 * int64(rowBytes)
+	return ck.inBands(transposition{src, rows, columns, line, func(dst []byte, s *strip, row, height, width int) {
 		eights, stride := (height+7)/8, 4*width
 		for i := range eights {
 			vector.TransposeNibbles(s[8*i*stride:][:8*stride])
@@ -54,7 +55,8 @@ func (ck *checkpoint) transposeNibbles(src mmapio.Source, rows, columns int64, p
 func (ck *checkpoint) inBands(t transposition) mmapio.Source {
 	lines := t.src.Size() / (4 * t.rows)
 	if t.line > maxBand {
-		return mmapio.Broken(lines*t.line, mmapio.Mark(errors.ErrUnsupported, fmt.Errorf("its %d rows of words are over the limit of %d", t.rows, maxBand/4)))
+		err := fmt.Errorf("its %d rows of words are over the limit of %d", t.rows, maxBand/4)
+		return mmapio.Broken(lines*t.line, mmapio.Mark(errors.ErrUnsupported, err))
 	}
 	height := max(min(maxBand/t.line, maxBandWidth), minBand/t.line)
 	return ck.cache.Bands(lines*t.line, t.line, height, func(dst []byte, off int64) (err error) {

@@ -19,7 +19,8 @@ func largest(dst, x []float32, run int) {
 	}
 }
 
-// PackE2M1 rounds an even number of values, none a NaN, to FP4 with ties to even. The first of a pair is its low nibble.
+// PackE2M1 rounds an even number of values, none a NaN, to FP4 with ties to even.
+// The first of a pair is its low nibble.
 func PackE2M1(dst []byte, x []float32) { fastest.packE2M1(dst[:len(x)/2:len(dst)], x) }
 
 func packE2M1(dst []byte, x []float32) {
