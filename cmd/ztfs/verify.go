@@ -60,7 +60,8 @@ func (found verdict) failure() error {
 		return fmt.Errorf("%s does not fit its own settings, so it will not load as it should; "+
 			"get the weights, config and tokenizer that belong together", found.source)
 	case len(found.damage) > 0:
-		return fmt.Errorf("%s has parts that ztfs cannot decode, and so could not check; the rest is sound", found.source)
+		return fmt.Errorf("%s has parts that ztfs cannot decode, and so could not check; the rest is sound",
+			found.source)
 	}
 	return nil
 }

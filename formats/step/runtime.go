@@ -26,7 +26,8 @@ func (chain Chain) SpelledFor(format *model.Format, asFolder bool) (Chain, error
 	}
 	spelled, err := chain.Then(forStep, runtime)
 	if err != nil {
-		return Chain{}, fmt.Errorf("the model cannot be spelled for %s: %w; to change only the container, give --for none",
+		return Chain{}, fmt.Errorf("the model cannot be spelled for %s: %w; to change only the container, give "+
+			"--for none",
 			runtime, err)
 	}
 	return spelled, nil
@@ -36,7 +37,8 @@ func (chain Chain) SpelledFor(format *model.Format, asFolder bool) (Chain, error
 // What was copied into a new container shows where it came from only by its metadata.
 func CheckRuntime(m *model.Model, to *model.Format, findings *model.Findings) {
 	fromGGUF := spelling.SpelledForLlamaCpp(m) || m.Origin.Format == gguf.Format.Name
-	const untranslated = "only the container is converted: tensors are neither renamed nor permuted for another runtime; " +
+	const untranslated = "only the container is converted: tensors are neither renamed nor permuted for another " +
+		"runtime; " +
 		"--for %s does that"
 	switch translated := spelling.Translated(m); {
 	case fromGGUF == (to == gguf.Format):

@@ -107,4 +107,6 @@ def test_a_model_that_no_longer_fits_is_not_written(ztfs, mount, folder, tmp_pat
 
     (folder / "config.json").write_text('{"model_type": "rwkv"}')
     assert "was not checked" in ztfs("verify", folder).stdout
-    assert "--allow mismatch" in refusal("convert", folder, f"{tmp_path}/unknown/", "--exclude", "*.up_proj.*")
+    assert "--allow mismatch" in refusal(
+        "convert", folder, f"{tmp_path}/unknown/", "--exclude", "*.up_proj.*"
+    )

@@ -8,6 +8,7 @@ import pytest
 from transformers import AutoTokenizer
 
 from runtimes import tiny
+from runtimes.cases import KINDS
 from runtimes.compare import check_back, check_both_ways, run, sample, torch_outputs
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -29,6 +30,12 @@ def converted(cache_folder, tmp_path_factory):
     run(sys.executable, Path(tiny.__file__).with_name("converter.py"), script, *folders)
     yield root
     (root / "smollm.gguf").unlink()
+
+
+@pytest.mark.parametrize("case", [case for case in tiny.CASES if case not in KINDS])
+def test_a_tiny_model_runs_alike(ztfs, tmp_path, case):
+    tiny.make(case, tmp_path / "tiny")
+    check_both_ways(ztfs, tmp_path / "tiny", tmp_path)
 
 
 @pytest.mark.parametrize("case", CONVERTED)

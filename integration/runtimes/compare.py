@@ -1,6 +1,7 @@
 """Runs a model in llama.cpp and in transformers, and compares what they give."""
 
 import json
+import re
 import subprocess
 
 import gguf
@@ -13,8 +14,12 @@ from runtimes import tiny
 
 TEXT = "The JSON decoder's 12345 objects  don't serialize\n\n  to naïve strings, 東京 🦙 (e.g. __main__)."
 TEXTS = [TEXT, "<|turn|>user\nHello<tool> world<|turn|> again", "  indented\ttab  "]
-# ggml looks GELU up in a table of float16.
-TOLERANCES = {"gemma2": 5e-3, "gemma3_text": 5e-3, "gpt2": 5e-3, "bert": 5e-3}
+# ggml looks GELU up in a table of float16, and guards the norms of a delta net against 0 in its own way.
+TOLERANCES = {
+    "gemma|bert|gpt2|gpt_neox|gpt_bigcode|starcoder2|phi$|bloom": 5e-3,
+    "qwen3_(5|next)": 5e-4,
+    "": 1e-4,
+}
 EXACT = ["-fa", "off", "-ctk", "f32", "-ctv", "f32", "-c", "256", "-t", "1", "--no-escape", "-fit", "off"]
 
 
@@ -40,13 +45,12 @@ def llama_outputs(model, text, scratch, embeddings):
 
 
 def torch_outputs(folder, ids):
-    model_type = AutoConfig.from_pretrained(folder).model_type
-    model, loading = tiny.auto_class(model_type).from_pretrained(
+    model, loading = tiny.auto_class(AutoConfig.from_pretrained(folder)).from_pretrained(
         folder, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
     )
     assert not [key for key in loading["missing_keys"] if not key.startswith("pooler.")]
     with torch.no_grad():
-        return model(torch.tensor([ids]))[0][0].numpy()
+        return model(input_ids=torch.tensor([ids]))[0][0].numpy()
 
 
 def error(got, want):
@@ -72,12 +76,14 @@ def sample(folder):
 def check_there(ztfs, folder, model, want, *flags):
     done = ztfs("convert", folder, model, "--for", "llama.cpp", *flags)
     assert "only the container" not in done.stderr
+    assert "keys of config.json" not in done.stderr
     assert "tokenizer.json," not in done.stderr
     encode = encoder_of(folder)
     assert [llama_ids(model, text) for text in TEXTS] == [encode(text) for text in TEXTS]
-    model_type = AutoConfig.from_pretrained(folder).model_type
-    got = llama_outputs(model, sample(folder)[0], model.parent, embeddings=model_type == "bert")
-    assert error(got, want) < TOLERANCES.get(model_type, 1e-4)
+    config = AutoConfig.from_pretrained(folder)
+    got = llama_outputs(model, sample(folder)[0], model.parent, embeddings=tiny.is_encoder(config))
+    tolerance = next(limit for types, limit in TOLERANCES.items() if re.search(types, config.model_type))
+    assert error(got, want) < tolerance
 
 
 def check_back(ztfs, folder, model, back, want):
@@ -93,4 +99,5 @@ def check_both_ways(ztfs, folder, scratch, *flags):
     want, model, back = torch_outputs(folder, sample(folder)[1]), scratch / "model.gguf", scratch / "back"
     check_there(ztfs, folder, model, want, *flags)
     check_back(ztfs, folder, model, back, want)
-    assert AutoConfig.from_pretrained(back).model_type == AutoConfig.from_pretrained(folder).model_type
+    for spelled in (folder, model, back):
+        assert "it fits" in ztfs("verify", spelled).stdout

@@ -7,33 +7,18 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from runtimes import tiny
+from runtimes.cases import KINDS
 from runtimes.compare import (
-    TEXT,
     check_both_ways,
     check_there,
-    encoder_of,
-    llama_ids,
     sample,
     torch_outputs,
 )
 
-SPLITTERS = ["smollm", "llama-bpe", "dbrx", "qwen35", "seed-coder", "deepseek-coder", "tekken", "gpt-4o"]
 
-
-@pytest.mark.parametrize("case", tiny.CASES)
+@pytest.mark.parametrize("case", KINDS)
 def test_a_tiny_model_runs_alike(ztfs, tiny_model, tmp_path, case):
     check_both_ways(ztfs, tiny_model(case), tmp_path)
-
-
-@pytest.mark.parametrize("name", SPLITTERS)
-def test_each_pre_tokenizer_splits_as_in_llama(ztfs, tiny_model, tmp_path, name):
-    model, back = tmp_path / "model.gguf", tmp_path / "back"
-    ztfs("convert", tiny_model("gpt2"), model, "--for", "llama.cpp")
-    ztfs("meta", "set", model, "tokenizer.ggml.pre", name)
-    ztfs("convert", model, f"{back}/", "--for", "transformers")
-    text = TEXT + "\n".join(tiny.CORPUS[:100])
-    assert encoder_of(back)(text) == llama_ids(model, text)
 
 
 def test_a_quantized_checkpoint_runs_as_its_values(ztfs, tiny_model, tmp_path):

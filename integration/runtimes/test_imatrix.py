@@ -10,7 +10,7 @@ import pytest
 from runtimes import compare, tiny
 from runtimes.test_mixes import MIXES
 
-WIDE = {**tiny.DECODER, "hidden_size": 256, "intermediate_size": 256, "num_hidden_layers": 1}
+WIDE = {**DECODER, "hidden_size": 256, "intermediate_size": 256, "num_hidden_layers": 1}
 WEIGHED_TYPES = [
     *("q4_0", "q4_1", "q5_0", "q5_1", "q2_k", "q3_k", "q4_k", "q5_k", "q6_k", "iq4_nl", "iq4_xs"),
     *("iq3_s", "iq3_xxs", "iq2_s", "iq2_xs", "iq2_xxs", "iq1_m", "iq1_s"),

@@ -1,7 +1,10 @@
 """Tiny seeded models of each family, with tokenizers trained on the spot."""
 
+import copy
 import io
 import json
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +12,8 @@ import sentencepiece
 import torch
 import transformers
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
+
+from runtimes.cases import CASES
 
 VOCABULARY = 512
 CORPUS = Path(json.__file__).read_text().splitlines()
@@ -86,113 +91,44 @@ def word_piece(folder: Path) -> None:
     (folder / "pre-tokenizer.txt").write_text("bert-bge")
 
 
-DECODER = {
-    "hidden_size": 64,
-    "intermediate_size": 96,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 4,
-    "num_key_value_heads": 2,
-    "max_position_embeddings": 256,
-}
-GEMMA = {**DECODER, "head_dim": 32, "query_pre_attn_scalar": 32, "sliding_window": 8}
-EXPERTS = {**DECODER, "num_experts_per_tok": 2, "num_local_experts": 12}
-QWEN_EXPERTS = {**EXPERTS, "moe_intermediate_size": 32, "norm_topk_prob": True}
-TRAINED = {"original_max_position_embeddings": 64}
-BANDS = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, **TRAINED}
-FACTORS = {"short_factor": [1.0, 1.1, 1.3, 1.6, 2.0, 2.5], "long_factor": [1.5, 2.0, 3.0, 4.0, 6.0, 8.0]}
-
-
-def _llama3(folder: Path) -> None:
-    byte_level(folder, LLAMA3)
-
-
-def _qwen(folder: Path) -> None:
-    byte_level(folder, QWEN2)
-
-
-def _gemma(folder: Path) -> None:
-    sentence_piece(folder, prefix=False)
-
-
-def _json_alone(folder: Path) -> None:
-    sentence_piece(folder, keep_model=False)
-
-
-# Each case is a model_type, a tokenizer and settings.
-CASES: dict[str, tuple[str, Any, dict[str, Any]]] = {
-    "llama": ("llama", sentence_piece, {**DECODER, "attention_bias": True, "mlp_bias": True}),
-    "llama3": (
-        "llama",
-        _llama3,
-        {**DECODER, "head_dim": 32, "rope_parameters": {**BANDS, "rope_theta": 5e5}},
-    ),
-    "llama-odd-bands": (
-        "llama",
-        _llama3,
-        {**DECODER, "rope_parameters": {**BANDS, "low_freq_factor": 0.7, "high_freq_factor": 9.0}},
-    ),
-    "mistral": (
-        "mistral",
-        _json_alone,
-        {**DECODER, "rope_parameters": {"rope_type": "linear", "factor": 2.0}},
-    ),
-    "mixtral": ("mixtral", sentence_piece, EXPERTS),
-    "mixtral-fused": ("mixtral", sentence_piece, EXPERTS),
-    "qwen2": ("qwen2", _qwen, {**DECODER, "tie_word_embeddings": True}),
-    "qwen3": (
-        "qwen3",
-        _qwen,
-        {**DECODER, "head_dim": 32, "rope_parameters": {"rope_type": "yarn", "factor": 4.0, **TRAINED}},
-    ),
-    "qwen3_moe": ("qwen3_moe", _qwen, QWEN_EXPERTS),
-    "qwen3_moe-fused": ("qwen3_moe", _qwen, QWEN_EXPERTS),
-    "gemma2": ("gemma2", _gemma, {**GEMMA, "attn_logit_softcapping": 5.0, "final_logit_softcapping": 8.0}),
-    # llama.cpp knows the 27B by its layers, and then scales the queries by another rule.
-    "gemma2-27b": ("gemma2", _gemma, {**GEMMA, "num_hidden_layers": 46, "query_pre_attn_scalar": 16}),
-    "gemma3_text": ("gemma3_text", _gemma, {**GEMMA, "num_hidden_layers": 7}),
-    "gemma3-odd-pattern": (
-        "gemma3_text",
-        _gemma,
-        {
-            **GEMMA,
-            "num_hidden_layers": 4,
-            "sliding_window_pattern": 3,
-            "rope_local_base_freq": 500.0,
-            "rope_scaling": {"rope_type": "linear", "factor": 8.0},
-        },
-    ),
-    "phi3": ("phi3", sentence_piece, {**DECODER, "original_max_position_embeddings": 256}),
-    "phi3-longrope": (
-        "phi3",
-        sentence_piece,
-        {
-            **DECODER,
-            "max_position_embeddings": 2048,
-            "original_max_position_embeddings": 512,
-            "partial_rotary_factor": 0.75,
-            "rope_scaling": {"rope_type": "longrope", **FACTORS},
-        },
-    ),
-    "gpt2": ("gpt2", byte_level, {"n_embd": 64, "n_layer": 2, "n_head": 4, "n_positions": 256, "n_ctx": 256}),
-    "bert": ("bert", word_piece, {key: value for key, value in DECODER.items() if "value" not in key}),
+TOKENIZERS: dict[str, Callable[[Path], None]] = {
+    "gpt2": byte_level,
+    "llama3": partial(byte_level, pattern=LLAMA3),
+    "qwen": partial(byte_level, pattern=QWEN2),
+    "sentence_piece": sentence_piece,
+    "gemma": partial(sentence_piece, prefix=False),
+    "json_alone": partial(sentence_piece, keep_model=False),
+    "word_piece": word_piece,
 }
 
 
-def auto_class(model_type: str) -> Any:
-    return transformers.AutoModel if model_type == "bert" else transformers.AutoModelForCausalLM
+def is_encoder(config: Any) -> bool:
+    return "bert" in config.model_type or getattr(config, "use_bidirectional_attention", False) is True
+
+
+def auto_class(config: Any) -> Any:
+    if hasattr(config, "vision_config"):
+        return transformers.AutoModelForImageTextToText
+    return transformers.AutoModel if is_encoder(config) else transformers.AutoModelForCausalLM
 
 
 def make(case: str, folder: Path) -> None:
     folder.mkdir()
-    model_type, write_tokenizer, settings = CASES[case]
-    write_tokenizer(folder)
-    ids = {"bos_token_id": None, "eos_token_id": None, "pad_token_id": None}
-    config = transformers.AutoConfig.for_model(model_type, vocab_size=VOCABULARY, **ids, **settings)
-    model = auto_class(model_type).from_config(config)
+    model_type, tokenizer, settings = copy.deepcopy(CASES[case])
+    TOKENIZERS[tokenizer](folder)
+    text = settings.get("text_config", settings)
+    text.update(
+        {"vocab_size": VOCABULARY, "bos_token_id": None, "eos_token_id": None, "pad_token_id": None} | text
+    )
+    config = transformers.AutoConfig.for_model(model_type, **settings)
+    if isinstance(config.get_text_config().eos_token_id, list):  # GLM-4 fills in its own.
+        config.eos_token_id = 0
     torch.manual_seed(0)
+    model = auto_class(config).from_config(config)
     # Norms and biases must be far from their initial values, or a wrong one would not show.
-    # Gemma adds 1 to its scales itself.
-    for name, parameter in model.named_parameters():
-        is_scale = parameter.ndim == 1 and not name.endswith("bias") and "gemma" not in model_type
-        parameter.data.normal_(mean=1.0 if is_scale else 0.0, std=0.2 if parameter.ndim == 1 else 0.12)
+    for name, values in model.state_dict().items():
+        if values.ndim == 1 and name.endswith(("weight", "scale", "scalar")):
+            values.add_(0.2 * torch.randn_like(values))
+        elif values.is_floating_point():
+            values.normal_(std=0.2 if values.ndim == 1 else 0.12)
     model.save_pretrained(folder, save_original_format=not case.endswith("fused"))

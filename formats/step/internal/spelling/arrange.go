@@ -38,7 +38,8 @@ func (t *translation) slotToTorch(s slot, tensors []*model.Tensor) []*model.Tens
 	if s.parts != nil {
 		var pieces []*model.Tensor
 		for i, p := range s.places() {
-			within := slot{parts: slices.DeleteFunc(slices.Clone(s.parts), func(part slot) bool { return part.gguf != p.name })}
+			within := slot{parts: slices.DeleteFunc(slices.Clone(s.parts),
+				func(part slot) bool { return part.gguf != p.name })}
 			for j, piece := range t.deal(tensors[i], 1, within.partShapes()) {
 				pieces = append(pieces, t.arrangeForTorch(piece, within.parts[j]))
 			}

@@ -39,7 +39,8 @@ func (t *translation) readModules() {
 		case ".Pooling":
 			t.readPooling(path.Join(m.Path, model.ConfigFile))
 		default:
-			t.Failf("%s: llama.cpp has nothing like its module %s; remove the file to convert the model without it", modulesFile, m.Type)
+			t.Failf("%s: llama.cpp has nothing like its module %s; remove the file to convert the model without it",
+				modulesFile, m.Type)
 		}
 	}
 }
@@ -83,7 +84,8 @@ func (t *translation) writeModules() {
 	}
 	t.folder.Write("1_Pooling/"+model.ConfigFile, config)
 	t.folder.Write(modulesFile, []sentenceModule{
-		{0, "0", "", "sentence_transformers.models.Transformer"}, {1, "1", "1_Pooling", "sentence_transformers.models.Pooling"},
+		{0, "0", "", "sentence_transformers.models.Transformer"},
+		{1, "1", "1_Pooling", "sentence_transformers.models.Pooling"},
 	})
 }
 

@@ -8,12 +8,16 @@ import (
 
 const (
 	expertsKey     = "expert_count"
+	sharedInnerKey = "expert_shared_feed_forward_length"
+	gatingKey      = "expert_gating_func"
+	groupsKey      = "expert_group_count"
 	expertInnerKey = "expert_feed_forward_length"
 )
 
 var (
 	experts     = countOf(expertsKey)
 	expertInner = countOf(expertInnerKey)
+	sharedInner = countOr(sharedInnerKey, inner)
 )
 
 // expertCounts are how many experts there are, and how many a token uses. The first name is the one written.
@@ -34,7 +38,30 @@ func expertCounts(config, used string) setting {
 	}, count(used, "expert_used_count"))
 }
 
-var expertSize = count("moe_intermediate_size", expertInnerKey)
+var (
+	expertSize = count("moe_intermediate_size", expertInnerKey)
+	// spareInnerSize is intermediate_size where every layer has experts, so that either side may lack it.
+	spareInnerSize = countOrElse("intermediate_size", innerKey, expertInner)
+	// sigmoidRouter scores each expert on its own, where the usual router takes a softmax.
+	sigmoidRouter = all(derived(gatingKey, constant(sigmoidGating)), assumed("scoring_func", "sigmoid"))
+	routerWeights = all(flag("norm_topk_prob", "expert_weights_norm"),
+		numberOr("routed_scaling_factor", "expert_weights_scale", 1))
+	leadingDense = after("leading_dense_block_count")
+)
+
+const softmaxGating, sigmoidGating = 1, 2
+
+// expertGroups lets a token choose only among the best groups of experts. llama.cpp aborts if that is all of them.
+var expertGroups = setting{
+	toGGUF: func(t *translation) {
+		if groups, used := t.config.CountOr("n_group", 1), t.config.CountOr("topk_group", 1); used < groups {
+			t.keys.Set(t.key(groupsKey), groups)
+			t.keys.Set(t.key("expert_group_used_count"), used)
+		}
+	},
+	toConfig: all(countOrElse("n_group", groupsKey, one),
+		countOrElse("topk_group", "expert_group_used_count", one)).toConfig,
+}
 
 // sparseSteps is Qwen's way to place experts: in every n-th layer, except those that are listed.
 var sparseSteps = pattern{
@@ -55,6 +82,7 @@ type projections [3]string
 
 var (
 	usualNames   = projections{"gate_proj", "up_proj", "down_proj"}
+	ungatedNames = projections{"", "up_proj", "down_proj"}
 	mixtralNames = projections{"w1", "w3", "w2"}
 )
 
@@ -79,4 +107,21 @@ func router(torch string) modules {
 // mixture returns a router and its experts, which llama.cpp stacks.
 func mixture(block string, names projections, inner size) modules {
 	return join(router(block+".gate"), feedForward(block+".experts.*", names, "_exps", inner))
+}
+
+// choiceBias is added to the router's scores to choose experts, but not to weigh them.
+func choiceBias(torch string) modules {
+	return parameter("layers.#."+torch, "blk.#.exp_probs_b.bias", experts)
+}
+
+// gateAndUp is one tensor of transformers that holds both projections of each expert, in groups runs.
+func gateAndUp(torch string, groups, inner size) modules {
+	return parameter("layers.#."+torch, "", experts, twice(inner), hidden).cut(groups,
+		part("blk.#.ffn_gate_exps.weight", experts, inner, hidden),
+		part("blk.#.ffn_up_exps.weight", experts, inner, hidden))
+}
+
+// stackedDown is one tensor of transformers that holds each expert's down projection.
+func stackedDown(torch string, inner size) modules {
+	return parameter("layers.#."+torch, "blk.#.ffn_down_exps.weight", experts, hidden, inner)
 }

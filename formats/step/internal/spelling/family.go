@@ -12,7 +12,14 @@ import (
 
 // families lists what can be translated. Of those that share an architecture, the marked ones come first.
 var families = []*family{
-	mixtral, mistral, llama, qwen2, qwen3, qwen3MoE, gemma2, gemma3, phi3, gpt2, bert,
+	mixtral, mistral, llama, llama4, ministral3, smolLM3, arcee, seedOSS, minimaxM2, hunyuanDense, exaone4,
+	qwen2, qwen2MoE, qwen2VL, qwen3, qwen3MoE, qwen3VL, qwen3VLMoE, qwen3Next, qwen35, qwen35MoE,
+	gemma, gemma2, gemmaEmbedding, gemma3, gemma4, gptOSS, phi2, phi3,
+	deepseekV2, deepseekV3, glm4MoELite, glm4, glm4MoE, dots1, ernie, ernieMoE,
+	granite, graniteMoE, graniteHybrid, nemotron, nemotronHMoE, nemotronH, lfm2, lfm2MoE, mamba, mamba2,
+	olmo, olmo3, olmo2, olmoe, cohere, cohere2, stableLM, starcoder2, jais2,
+	gpt2, starcoder, gptNeoX, bloom,
+	distilBERT, bert, roberta, modernBERT, euroBERT,
 }
 
 // A family is a kind of model, as both runtimes know it.
@@ -21,12 +28,17 @@ type family struct {
 	modelType, class, architecture string
 	// aliases are other model types that mean the same.
 	aliases []string
-	// markedBy tells a GGUF of this family from others of its architecture.
-	markedBy condition
+	// returnsAs is the model_type of class, where a GGUF comes back as a plainer model that computes the same.
+	returnsAs string
+	// markedBy tells a GGUF of this family from others of its architecture, and chosenBy a config.json
+	// from others of its model_type.
+	markedBy, chosenBy condition
 	// encoder says that the model generates no text.
 	encoder bool
 	// partialRotary says that RoPE may leave part of each head alone.
 	partialRotary bool
+	// rotaryHead is the length that RoPE takes for a head's, if that is another.
+	rotaryHead size
 
 	// defaults are what transformers assumes of a config.json that does not say.
 	defaults values
@@ -54,7 +66,11 @@ func (f *family) torchName(s slot, name string) string {
 }
 
 // textTypes gives the family of each multimodal model's text_config, unless that names its own.
-var textTypes = map[string]string{"gemma3": "gemma3_text"}
+var textTypes = map[string]string{
+	"gemma3": "gemma3_text", "gemma4": "gemma4_text", "llama4": "llama4_text", "mistral3": "mistral",
+	"qwen2_vl": "qwen2_vl_text", "qwen2_5_vl": "qwen2_5_vl_text", "qwen3_vl": "qwen3_vl_text",
+	"qwen3_vl_moe": "qwen3_vl_moe_text", "qwen3_5": "qwen3_5_text", "qwen3_5_moe": "qwen3_5_moe_text",
+}
 
 // towers matches the tensors of a multimodal model that are not its language model's.
 var towers = regexp.MustCompile(`^(model\.)?(visual|(vision|audio)_(tower|model)|multi_modal_projector|` +
@@ -83,7 +99,8 @@ func (t *translation) readConfig() {
 		}
 	}
 	i := slices.IndexFunc(families, func(f *family) bool {
-		return f.modelType == modelType || slices.Contains(f.aliases, modelType)
+		named := f.modelType == modelType || slices.Contains(f.aliases, modelType)
+		return named && (f.chosenBy == nil || f.chosenBy(t))
 	})
 	if i < 0 {
 		t.config.Refuse("model_type", "the families that ztfs knows are %s",
@@ -140,7 +157,7 @@ func (t *translation) readKeys() {
 		if t.family.architecture == architecture && (t.family.markedBy == nil || t.family.markedBy(t)) {
 			t.config = fields.New(model.ConfigFile, nil, t.Report)
 			t.config.Set("architectures", []string{t.family.class})
-			t.config.Set("model_type", t.family.modelType)
+			t.config.Set("model_type", cmp.Or(t.family.returnsAs, t.family.modelType))
 			return
 		}
 	}

@@ -83,7 +83,8 @@ func (t *translation) tensorFaults() (faults []string) {
 		known := len(t.missing)
 		for _, tensor := range t.takeAll(s) {
 			if t.fromGGUF && len(s.shape) == 1 && tensor.DType() != convert.Float32 {
-				t.misfits = append(t.misfits, fmt.Sprintf("tensor %q is %s, but llama.cpp needs float32", tensor.Name, tensor.DType()))
+				t.misfits = append(t.misfits, fmt.Sprintf("tensor %q is %s, but llama.cpp needs float32", tensor.Name,
+					tensor.DType()))
 			}
 		}
 		for i := known; i < len(t.missing) && !t.fromGGUF && !t.nested; i++ {
@@ -100,7 +101,8 @@ func (t *translation) tensorFaults() (faults []string) {
 		faults = append(faults, "the model's settings have no place for these tensors: "+printable.Some(surplus))
 	}
 	if wrapped := t.wrappedNames(); wrapped != nil {
-		faults = append(faults, "transformers would skip these tensors for their names, which --for transformers mends: "+
+		faults = append(faults, "transformers would skip these tensors for their names, which --for transformers "+
+			"mends: "+
 			printable.Some(wrapped))
 	}
 	return faults
@@ -169,14 +171,16 @@ func (t *translation) tokenFaults() (faults []string) {
 			}
 			for _, value := range ids {
 				if id, ok := value.(int64); ok && id >= rows && isID(entry.Key) {
-					faults = append(faults, fmt.Sprintf("%s%s is %d, but the embedding has only %d rows", where, entry.Key, id, rows))
+					faults = append(faults, fmt.Sprintf("%s%s is %d, but the embedding has only %d rows", where,
+						entry.Key, id, rows))
 				}
 			}
 		}
 	}
 	if t.fromGGUF {
 		if tokens, ok := t.keys.Get(tokensKey).([]any); ok && int64(len(tokens)) != rows {
-			faults = append(faults, fmt.Sprintf("the tokenizer has %d tokens, but the embedding has %d rows", len(tokens), rows))
+			faults = append(faults, fmt.Sprintf("the tokenizer has %d tokens, but the embedding has %d rows",
+				len(tokens), rows))
 		}
 		checkIDs("", t.keys.Entries, func(key string) bool { return strings.HasSuffix(key, "_token_id") })
 		return faults
@@ -187,7 +191,8 @@ func (t *translation) tokenFaults() (faults []string) {
 	checkIDs(model.ConfigFile+": ", t.config.Entries, isSpecial)
 	checkIDs(generationFile+": ", t.folder.Object(generationFile).Entries, isSpecial)
 	if beyond := tokensBeyond(t.folder, rows); beyond != nil {
-		faults = append(faults, fmt.Sprintf("the embedding has only %d rows, and none for these tokens: %s", rows, printable.Some(beyond)))
+		faults = append(faults, fmt.Sprintf("the embedding has only %d rows, and none for these tokens: %s", rows,
+			printable.Some(beyond)))
 	}
 	if t.Err != nil {
 		faults = append(faults, t.Err.Error())

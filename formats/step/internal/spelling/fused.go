@@ -74,7 +74,8 @@ func (t *translation) loadableExperts(stack *model.Tensor) []*model.Tensor {
 	}
 	match := mlxExperts.FindStringSubmatch(stack.Name)
 	m, apart := own.family.expertModule(match[2])
-	if !apart || !stack.Plain() || len(stack.Shape) != 3 || stack.Shape[0] != experts(own) || stack.Shape[0] > maxExperts {
+	if !apart || !stack.Plain() || len(stack.Shape) != 3 || stack.Shape[0] != experts(own) ||
+		stack.Shape[0] > maxExperts {
 		t.Failf("tensor %q is not a stack of the experts that config.json describes; get the model again", stack.Name)
 		return nil
 	}

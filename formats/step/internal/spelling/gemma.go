@@ -14,6 +14,13 @@ var sandwichNorms = join(finalNorm, attentionNorm,
 
 var gemmaModules = join(embeddings, attention, mlp, sandwichNorms.with(offByOne))
 
+var gemma = &family{
+	modelType: "gemma", class: "GemmaForCausalLM", architecture: "gemma",
+	defaults: values{"num_key_value_heads": 16, "head_dim": 256, "rms_norm_eps": 1e-6, model.TieKey: true},
+	settings: all(gemmaSettings, gelu("hidden_act", "gelu_pytorch_tanh"), rope(linear)),
+	modules:  join(embeddings, output.with(headTied), norms.with(offByOne), attention, mlp),
+}
+
 var gemma2 = &family{
 	modelType: "gemma2", class: "Gemma2ForCausalLM", architecture: "gemma2",
 	defaults: values{
@@ -38,6 +45,18 @@ var gemma3 = &family{
 		windowSize(0), alternatingWindow(6, optionalWindow), inert("sliding_window_pattern"),
 		assumed("attn_logit_softcapping", nil), softcap("final_logit_softcapping", 0)),
 	modules: join(gemmaModules, output.with(headOptional), headNorms.with(offByOne)),
+}
+
+// gemmaEmbedding is a Gemma 3 whose tokens see those on both sides.
+var gemmaEmbedding = &family{
+	modelType: "gemma3_text", class: "Gemma3TextModel", architecture: "gemma-embedding", encoder: true,
+	chosenBy: enabled("use_bidirectional_attention"),
+	defaults: gemma3.defaults,
+	settings: all(dimensions, innerSize, rmsEpsilon("rms_norm_eps"), causal(false), unbiased, inert("hidden_act"),
+		gelu("hidden_activation", "gelu_pytorch_tanh"), fixed("use_bidirectional_attention", true),
+		rope(linear), localRope, queryScalar(0), windowSize(0), alternatingWindow(6, periodicWindow),
+		inert("sliding_window_pattern"), assumed("attn_logit_softcapping", nil)),
+	modules: join(gemmaModules, headNorms.with(offByOne)),
 }
 
 // queryScalar has no key. llama.cpp takes the size of a head, except in the 27B model, which it knows by its layers.

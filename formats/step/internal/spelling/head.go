@@ -69,15 +69,17 @@ func (t *translation) generates() bool {
 	if t.folder.Has(modulesFile) {
 		return false
 	}
-	return t.class == "" || slices.ContainsFunc([]string{"CausalLM", "LMHeadModel", "Generation"}, func(end string) bool {
-		return strings.HasSuffix(t.class, end)
-	})
+	return t.class == "" || slices.ContainsFunc([]string{"CausalLM", "LMHeadModel", "Generation"},
+		func(end string) bool {
+			return strings.HasSuffix(t.class, end)
+		})
 }
 
 // equalTo returns the embeddings, which fail to read where the head differs from them.
 func (t *translation) equalTo(embedding, head *model.Tensor) *model.Tensor {
-	differs := mmapio.Mark(errors.ErrUnsupported, fmt.Errorf("tensor %q differs from the embeddings, but llama.cpp's %s "+
-		"has no head of its own; run this model with transformers", head.Name, t.family.architecture))
+	differs := mmapio.Mark(errors.ErrUnsupported,
+		fmt.Errorf("tensor %q differs from the embeddings, but llama.cpp's %s "+
+			"has no head of its own; run this model with transformers", head.Name, t.family.architecture))
 	if !slices.Equal(embedding.Shape, head.Shape) || !isWeight(embedding) || !isWeight(head) {
 		t.Failf("%w", differs)
 		return embedding
@@ -87,7 +89,8 @@ func (t *translation) equalTo(embedding, head *model.Tensor) *model.Tensor {
 	}
 	checked := mmapio.Func(embedding.Size(), func(p []byte, off int64) error {
 		other := make([]byte, len(p))
-		if err := errors.Join(mmapio.ReadFull(embedding.Data(), p, off), mmapio.ReadFull(head.Data(), other, off)); err != nil {
+		if err := errors.Join(mmapio.ReadFull(embedding.Data(), p, off),
+			mmapio.ReadFull(head.Data(), other, off)); err != nil {
 			return err
 		}
 		if !bytes.Equal(p, other) {

@@ -114,7 +114,8 @@ func (r renumbering) tensors() []*model.Tensor {
 // pickLists cuts the lists that have an item for each layer, whether or not the family reads them.
 func (r renumbering) pickLists() {
 	s, isByLayer := r.keysSide(), func(key string) bool {
-		return strings.HasPrefix(key, r.key("")) && !strings.HasSuffix(key, "_sections") && !strings.HasSuffix(key, "_labels")
+		return strings.HasPrefix(key, r.key("")) && !strings.HasSuffix(key, "_sections") &&
+			!strings.HasSuffix(key, "_labels")
 	}
 	drafts := int(draftLayers(r.translation))
 	if !r.fromGGUF {
@@ -208,7 +209,7 @@ func (t *translation) checkPicked(result *model.Model) error {
 	// llama.cpp derives a few settings from the number of layers.
 	for _, entry := range t.config.Entries {
 		now, found := reread.config.Entries.Find(entry.Key)
-		if _, isCount := entry.Value.(int64); isCount && found && t.fromGGUF && !now.Equal(entry) {
+		if _, isList := entry.Value.([]any); !isList && found && t.fromGGUF && !now.Equal(entry) {
 			return fmt.Errorf("with that many layers, %s would take %s to be %v and not %v; choose another number",
 				runtime, entry.Key, now.Value, entry.Value)
 		}

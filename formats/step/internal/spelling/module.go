@@ -19,7 +19,7 @@ type module struct {
 	when []condition
 
 	// parts, if any, take the place of gguf. transformers stores groups runs, each with a share of every part.
-	// Parts of one name are joined in GGUF.
+	// Parts of one name are joined in GGUF, and one without a name is dropped.
 	parts  []module
 	groups size
 }
@@ -66,6 +66,12 @@ var rotated = &order{down: constant(2), across: over(head, constant(2)), run: on
 type condition func(*translation) bool
 
 func not(c condition) condition { return func(t *translation) bool { return !c(t) } }
+
+func equal(a, b size) condition { return func(t *translation) bool { return a(t) == b(t) } }
+
+func never(*translation) bool { return false }
+
+func firstLayer(t *translation) bool { return t.layer == 0 }
 
 // enabled holds if config.json sets a flag.
 func enabled(config string) condition {

@@ -78,7 +78,8 @@ func (t *translation) swap(tensor *model.Tensor, down, across, run int64) *model
 	tensor = t.cuttable(tensor, run)
 	cell := bytesOf(tensor, run)
 	grid := down * across * cell
-	data := t.strided(tensor.Data(), 0, cell, []int64{tensor.Size() / grid, across, down}, []int64{grid, cell, across * cell})
+	data := t.strided(tensor.Data(), 0, cell, []int64{tensor.Size() / grid, across, down},
+		[]int64{grid, cell, across * cell})
 	return withData(tensor, tensor.DType(), tensor.Shape, data)
 }
 
@@ -133,7 +134,8 @@ func unstack(tensor *model.Tensor, count int64) []*model.Tensor {
 func (t *translation) deal(tensor *model.Tensor, groups int64, shapes [][]int64) (pieces []*model.Tensor) {
 	for _, shape := range shapes {
 		if elements(shape)%groups != 0 {
-			t.Failf("tensor %q does not divide into the heads that the model's settings give; correct them", tensor.Name)
+			t.Failf("tensor %q does not divide into the heads that the model's settings give; correct them",
+				tensor.Name)
 		}
 		tensor = t.cuttable(tensor, elements(shape)/groups)
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"ztfs/formats/model"
 	"ztfs/formats/step/internal/spelling/fields"
 )
 
@@ -20,6 +21,9 @@ const (
 	defaultTheta    = 10_000.0
 	maxRotaryLength = 1 << 16
 )
+
+// unstatedRope is the default of a family that transformers scales unless config.json says otherwise. It is refused.
+var unstatedRope = model.Metadata{{Key: "rope_type", Value: "not stated"}}
 
 // A scaling is a rope_type. Its functions read or write the parameters in transformers' form.
 type scaling struct {
@@ -65,14 +69,15 @@ func (t *translation) ropeToGGUF(scalings []scaling) {
 	if share != 1 && !t.family.partialRotary || share <= 0 || share > 1 {
 		t.cannot(parameters, partialSetting, "llama.cpp's %s cannot rotate that share of a head", t.family.architecture)
 	}
-	t.keys.Set(t.key("rope.dimension_count"), int64(float64(head(t))*share))
+	t.keys.Set(t.key("rope.dimension_count"), int64(float64(t.rotaryHead())*share))
 	if t.checkRotaryPart(); t.Err != nil {
 		return
 	}
 
 	name := cmp.Or(parameters.Text("rope_type"), parameters.Text("type"), "default")
 	parameters.Set("rope_type", name)
-	parameters.Ignore(trainedSetting, "max_position_embeddings")
+	parameters.Ignore(trainedSetting, "max_position_embeddings", sectionsSetting, "mrope_interleaved",
+		temperatureSetting)
 	names := []string{"default"}
 	for _, s := range scalings {
 		if s.name == name || slices.Contains(s.aliases, name) {
@@ -83,9 +88,11 @@ func (t *translation) ropeToGGUF(scalings []scaling) {
 		names = append(names, s.name)
 	}
 	if name == "dynamic" {
-		t.Addf("llama.cpp has no dynamic rope_scaling, so it differs from transformers on texts of over %d tokens", positions(t))
-	} else if name != "default" {
-		t.cannot(parameters, "rope_type", "llama.cpp's %s has only %s", t.family.architecture, strings.Join(names, ", "))
+		t.Addf("llama.cpp has no dynamic rope_scaling, so it differs from transformers on texts of over %d tokens",
+			positions(t))
+	} else if name != "default" && name != "mrope" {
+		t.cannot(parameters, "rope_type", "llama.cpp's %s has only %s", t.family.architecture,
+			strings.Join(names, ", "))
 	}
 }
 
@@ -102,7 +109,7 @@ func (t *translation) ropeToConfig(scalings []scaling) {
 	if t.checkRotaryPart(); t.Err != nil {
 		return
 	}
-	if rotaryPart(t) != head(t) {
+	if t.family.partialRotary || rotaryPart(t) != t.rotaryHead() {
 		if !t.family.partialRotary {
 			t.cannot(t.keys, t.key("rope.dimension_count"), "transformers' %s rotates all %d values of a head",
 				t.family.modelType, head(t))
@@ -127,6 +134,56 @@ func (t *translation) ropeToConfig(scalings []scaling) {
 		parameters.Set("rope_type", found[0].name)
 		found[0].toConfig(t, parameters)
 		t.config.Set("rope_scaling", parameters.Entries)
+	} else if t.family.defaults["rope_parameters"] != nil {
+		t.addRopeParameter("rope_type", "default")
+	}
+}
+
+// addRopeParameter adds to what ropeToConfig has written.
+func (t *translation) addRopeParameter(key string, value any) {
+	parameters := t.config.Object("rope_scaling")
+	parameters.Default("rope_type", "default")
+	parameters.Set(key, value)
+	t.config.Set("rope_scaling", parameters.Entries)
+}
+
+func (t *translation) rotaryHead() int64 {
+	if t.family.rotaryHead != nil {
+		return t.family.rotaryHead(t)
+	}
+	return head(t)
+}
+
+// splitRope rewrites the config's RoPE in the form that has parameters for each type of layer.
+func (t *translation) splitRope(localTheta float64) {
+	t.addRopeParameter("rope_theta", t.theta())
+	local := model.Metadata{{Key: "rope_type", Value: "default"}, {Key: "rope_theta", Value: localTheta}}
+	t.config.Set("rope_parameters", model.Metadata{
+		{Key: fullLayer, Value: t.config.Get("rope_scaling")}, {Key: slidingLayer, Value: local},
+	})
+	t.config.Entries = t.config.Entries.Without("rope_scaling", "rope_theta")
+}
+
+const sectionsSetting, temperatureSetting = "mrope_section", "llama_4_scaling_beta"
+
+// ropeSections shares a head out among time, height and width. On text alone that changes nothing.
+func ropeSections(usual ...int64) setting {
+	const key = "rope.dimension_sections"
+	return setting{
+		toGGUF: func(t *translation) {
+			sections := t.ropeParameters().Counts(sectionsSetting)
+			if len(sections) == 0 {
+				sections = usual
+			}
+			padded := slices.Concat(sections, make([]int64, 4))[:4]
+			t.keys.Entries = t.keys.Entries.With(model.Entry{Key: t.key(key), Value: fields.List(padded),
+				Type: model.ArrayOf("int32")})
+		},
+		toConfig: func(t *translation) {
+			if sections := t.keys.Counts(t.key(key)); len(sections) >= 3 && t.family.returnsAs == "" {
+				t.addRopeParameter(sectionsSetting, fields.List(sections[:3]))
+			}
+		},
 	}
 }
 

@@ -24,7 +24,8 @@ func (t *translation) addFactors(name string, factors []float64) {
 	for _, factor := range factors {
 		data = binary.LittleEndian.AppendUint32(data, math.Float32bits(float32(factor)))
 	}
-	t.result = append(t.result, model.NewTensor(name, convert.Float32, []int64{int64(len(factors))}, mmapio.Bytes(data)))
+	t.result = append(t.result, model.NewTensor(name, convert.Float32, []int64{int64(len(factors))},
+		mmapio.Bytes(data)))
 }
 
 // takeFactors reads a few hundred bytes of tensor data, which config.json cannot be written without.
@@ -80,7 +81,8 @@ func (b bands) factors(turns []float64) []float64 {
 // fitBands finds bands that give the factors. Many do, so it first tries those of Meta's models.
 func fitBands(turns, factors []float64) (bands, bool) {
 	fits := func(b bands) bool {
-		return slices.EqualFunc(b.factors(turns), factors, func(got, want float64) bool { return math.Abs(got/want-1) < 1e-4 })
+		return slices.EqualFunc(b.factors(turns), factors,
+			func(got, want float64) bool { return math.Abs(got/want-1) < 1e-4 })
 	}
 	factor := factors[len(factors)-1]
 	for _, context := range []float64{8192, 4096, 16384, 2048, 32768, 1024, 512, 256, 128, 64, 32, 1} {
@@ -97,7 +99,8 @@ func fitBands(turns, factors []float64) (bands, bool) {
 		}
 		low := turns[i] - kept(i)/slope
 		context := max(math.Round(1/low), 1)
-		if b := (bands{factor, low * context, (low + 1/slope) * context, context}); low > 0 && context <= math.MaxInt32 && fits(b) {
+		if b := (bands{factor, low * context, (low + 1/slope) * context, context}); low > 0 &&
+			context <= math.MaxInt32 && fits(b) {
 			return b, true
 		}
 	}
@@ -109,7 +112,8 @@ var llama3 = scaling{
 	present: func(t *translation) bool { return t.source[bandFactors] != nil },
 	toGGUF: func(t *translation, parameters *fields.Fields) {
 		b := bands{
-			factor: parameters.Number("factor"), low: parameters.Number("low_freq_factor"), high: parameters.Number("high_freq_factor"),
+			factor: parameters.Number("factor"), low: parameters.Number("low_freq_factor"),
+			high:    parameters.Number("high_freq_factor"),
 			context: float64(parameters.CountOr(trainedSetting, positions(t))),
 		}
 		if b.factor <= 0 || b.high < b.low {
@@ -120,7 +124,8 @@ var llama3 = scaling{
 	toConfig: func(t *translation, parameters *fields.Fields) {
 		b, ok := fitBands(t.turns(), t.takeFactors(bandFactors))
 		if !ok {
-			t.Failf("tensor %q is not what any llama3 rope_scaling gives, so transformers cannot express it", bandFactors)
+			t.Failf("tensor %q is not what any llama3 rope_scaling gives, so transformers cannot express it",
+				bandFactors)
 		}
 		parameters.Set("factor", b.factor)
 		parameters.Set("low_freq_factor", b.low)
@@ -159,7 +164,8 @@ var longRope = scaling{
 func (t *translation) longRopeMagnitude(parameters *fields.Fields) float64 {
 	trained := float64(countOr(trainedKey, positions)(t))
 	if trained < float64(positions(t)) {
-		t.Addf("llama.cpp takes longrope's long factors if its context size (-c) is over %.0f, and transformers only if the text is", trained)
+		t.Addf("llama.cpp takes longrope's long factors if its context size (-c) is over %.0f, and transformers "+
+			"only if the text is", trained)
 	}
 	stretch := max(parameters.NumberOr("factor", float64(positions(t))/trained), 1)
 	return parameters.NumberOr("attention_factor", math.Sqrt(1+math.Log(stretch)/math.Log(max(trained, 2))))

@@ -1,6 +1,7 @@
 package spelling
 
 import (
+	"cmp"
 	"slices"
 
 	"ztfs/formats/model"
@@ -106,18 +107,97 @@ func number(config, key string) setting {
 	}
 }
 
+// numberOr is a number for which llama.cpp takes builtIn if its key is absent or 0.
+func numberOr(config, key string, builtIn float64) setting {
+	return setting{
+		toGGUF:   number(config, key).toGGUF,
+		toConfig: func(t *translation) { t.config.Set(config, cmp.Or(t.keys.NumberOr(t.key(key), 0), builtIn)) },
+	}
+}
+
+// countOrNone is a count that may be 0.
+func countOrNone(config, key string) setting { return countOrElse(config, key, constant(0)) }
+
+// flag is a boolean that both sides have, and that llama.cpp takes to be false if it is absent.
+func flag(config, key string) setting {
+	return setting{
+		toGGUF:   func(t *translation) { t.keys.Set(t.key(key), t.config.Flag(config, false)) },
+		toConfig: func(t *translation) { t.config.Set(config, t.keys.Flag(t.key(key), false)) },
+	}
+}
+
+// shownBy is a flag of config.json that a GGUF shows only by having a tensor whose name ends so.
+func shownBy(config, tensor string) setting {
+	return setting{toConfig: func(t *translation) { t.config.Set(config, hasTensor(tensor)(t)) }}
+}
+
+// derived is a key whose value follows from the others, or that transformers has built in.
+func derived[T int64 | float64](key string, value func(*translation) T) setting {
+	return setting{
+		toGGUF: func(t *translation) { t.keys.Set(t.key(key), value(t)) },
+		toConfig: func(t *translation) {
+			if want := float64(value(t)); t.keys.NumberOr(t.key(key), want) != want {
+				t.cannot(t.keys, t.key(key), "transformers' %s runs only with %v", t.family.modelType, value(t))
+			}
+		},
+	}
+}
+
+// builtInNumber is [derived] for a constant.
+func builtInNumber(key string, value float64) setting {
+	return derived(key, func(*translation) float64 { return value })
+}
+
+// formerly is an older name for a key of config.json, which wins over the newer if both are there.
+func formerly(config, older string) setting {
+	return setting{toGGUF: func(t *translation) {
+		if t.config.Has(older) {
+			t.config.Set(config, t.config.Get(older))
+		}
+	}}
+}
+
+// demand refuses, for llama.cpp, a model of which the condition does not hold. need completes "llama.cpp needs".
+func demand(c condition, config, need string) setting {
+	return setting{toGGUF: func(t *translation) {
+		if !c(t) {
+			t.cannot(t.config, config, "llama.cpp's %s needs %s", t.family.architecture, need)
+		}
+	}}
+}
+
+// unmovable refuses to move layers if the condition holds. The reason follows "since".
+func unmovable(when condition, reason string) setting {
+	return setting{pick: func(t *translation, _ []int) {
+		if when(t) {
+			t.Failf("the layers of this model cannot be moved, since %s", reason)
+		}
+	}}
+}
+
 // fixed is a choice that llama.cpp makes for the whole family. The other values mean the same to it.
 func fixed(config string, value any, others ...any) setting {
 	return setting{
 		toGGUF: func(t *translation) {
 			given := model.Entry{Value: t.config.Get(config)}
-			same := func(value any) bool { return given.Equal(model.Entry{Value: value}) }
+			same := func(value any) bool {
+				whole, isWhole := given.Value.(int64)
+				return given.Equal(model.Entry{Value: value}) || isWhole && value == float64(whole)
+			}
 			if given.Value != nil && !same(value) && !slices.ContainsFunc(others, same) {
 				t.cannot(t.config, config, "llama.cpp's %s runs only with %s",
 					t.family.architecture, model.AppendJSON(nil, value))
 			}
 		},
 		toConfig: func(t *translation) { t.config.Set(config, value) },
+	}
+}
+
+// computed is like [fixed], for a flag that llama.cpp works out from other settings.
+func computed(config string, is condition) setting {
+	return setting{
+		toGGUF:   func(t *translation) { fixed(config, is(t)).toGGUF(t) },
+		toConfig: func(t *translation) { t.config.Set(config, is(t)) },
 	}
 }
 
@@ -180,12 +260,10 @@ var headSize = setting{
 	},
 }
 
-// evenHeads follows headSize where llama.cpp needs the heads to make up the hidden size.
-var evenHeads = setting{toGGUF: func(t *translation) {
-	if queryRows(t) != hidden(t) {
-		t.cannot(t.config, "head_dim", "llama.cpp's %s needs hidden_size / num_attention_heads", t.family.architecture)
-	}
-}}
+var (
+	evenHeads = demand(equal(queryRows, hidden), "head_dim", "hidden_size / num_attention_heads")
+	ungrouped = demand(equal(keyHeads, heads), "num_key_value_heads", "as many as num_attention_heads")
+)
 
 var vocabularySize = setting{
 	toGGUF: func(t *translation) { t.keys.Set(t.key("vocab_size"), vocabulary(t)) },
@@ -209,10 +287,16 @@ var (
 		countOrElse("num_key_value_heads", keyHeadsKey, heads),
 		headSize,
 	)
-	innerSize = count("intermediate_size", innerKey)
-	decoder   = all(dimensions, innerSize, rmsEpsilon("rms_norm_eps"), causal(true))
-	silu      = fixed("hidden_act", "silu", "swish")
+	innerSize   = count("intermediate_size", innerKey)
+	decoder     = all(dimensions, innerSize, rmsEpsilon("rms_norm_eps"), causal(true))
+	silu        = fixed("hidden_act", "silu", "swish")
+	squaredReLU = fixed("hidden_act", "relu2")
 )
+
+// layerNormDecoder is a decoder whose norms also take the mean off. epsilon is their key in config.json.
+func layerNormDecoder(epsilon string) setting {
+	return all(dimensions, innerSize, normEpsilon(epsilon), causal(true), evenHeads)
+}
 
 func rmsEpsilon(config string) setting { return number(config, "attention.layer_norm_rms_epsilon") }
 
@@ -222,3 +306,7 @@ func normEpsilon(config string) setting { return number(config, "attention.layer
 func gelu(config, usual string) setting {
 	return fixed(config, usual, "gelu", "gelu_new", "gelu_pytorch_tanh", "gelu_fast")
 }
+
+// there and back are the halves of a setting.
+func (s setting) there() setting { return setting{toGGUF: s.toGGUF} }
+func (s setting) back() setting  { return setting{toConfig: s.toConfig} }

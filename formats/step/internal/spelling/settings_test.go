@@ -29,7 +29,8 @@ func TestWhatLlamaCppCannotExpressIsNamed(t *testing.T) {
 		{"llama", object{"rope_scaling": object{"type": "spiral"}}, `rope_type is "spiral"`},
 		{"llama", object{"rope_scaling": object{"type": "yarn", "factor": 2, "beta_fast": 8}}, "beta_fast is 8"},
 		{"qwen2", object{"rope_parameters": object{"rope_type": "llama3"}}, `rope_type is "llama3"`},
-		{"qwen2", object{"use_sliding_window": true, "max_window_layers": 1}, "a sliding window are [1], and llama.cpp's qwen2 cannot"},
+		{"qwen2", object{"use_sliding_window": true, "max_window_layers": 1},
+			"a sliding window are [1], and llama.cpp's qwen2 cannot"},
 		{"qwen2", object{"head_dim": 16}, "head_dim is 16"},
 		{"qwen3_moe", object{"use_sliding_window": true, "max_window_layers": 2}, "a sliding window are [0 1]"},
 		{"qwen3_moe", object{"norm_topk_prob": false}, "norm_topk_prob is false"},
@@ -42,7 +43,8 @@ func TestWhatLlamaCppCannotExpressIsNamed(t *testing.T) {
 		{"gpt2", object{"scale_attn_by_inverse_layer_idx": true}, "scale_attn_by_inverse_layer_idx is true"},
 		{"bert", object{"position_embedding_type": "relative_key"}, `position_embedding_type is "relative_key"`},
 	} {
-		_, err := ForLlamaCpp(withConfig(t, checkpoint(t, test.family, nil), tinyConfig(test.family, test.changes)), Env{})
+		_, err := ForLlamaCpp(withConfig(t, checkpoint(t, test.family, nil), tinyConfig(test.family, test.changes)),
+			Env{})
 		assert.ErrorContains(t, err, test.want)
 	}
 }
@@ -50,10 +52,11 @@ func TestWhatLlamaCppCannotExpressIsNamed(t *testing.T) {
 func TestOddTensorsAreNamed(t *testing.T) {
 	source := checkpoint(t, "llama", nil)
 	for want, c := range map[string]*model.Model{
-		"no such tensors: score.weight":  adding(source, counting("score.weight", 0, 2)),
-		"lacks: lm_head.weight":          without(source, "lm_head"),
-		`"model.norm.weight" is int8`:    adding(source, modeltest.Random("model.norm.weight", convert.Int8, 32)),
-		"are the same weight":            source.WithTensors(append([]*model.Tensor{counting("norm.weight", 0, 32)}, source.Tensors...)),
+		"no such tensors: score.weight": adding(source, counting("score.weight", 0, 2)),
+		"lacks: lm_head.weight":         without(source, "lm_head"),
+		`"model.norm.weight" is int8`:   adding(source, modeltest.Random("model.norm.weight", convert.Int8, 32)),
+		"are the same weight": source.WithTensors(append([]*model.Tensor{counting("norm.weight", 0, 32)},
+			source.Tensors...)),
 		"has neither a config.json nor ": model.Of(source.Tensors...),
 	} {
 		_, err := ForLlamaCpp(c, Env{})
@@ -88,7 +91,8 @@ func TestWhatDiffersIsSaid(t *testing.T) {
 		want    []string
 	}{
 		{"phi3", object{"sliding_window": 2047}, []string{
-			"transformers applies the sliding_window of 2047 and llama.cpp does not, so they differ on texts of more tokens than that",
+			"transformers applies the sliding_window of 2047 and llama.cpp does not, so they differ on texts of " +
+				"more tokens than that",
 		}},
 		{"llama", object{"depth_scale": 2, "attention_dropout": 0.1}, []string{
 			"ztfs knows no use that transformers makes of these keys of config.json, so they are left out: depth_scale",
@@ -104,9 +108,11 @@ func TestWhatDiffersIsSaid(t *testing.T) {
 }
 
 func TestLlama3ScalingComesBack(t *testing.T) {
-	scaling := object{"rope_type": "llama3", "factor": 32.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, trainedSetting: 8192.0}
+	scaling := object{"rope_type": "llama3", "factor": 32.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0,
+		trainedSetting: 8192.0}
 	there := toGGUF(t, checkpoint(t, "llama", object{"head_dim": 64, "rope_theta": 5e5, "rope_scaling": scaling}))
-	assert.InEpsilonSlice(t, []float64{1, 1.651329, 3.292262, 9.666729, 32}, widened(t, find(t, there, bandFactors))[14:19], 1e-5)
+	assert.InEpsilonSlice(t, []float64{1, 1.651329, 3.292262, 9.666729, 32},
+		widened(t, find(t, there, bandFactors))[14:19], 1e-5)
 	_, config := back(t, there)
 	assert.Equal(t, scaling, config["rope_scaling"])
 	assert.Equal(t, 5e5, config["rope_theta"])
@@ -114,11 +120,14 @@ func TestLlama3ScalingComesBack(t *testing.T) {
 
 func TestAnyBandsAreFitted(t *testing.T) {
 	for _, length := range []int64{8, 16, 128} {
-		for _, b := range []bands{{8, 1, 4, 100}, {4, 0.5, 30, 3000}, {16, 2, 2, 8192}, {8, 1, 4, 1 << 20}, {1, 1, 4, 64}, {8, 1, 4, 2}} {
-			scaling := object{"rope_type": "llama3", "factor": b.factor, "low_freq_factor": b.low, "high_freq_factor": b.high, trainedSetting: b.context}
+		for _, b := range []bands{{8, 1, 4, 100}, {4, 0.5, 30, 3000}, {16, 2, 2, 8192}, {8, 1, 4, 1 << 20},
+			{1, 1, 4, 64}, {8, 1, 4, 2}} {
+			scaling := object{"rope_type": "llama3", "factor": b.factor, "low_freq_factor": b.low,
+				"high_freq_factor": b.high, trainedSetting: b.context}
 			there := toGGUF(t, checkpoint(t, "llama", object{"head_dim": length, "rope_scaling": scaling}))
 			returned, _ := back(t, there)
-			assert.InEpsilonSlice(t, widened(t, find(t, there, bandFactors)), widened(t, find(t, toGGUF(t, returned), bandFactors)), 1e-4)
+			assert.InEpsilonSlice(t, widened(t, find(t, there, bandFactors)),
+				widened(t, find(t, toGGUF(t, returned), bandFactors)), 1e-4)
 		}
 	}
 }

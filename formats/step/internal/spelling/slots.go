@@ -45,6 +45,9 @@ func (s slot) places() (places []place) {
 		return []place{{s.gguf, s.shape}}
 	}
 	for _, part := range s.parts {
+		if part.gguf == "" {
+			continue
+		}
 		if last := len(places) - 1; last >= 0 && places[last].name == part.gguf {
 			places[last].shape[0] += part.shape[0]
 		} else {
@@ -100,7 +103,7 @@ func (t *translation) slotOf(m module, suffix string) slot {
 		suffix = ""
 	}
 	layer := strconv.Itoa(t.layer)
-	if m.gguf != "" {
+	if m.gguf != "" && m.parts == nil {
 		s.gguf = strings.Replace(m.gguf, "#", layer, 1) + suffix
 	}
 	before, rest, stacked := strings.Cut(strings.Replace(m.torch, "#", layer, 1)+suffix, "*")

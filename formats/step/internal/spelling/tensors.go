@@ -60,6 +60,7 @@ func (t *translation) leaveOut(slots []slot) {
 		for _, name := range s.torch {
 			wanted[name] = true
 		}
+		wanted[s.gguf] = true
 	}
 	for _, part := range []struct {
 		notice string
@@ -94,7 +95,8 @@ func (t *translation) take(name string, shape []int64) *model.Tensor {
 		t.misfits = append(t.misfits, fmt.Sprintf("tensor %q has the shape %s, but the model's settings call for %s",
 			tensor.Name, convert.FormatShape(tensor.Shape), convert.FormatShape(shape)))
 	case !isWeight(tensor) && (tensor.Plain() || !t.checking):
-		t.misfits = append(t.misfits, fmt.Sprintf("tensor %q is %s, which is no type of weight", tensor.Name, tensor.DType()))
+		t.misfits = append(t.misfits, fmt.Sprintf("tensor %q is %s, which is no type of weight", tensor.Name,
+			tensor.DType()))
 	default:
 		return tensor
 	}
@@ -150,7 +152,8 @@ func (t *translation) accountForRest() {
 	if len(t.model.Dropped) > 0 {
 		t.AddAbout("the model will not run, since after the filter it lacks: %s", t.missing...)
 	} else if t.missing != nil {
-		t.Failf("the model's settings call for tensors that it lacks: %s; get the whole model", printable.Some(t.missing))
+		t.Failf("the model's settings call for tensors that it lacks: %s; get the whole model",
+			printable.Some(t.missing))
 	}
 }
 

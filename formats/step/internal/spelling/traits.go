@@ -14,6 +14,7 @@ const (
 	windowed  trait = "a sliding window"
 	recurrent trait = "a recurrent state"
 	attending trait = "attention"
+	feeding   trait = "an MLP or experts"
 	routed    trait = "experts"
 	rotary    trait = "RoPE"
 )
@@ -115,17 +116,23 @@ func inverse(p pattern) pattern {
 }
 
 // exceptEvery gives the trait to all but every n-th layer, where key holds n. With 0, all have it.
-func exceptEvery(key string, usual int64) pattern {
+func exceptEvery(key string, usual int64) pattern { return periodic(key, usual, 1) }
+
+// exceptFirstOfEvery is like [exceptEvery], but counts from the first layer, which lacks the trait.
+func exceptFirstOfEvery(key string, usual int64) pattern { return periodic(key, usual, 0) }
+
+// periodic numbers the layers from first, and leaves out the multiples of a period.
+func periodic(key string, usual int64, first int) pattern {
 	read := func(t *translation, s side) []bool {
 		period := usual
 		if s.Has(s.prefix + key) {
 			period = s.CountOr(s.prefix+key, 0)
 		}
-		return perLayer(t, func(layer int) bool { return period == 0 || int64(layer+1)%period != 0 })
+		return perLayer(t, func(layer int) bool { return period == 0 || int64(layer+first)%period != 0 })
 	}
 	return pattern{read, func(t *translation, s side, has []bool) {
 		if s.IsList(s.prefix+key) || !slices.Equal(read(t, s), has) {
-			s.Set(s.prefix+key, cmp.Or(slices.Index(has, false)+1, len(has)+1))
+			s.Set(s.prefix+key, cmp.Or(slices.Index(has[1-first:], false)+1, len(has)+1))
 		}
 	}}
 }
@@ -168,6 +175,31 @@ func flagged(key string, otherwise pattern) pattern {
 	return pattern{listed(key, otherwise).read, func(_ *translation, s side, has []bool) {
 		s.Set(s.prefix+key, fields.List(has))
 	}}
+}
+
+// numbered is like [flagged], with 1 and 0 for the flags.
+func numbered(key string, otherwise pattern) pattern {
+	return pattern{listed(key, otherwise).read, func(_ *translation, s side, has []bool) {
+		numbers := make([]int64, len(has))
+		for _, layer := range indices(has) {
+			numbers[layer] = 1
+		}
+		s.Set(key, fields.List(numbers))
+	}}
+}
+
+// among reads the numbers of the layers that have the trait from key, if it is there.
+func among(key string, otherwise pattern) pattern {
+	return pattern{
+		read: func(t *translation, s side) []bool {
+			if !s.Has(key) {
+				return otherwise.read(t, s)
+			}
+			numbers := s.Counts(key)
+			return perLayer(t, func(layer int) bool { return slices.Contains(numbers, int64(layer)) })
+		},
+		write: func(_ *translation, s side, has []bool) { s.Set(key, fields.List(indices(has))) },
+	}
 }
 
 // zeroIn marks the layers that have the trait by 0 in a list of counts.

@@ -21,7 +21,7 @@ var harmless = regexp.MustCompile(`^(` + strings.Join([]string{
 	`task_specific_params`, `(max|min)_length`, `do_sample`, `temperature`, `top_[kp]`, `typical_p`, `.*_penalty`,
 	`num_(beams|beam_groups|return_sequences)`, `early_stopping`, `.*no_repeat_ngram_size`, `bad_words_ids`,
 	`.*suppress_tokens`, `remove_invalid_values`, `prefix`, `tokenizer_class`, `.*_token_(id|index)`,
-	model.TieKey, `text_config`,
+	model.TieKey, `text_config`, `num_nextn_predict_layers`, `num_mtp_layers`, `(bos|eos|pad|mask)_token`,
 }, "|") + `)$`)
 
 // nameUnknown tells of the keys that no setting has asked for. transformers passes over such keys too,
