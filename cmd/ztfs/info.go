@@ -35,13 +35,23 @@ type info struct {
 func infoCommand() *cobra.Command {
 	o := newOptions()
 	var asJSON bool
+	var format string
 	command := newCommand("info SOURCE", "Say what a model is, on one screen",
 		`Print the format, family, size and dtypes of a model, its tensors with the layers
-folded, and its files. Only the index and the config are read.`,
+folded, and its files. Only the index and the config are read. With a step or
+--format, the sizes are those that convert would write.`,
 		func(args []string) error {
+			// As in a pack, the types are chosen last, once the format is known.
+			types := o.Steps["dtype"]
+			delete(o.Steps, "dtype")
+			predict := func(v *fs.Reader) (*model.Model, error) { return v.Predict(format, types) }
 			describe := func(v *fs.Reader, name string) error {
+				m, err := predict(v)
+				if err != nil {
+					return fmt.Errorf("%s: %w", name, err)
+				}
 				result := info{Source: name, Notices: []string{}}
-				result.fill(v)
+				result.fill(v, m)
 				if asJSON {
 					return printJSON(result)
 				}
@@ -52,29 +62,30 @@ folded, and its files. Only the index and the config are read.`,
 				case v.Library == nil:
 					return describe(v, withoutSecrets(args[0]))
 				case !asJSON:
-					return printLibrary(v.Library)
+					return printLibrary(v.Library, predict)
 				}
 				_, err := eachModel(v.Library, withoutSecrets(args[0]), true, describe)
 				return err
 			})
 		})
 	addJSONFlag(command, &asJSON)
+	command.Flags().StringVar(&format, "format", "", "give the sizes that the model would have in `FORMAT`")
 	addStepFlags(command, o)
 	addLibraryFlag(command, o)
 	addCacheFlags(command, o)
 	return command
 }
 
-func (i *info) fill(v *fs.Reader) {
+func (i *info) fill(v *fs.Reader, m *model.Model) {
 	var err error
-	if i.Overview, err = inspect.Survey(v.Container()); err != nil {
+	if i.Overview, err = inspect.Survey(m); err != nil {
 		v.Notices.Addf("%v", err)
 	}
 	warnIfQuantized(v.Notices, i.Quantization)
 	for _, notice := range v.Notices.All() {
 		i.Notices = append(i.Notices, mmapio.Redact(notice))
 	}
-	i.Format, i.Keys, i.LeftOut = v.Model.Format.Name, len(v.Container().Metadata), v.LeftOut()
+	i.Format, i.Keys, i.LeftOut = v.Model.Format.Name, len(m.Metadata), v.LeftOut()
 	for _, object := range v.Model.Objects {
 		i.StoredFiles, i.StoredBytes = i.StoredFiles+1, i.StoredBytes+object.Size()
 	}

@@ -119,7 +119,7 @@ func printModelJSON(i int, name string, object []byte, failure error) error {
 }
 
 // printLibrary gives each model a row. One that does not open has the cause there.
-func printLibrary(library *fs.Library) error {
+func printLibrary(library *fs.Library, predict func(*fs.Reader) (*model.Model, error)) error {
 	models, err := library.Models()
 	if err != nil {
 		return err
@@ -131,7 +131,11 @@ func printLibrary(library *fs.Library) error {
 	}}
 	for _, m := range models {
 		err := runOn(m, m.Path, func(r *fs.Reader, name string) error {
-			about, err := inspect.Survey(r.Container())
+			predicted, err := predict(r)
+			if err != nil {
+				return err
+			}
+			about, err := inspect.Survey(predicted)
 			style, note := table.Plain, about.Quantization
 			if len(r.Model.Origin.Incomplete) > 0 {
 				style, note = table.Yellow, "incomplete"

@@ -1,0 +1,16 @@
+package step
+
+import "ztfs/formats/model"
+
+// Written returns the model as a new container of the given format would hold it: after
+// the --for that the format implies, then in the given types, which may be none.
+func (chain Chain) Written(format *model.Format, asFolder bool, types []string) (*model.Model, error) {
+	chain, err := chain.SpelledFor(format, asFolder)
+	if err == nil && len(types) > 0 {
+		chain, err = chain.Then(asStep, types...)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return chain.For(format)
+}
