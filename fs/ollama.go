@@ -49,10 +49,11 @@ func convertToOllama(ctx context.Context, o Options, progress Progress) (*Report
 	o.Output = filepath.Join(dir, ollamaFile)
 	layers := &model.Model{}
 	report, err := packOnce(ctx, o, progress, func(e *Editor) (Request, error) {
-		if ollama.Is(o.Source) {
-			layers.Files = e.Container().Files
+		if !e.FromOllama() {
+			return Request{}, nil
 		}
-		return Request{}, nil
+		layers = e.Container() // They go through the API, and not into the GGUF.
+		return Request{changes: changesBetween(layers, layers.WithoutFiles())}, nil
 	})
 	if err != nil {
 		return nil, err
@@ -68,6 +69,9 @@ func convertToOllama(ctx context.Context, o Options, progress Progress) (*Report
 	}
 	return report, nil
 }
+
+// FromOllama reports whether the model is from Ollama's store. Its files are then Ollama's own settings.
+func (r *Reader) FromOllama() bool { return len(r.inputs) > 0 && ollama.Is(r.inputs[0].source) }
 
 // openFromOllama opens the GGUF of a model in Ollama's store, with its other layers as files.
 func (r *Reader) openFromOllama(source string) (m *formats.Opened, found location, err error) {
