@@ -99,7 +99,10 @@ func Widened(m *model.Model, format *model.Format) *model.Model {
 type Flags map[string][]string
 
 // Apply returns the chain with the steps that flags ask for, in the order of [All].
-func (chain Chain) Apply(flags Flags) (_ Chain, err error) {
+func (chain Chain) Apply(flags Flags) (Chain, error) { return chain.ApplyFor(flags, nil, false) }
+
+// ApplyFor is [Chain.Apply] with [Chain.SpelledFor] in the place of --for, unless format is nil.
+func (chain Chain) ApplyFor(flags Flags, format *model.Format, asFolder bool) (_ Chain, err error) {
 	for name := range flags {
 		if ByFlag(name) == nil {
 			return Chain{}, fmt.Errorf("this ztfs has no --%s; use a later one", name)
@@ -109,6 +112,11 @@ func (chain Chain) Apply(flags Flags) (_ Chain, err error) {
 		if arguments, given := flags[s.Flag]; given {
 			if chain, err = chain.Then(s, arguments...); err != nil {
 				return Chain{}, fmt.Errorf("--%s: %w", s.Flag, err)
+			}
+		}
+		if s == forStep && format != nil {
+			if chain, err = chain.SpelledFor(format, asFolder); err != nil {
+				return Chain{}, err
 			}
 		}
 	}
