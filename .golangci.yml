@@ -12,7 +12,7 @@ linters:
     - unconvert
     - usetesting
   settings:
-    # Imports run down: cmd, fs, formats, then mmapio and convert.
+    # Imports run down the table in docs/architecture.md.
     depguard:
       rules:
         below-cmd:
@@ -25,6 +25,28 @@ linters:
           files: ["${config-path}/formats/**", "${config-path}/mmapio/**", "${config-path}/convert/**", "${config-path}/internal/**"]
           deny:
             - { pkg: ztfs/fs, desc: fs is above this package }
+        below-values:
+          files: ["${config-path}/formats/**", "!${config-path}/formats/values/**"]
+          deny:
+            - { pkg: ztfs/formats/values, desc: values is above this package }
+        below-steps:
+          files: ["${config-path}/formats/*.go", "${config-path}/formats/internal/**", "${config-path}/formats/model/**"]
+          deny:
+            - { pkg: ztfs/formats/step, desc: steps are above this package }
+        below-the-table-of-formats:
+          files: ["${config-path}/formats/internal/**", "${config-path}/formats/model/**"]
+          deny:
+            - { pkg: ztfs/formats$, desc: the table of formats is above this package }
+        model-knows-no-format:
+          files: ["${config-path}/formats/model/**"]
+          deny:
+            - { pkg: ztfs/formats/internal, desc: formats are above the model }
+        internal-is-lowest:
+          files: ["${config-path}/internal/**", "!${config-path}/internal/*test/**"]
+          deny:
+            - { pkg: ztfs/formats, desc: formats is above this package }
+            - { pkg: ztfs/mmapio, desc: mmapio is above this package }
+            - { pkg: ztfs/convert, desc: convert is above this package }
         bottom:
           files: ["${config-path}/mmapio/**", "${config-path}/convert/**"]
           deny:
