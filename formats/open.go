@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"ztfs/formats/internal/formatkit"
+	"ztfs/formats/internal/gguf"
 	"ztfs/formats/internal/locate"
 	"ztfs/formats/model"
 	"ztfs/internal/printable"
@@ -148,6 +149,9 @@ func (m *Opened) read(chosen locate.Candidate, cache *mmapio.Cache) error {
 // lookAround adds what the model's folder has to tell: its other files if the user named it.
 func (m *Opened) lookAround(dir, entry string) error {
 	finder := m.siblings.finder
+	if m.Format == gguf.Format {
+		m.FindProjectors = func() ([]model.File, error) { return m.findProjectors(entry) }
+	}
 	if !m.Folder {
 		m.Beside = m.readBeside
 		if len(m.LocalFiles) == 1 && !finder.Shallow {

@@ -71,7 +71,8 @@ func (m *Model) Head(config Metadata) Head {
 		head.Name, head.Stored = stored[0], true
 	}
 
-	embeddings := m.namesEndingIn("embed_tokens.weight", "wte.weight", "word_embeddings.weight", "tok_embeddings.weight",
+	embeddings := m.namesEndingIn("embed_tokens.weight", "wte.weight", "word_embeddings.weight",
+		"tok_embeddings.weight",
 		"embed_in.weight", "backbone.embeddings.weight")
 	if shared := m.namesEndingIn("shared.weight"); len(shared) == 1 {
 		head.Embedding, head.Copies = shared[0], embeddings

@@ -23,6 +23,9 @@ type Model struct {
 	SpellingChosen bool
 	// Importance and TypesFrom are the files of --imatrix and --types-from, for a later --dtype. Either may be nil.
 	Importance, TypesFrom *Companion
+	// Projector is the file of --mmproj, or nil. FindProjectors, if set, looks for that beside a GGUF.
+	Projector      *Companion
+	FindProjectors func() ([]File, error)
 }
 
 // Companion is another file that guides a step.

@@ -17,6 +17,7 @@ var table = []*Step{
 	blendStep,
 	baseStep,
 	layersStep,
+	mmprojStep,
 	forStep,
 	keepStep,
 	imatrixStep,

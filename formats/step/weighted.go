@@ -24,8 +24,10 @@ func parseWeighted(arguments []string, defaultWeight float64) (others []merge.Ot
 		prefix := weightPrefix.FindString(argument)
 		other := merge.Other{Source: argument[len(prefix):], Weight: defaultWeight}
 		if prefix != "" {
-			if other.Weight, err = strconv.ParseFloat(prefix[:len(prefix)-1], 64); err != nil || math.Abs(other.Weight) > maxWeight {
-				return nil, fmt.Errorf("the weight of %q is too large; if it is a part of the name, put ./ before it", argument)
+			other.Weight, err = strconv.ParseFloat(prefix[:len(prefix)-1], 64)
+			if err != nil || math.Abs(other.Weight) > maxWeight {
+				return nil, fmt.Errorf("the weight of %q is too large; "+
+					"if it is a part of the name, put ./ before it", argument)
 			}
 		}
 		if other.Source == "" {

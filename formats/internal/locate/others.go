@@ -211,6 +211,9 @@ func (o *others) reasonBesideModel(c Candidate) string {
 	if c.base() == AdapterConfig && slices.Contains(weightsStems, o.chosen.stem()) && o.has(o.Root, model.ConfigFile) {
 		return "it belongs to an adapter, and the folder's whole model was opened; give the folder to --lora to apply it"
 	}
+	if c.isProjector() && o.chosen.format == gguf.Format && !o.chosen.isProjector() {
+		return ""
+	}
 	if c.format == nil || c.isLastResort() || c.format == numpy.Format && !isWeights {
 		return ""
 	}

@@ -81,7 +81,7 @@ func inFormat(format *model.Format) rule {
 
 // modelsIn returns the distinct models at the top of dir, or the one that a loader would take.
 func (f *Finder) modelsIn(dir string) ([]Candidate, error) {
-	found := f.candidatesIn(dir)
+	found := withoutProjectors(f.candidatesIn(dir))
 	if len(found)+len(f.subfolders(dir)) > 1 {
 		name, err := f.configuredWeights(dir)
 		if err != nil {

@@ -145,7 +145,9 @@ func (p *Plan) prepareNew(c *model.Model) (err error) {
 	}
 	step.CheckRuntime(c, p.format, p.findings)
 	c = p.leaveBehind(c)
+	var projector []model.Output
 	if p.job.Folder == "" && !p.format.HoldsFiles {
+		c, projector = formats.TakeProjector(c, p.format, filepath.Base(dest))
 		c = p.withoutFiles(c)
 	}
 	p.checkFit(c)
@@ -161,7 +163,7 @@ func (p *Plan) prepareNew(c *model.Model) (err error) {
 	if len(outputs) == 0 || err != nil {
 		return err
 	}
-	p.addNew(dir, outputs, c)
+	p.addNew(dir, append(outputs, projector...), c)
 	if len(p.findings.Problems) > 0 {
 		return nil
 	}

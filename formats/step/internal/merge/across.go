@@ -150,11 +150,13 @@ func intoTransformers(m *model.Model, adapters []Other, env Env) (*model.Model, 
 	if err != nil {
 		return nil, err
 	}
-	after, changed, err := spelling.Trace(merged, changedIn(merged, plain), spelling.TensorsForTransformers, env.forSpelling())
+	marked := changedIn(merged, plain)
+	after, changed, err := spelling.Trace(merged, marked, spelling.TensorsForTransformers, env.forSpelling())
 	if err != nil {
 		return nil, err
 	}
-	updates, err := newBase(model.Of(slices.DeleteFunc(after.Tensors, func(t *model.Tensor) bool { return !changed[t.Name] })...), env)
+	isUnchanged := func(t *model.Tensor) bool { return !changed[t.Name] }
+	updates, err := newBase(model.Of(slices.DeleteFunc(after.Tensors, isUnchanged)...), env)
 	if err != nil {
 		return nil, err
 	}
@@ -177,7 +179,8 @@ func (b *base) withUpdates(updates *base) (*model.Model, error) {
 		case !slices.Equal(update.Shape, t.Shape):
 			return nil, shapeError(update, t)
 		case t.Name == b.head.Name && b.head.Tied || t.Name == b.head.Embedding && b.head.Tied:
-			return nil, fmt.Errorf("the adapter changes %q, which the model ties; merge it into the model's GGUF", t.Name)
+			return nil, fmt.Errorf("the adapter changes %q, which the model ties; merge it into the model's GGUF",
+				t.Name)
 		default:
 			tensors[i] = withValues(t, update.DType(), update.Data(), nil, b.env)
 		}

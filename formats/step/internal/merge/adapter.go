@@ -47,7 +47,8 @@ const (
 var (
 	// roles matches the end of a key, in the spellings of PEFT, kohya and diffusers. PEFT's may name the adapter.
 	roles = regexp.MustCompile(`\.(?:` +
-		`(lora_A(?:\.\w+)?\.weight|lora_down\.weight|lora(?:_linear_layer)?\.down\.weight|lora_embedding_A(?:\.\w+)?)|` +
+		`(lora_A(?:\.\w+)?\.weight|lora_down\.weight|lora(?:_linear_layer)?\.down\.weight|` +
+		`lora_embedding_A(?:\.\w+)?)|` +
 		`(lora_B(?:\.\w+)?\.weight|lora_up\.weight|lora(?:_linear_layer)?\.up\.weight|lora_embedding_B(?:\.\w+)?)|` +
 		`(alpha)|(lora_magnitude_vector(?:\.\w+){0,2})|(lora_B(?:\.\w+)?\.bias))$`)
 	trainedRows = regexp.MustCompile(`\.trainable_tokens_delta(?:\.\w+)?$`)

@@ -23,7 +23,8 @@ func Blend(m *model.Model, others []Other, env Env) (*model.Model, error) {
 		weights = append(weights, other.Weight)
 	}
 	if IsAdapter(m) {
-		return blendAdapters(append([]Other{{Model: m, Source: "the first adapter", Weight: weights[0]}}, others...), env)
+		first := Other{Model: m, Source: "the first adapter", Weight: weights[0]}
+		return blendAdapters(append([]Other{first}, others...), env)
 	}
 	b, err := newBase(m, env)
 	if err != nil {

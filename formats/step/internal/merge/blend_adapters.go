@@ -88,7 +88,8 @@ func readBlendable(other Other) (*adapter, error) {
 func blendSaved(changes []change, adapters int, env Env) (*model.Tensor, error) {
 	first := changes[0].saved
 	if len(changes) < adapters {
-		return nil, fmt.Errorf("only some of the adapters have %q; merge each into the model, and blend the results", first.Name)
+		return nil, fmt.Errorf("only some of the adapters have %q; merge each into the model, and blend the results",
+			first.Name)
 	}
 	var terms []*model.Tensor
 	var weights []float64
@@ -132,7 +133,8 @@ func joinFactors(changes []change, result *adapter) ([]*model.Tensor, error) {
 		model.NewTensor(first.up.Name, convert.Float32, upShape, up),
 	}
 	if first.alpha != nil {
-		joined = append(joined, model.NewTensor(first.alpha.Name, convert.Float32, nil, constant(float32(rank)*resultScale)))
+		alpha := constant(float32(rank) * resultScale)
+		joined = append(joined, model.NewTensor(first.alpha.Name, convert.Float32, nil, alpha))
 	}
 	return joined, nil
 }

@@ -56,7 +56,8 @@ func (b *base) counterpartsIn(other *base) ([]*model.Tensor, error) {
 		case !slices.Equal(counterpart.Shape, t.Shape):
 			return nil, shapeError(counterpart, t)
 		case isWideFloat(t) && !isWideFloat(counterpart):
-			return nil, fmt.Errorf("%q does not hold plain floats, as the model's does; drop it with --exclude", counterpart.Name)
+			return nil, fmt.Errorf("%q does not hold plain floats, as the model's does; drop it with --exclude",
+				counterpart.Name)
 		}
 		counterparts[i] = counterpart
 	}

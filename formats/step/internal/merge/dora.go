@@ -36,7 +36,8 @@ func withLengths(values, magnitudes mmapio.Source, rows, columns int64, ofColumn
 			return err
 		}))
 	}
-	return compute.Elementwise(values, compute.Operation{Op: vector.Multiply, Operands: mmapio.Join(bands...), Tiles: tiles})
+	return compute.Elementwise(values, compute.Operation{Op: vector.Multiply, Operands: mmapio.Join(bands...),
+		Tiles: tiles})
 }
 
 // stretchesOf returns each magnitude over the length of its row or column.

@@ -36,8 +36,9 @@ func (t targets) expertsApart(stack string) (experts [][]string) {
 	for _, spelling := range stackedParameters[i].spellings {
 		for {
 			var weights []string
+			expert := fmt.Sprintf("%s%d.", strings.TrimSuffix(stack, name), len(experts))
 			for _, layer := range spelling {
-				weights = append(weights, t.lookUp(fmt.Sprintf("%s%d.%s.weight", strings.TrimSuffix(stack, name), len(experts), layer)))
+				weights = append(weights, t.lookUp(expert+layer+".weight"))
 			}
 			if slices.Contains(weights, "") {
 				break
@@ -144,7 +145,8 @@ func (b *base) stackIsTransposed(a *adapter, m *module, rows, columns int64) boo
 // savedExperts returns the changes that a saved stack makes to a checkpoint that keeps its experts apart.
 func (b *base) savedExperts(a *adapter, m *module, targets targets) (changes []change) {
 	for target, piece := range targets.unstack(m.path, m.saved) {
-		changes = append(changes, change{adapter: a, module: &module{path: m.path, key: m.key, saved: piece}, target: target})
+		expert := &module{path: m.path, key: m.key, saved: piece}
+		changes = append(changes, change{adapter: a, module: expert, target: target})
 	}
 	return changes
 }
@@ -156,7 +158,8 @@ func (t targets) unstack(name string, stack *model.Tensor) map[string]*model.Ten
 		return nil
 	}
 	weights := slices.Concat(apart...)
-	rows := model.NewTensor(stack.Name, stack.DType(), []int64{stack.Shape[0] * stack.Shape[1], stack.Shape[2]}, stack.Data())
+	shape := []int64{stack.Shape[0] * stack.Shape[1], stack.Shape[2]}
+	rows := model.NewTensor(stack.Name, stack.DType(), shape, stack.Data())
 	pieces := map[string]*model.Tensor{}
 	for i, weight := range weights {
 		pieces[weight] = partOf(rows, int64(i), int64(len(weights)))
@@ -179,5 +182,6 @@ func rowsOf(t *model.Tensor, first, count int64) *model.Tensor {
 // transpose returns the transpose of a small matrix of floats. Axes after the first count as one.
 func transpose(t *model.Tensor) *model.Tensor {
 	shape := []int64{elements(t.Shape[1:]), t.Shape[0]}
-	return model.NewTensor(t.Name, t.DType(), shape, mmapio.FromColumnMajor(t.Data(), int64(t.DType().Block().Bytes), shape...))
+	data := mmapio.FromColumnMajor(t.Data(), int64(t.DType().Block().Bytes), shape...)
+	return model.NewTensor(t.Name, t.DType(), shape, data)
 }

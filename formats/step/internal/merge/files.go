@@ -67,7 +67,8 @@ func readSaved(a *adapter) (*saved, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &saved{Model: model.New(model.Container{Files: files}), source: a.Source, settings: map[string]model.Metadata{}}
+	s := &saved{Model: model.New(model.Container{Files: files}), source: a.Source,
+		settings: map[string]model.Metadata{}}
 	for _, name := range settingsFiles {
 		settings, err := s.Settings(name)
 		if err != nil {

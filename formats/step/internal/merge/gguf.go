@@ -35,7 +35,8 @@ func readGGUFAdapter(other Other) (*adapter, error) {
 	for _, t := range other.Tensors {
 		weight, factor, _ := strings.Cut(t.Name, ".lora_")
 		if factor != "a" && factor != "b" || !isWideFloat(t) && len(t.Shape) != 2 {
-			return nil, fmt.Errorf("llama.cpp would not apply %q; copy the adapter without it, with `ztfs convert --exclude`", t.Name)
+			return nil, fmt.Errorf("llama.cpp would not apply %q; copy the adapter without it, with `ztfs convert "+
+				"--exclude`", t.Name)
 		}
 		m := byWeight[weight]
 		if m == nil {
@@ -87,7 +88,8 @@ func matrixOf(stack *model.Tensor, index int64) *model.Tensor {
 // checkGGUFAdapter refuses a GGUF adapter that llama.cpp would not run with the model.
 func (b *base) checkGGUFAdapter(a *adapter) error {
 	if a.Architecture() != b.Architecture() {
-		return fmt.Errorf("it is for a %s, but the model is a %s; check that it is the adapter's base", a.Architecture(), b.Architecture())
+		return fmt.Errorf("it is for a %s, but the model is a %s; check that it is the adapter's base",
+			a.Architecture(), b.Architecture())
 	}
 	isTied := !slices.Contains(b.Names(), "output.weight")
 	if isTied && slices.ContainsFunc(a.modules, func(m *module) bool { return m.embedding }) {
@@ -165,7 +167,8 @@ func (b *base) factorsByWeight() (map[string]spelling.Factors, error) {
 				err = cannotHold("DoRA or lora_bias")
 			case c.saved == nil:
 				factors[t.Name], err = c.scaledFactors(t)
-			case c.tokens != nil || !sameValues(c.saved, t): // PEFT saves an adapted embedding even if it is the base's.
+			case c.tokens != nil || !sameValues(c.saved, t):
+				// PEFT saves an adapted embedding even if it is the base's, and that is no loss.
 				err = cannotHold(fmt.Sprintf("the trained tensor %q", c.key))
 			}
 			if err != nil {

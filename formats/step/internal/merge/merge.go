@@ -27,7 +27,7 @@ type Env struct {
 	Allowed model.Allowed
 }
 
-// A naming gives the present names of a model's tensors, dropped ones too, by the names that another model has for them.
+// A naming maps another model's names for tensors to the present names in this one. Dropped tensors count too.
 type naming map[string]string
 
 // bestNaming returns what match makes of c's present names or, if that misses fewer tensors, of those before a rename.
@@ -66,7 +66,9 @@ func floats(t *model.Tensor) (mmapio.Source, error) {
 }
 
 // withValues returns t with other values, of the type from, rounded to its own type. They are made of the inputs.
-func withValues(t *model.Tensor, from convert.DType, values mmapio.Source, inputs []*model.Tensor, env Env) *model.Tensor {
+func withValues(
+	t *model.Tensor, from convert.DType, values mmapio.Source, inputs []*model.Tensor, env Env,
+) *model.Tensor {
 	for _, input := range append(inputs, t) {
 		if err := mmapio.Err(input.Data()); err != nil {
 			values = mmapio.Broken(values.Size(), err)

@@ -51,7 +51,8 @@ func (b *base) orient(a *adapter, changes []change) error {
 		case !conv1D && (family != "" || present[true]):
 			c.transposed = false
 		case conv1D && family == "" && present[false]:
-			return unsupported("%q is square, and neither a config.json nor a shape tells whether it is transposed", c.target)
+			return unsupported("%q is square, and neither a config.json nor a shape tells whether it is transposed",
+				c.target)
 		default:
 			c.transposed = flag
 		}

@@ -108,7 +108,8 @@ func (c *peftConfig) addAlphas(prefix string, settings model.Metadata) error {
 		case float64:
 			rule.alpha = alpha
 		default:
-			return fmt.Errorf("its lora_alpha, or a value of its alpha_pattern, is missing or not a number; mend its %s",
+			return fmt.Errorf("its lora_alpha, or a value of its alpha_pattern, is missing or not a number; mend its "+
+				"%s",
 				peftConfigName)
 		}
 		if err := c.alphas.add(prefix, entry.Key, rule); err != nil {

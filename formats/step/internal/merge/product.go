@@ -126,7 +126,7 @@ func (c change) readScale() (float32, error) {
 	return float32(c.Weight * alpha[0] / float64(rank)), err
 }
 
-// stripFloats is how much of the right factor serves all rows of a batch before the next: it fits the first-level cache.
+// stripFloats is how much of the right factor is used at a time, so that it stays in the first-level cache.
 const stripFloats = 4 << 10
 
 func (p *product) addTo(values mmapio.Source) mmapio.Source {
@@ -142,7 +142,8 @@ func (p *product) addTo(values mmapio.Source) mmapio.Source {
 			for at := int64(0); at < r.Width; at += strip {
 				for i := range r.Height {
 					part := x[i*r.Width+at:][:min(strip, r.Width-at)]
-					vector.AddProduct(part, f.left[(r.Row+i)*p.rank:][:p.rank], f.right[r.Column+at:], int(p.columns), scale)
+					row := f.left[(r.Row+i)*p.rank:][:p.rank]
+					vector.AddProduct(part, row, f.right[r.Column+at:], int(p.columns), scale)
 				}
 			}
 			x, first = x[r.Height*r.Width:], first+r.Height*r.Width
@@ -159,7 +160,8 @@ func (p *product) factors() (*factors, error) {
 	}
 	left, right := p.up, p.down
 	if p.transposed {
-		left, right = mmapio.FromColumnMajor(p.down, 4, p.rows, p.rank), mmapio.FromColumnMajor(p.up, 4, p.rank, p.columns)
+		left = mmapio.FromColumnMajor(p.down, 4, p.rows, p.rank)
+		right = mmapio.FromColumnMajor(p.up, 4, p.rank, p.columns)
 	}
 	f := &factors{make([]float32, p.rows*p.rank), make([]float32, p.rank*p.columns)}
 	if err := cmp.Or(compute.ReadFloats(left, f.left, 0), compute.ReadFloats(right, f.right, 0)); err != nil {

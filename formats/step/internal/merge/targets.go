@@ -14,7 +14,8 @@ var components = []struct {
 	{[]string{"lora_unet_", "lora_transformer_", "unet.", "transformer.", "diffusion_model."},
 		[]string{"", "unet.", "transformer.", "diffusion_model.", "model.diffusion_model."}},
 	{[]string{"lora_te_", "lora_te1_", "text_encoder."},
-		[]string{"text_encoder.", "cond_stage_model.transformer.", "conditioner.embedders.0.transformer.", "text_encoders.clip_l.transformer.", ""}},
+		[]string{"text_encoder.", "cond_stage_model.transformer.", "conditioner.embedders.0.transformer.",
+			"text_encoders.clip_l.transformer.", ""}},
 	{[]string{"lora_te2_", "text_encoder_2."}, []string{"text_encoder_2.", ""}},
 	{[]string{"lora_te3_", "text_encoder_3."}, []string{"text_encoder_3.", "text_encoders.t5xxl.transformer.", ""}},
 }

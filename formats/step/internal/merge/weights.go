@@ -145,7 +145,8 @@ func (b *base) withProducts(t, start *model.Tensor, products []change) (*model.T
 	}
 	if wide {
 		terms := []*model.Tensor{start, model.NewTensor(t.Name, convert.Float32, t.Shape, values)}
-		return withValues(t, convert.Float64, sumFloat64s(terms, []float64{1, 1}, elements(t.Shape)), inputs, b.env), nil
+		sum := sumFloat64s(terms, []float64{1, 1}, elements(t.Shape))
+		return withValues(t, convert.Float64, sum, inputs, b.env), nil
 	}
 	return withValues(t, convert.Float32, values, inputs, b.env), nil
 }
@@ -155,7 +156,7 @@ func (b *base) hasRowPerToken(name string) bool {
 	h := b.head
 	// Masked language models keep the head's bias one level up, as cls.predictions.bias.
 	outerBias := biasOf(trimLayer(h.Name, "decoder"))
-	return slices.Contains([]string{h.Embedding, h.Name, biasOf(h.Name), outerBias}, name) || slices.Contains(h.Copies, name)
+	return slices.Contains(append([]string{h.Embedding, h.Name, biasOf(h.Name), outerBias}, h.Copies...), name)
 }
 
 // resizeVocabulary makes vocab_size true, if the merged tensors have more tokens than the model had, or fewer.

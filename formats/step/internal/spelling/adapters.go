@@ -25,7 +25,9 @@ func TensorsForTransformers(m *model.Model, env Env) (*model.Model, error) {
 }
 
 // Trace translates m, and also returns the names of the tensors that are made from the marked ones.
-func Trace(m *model.Model, marked map[string]bool, translate Translator, env Env) (*model.Model, map[string]bool, error) {
+func Trace(
+	m *model.Model, marked map[string]bool, translate Translator, env Env,
+) (*model.Model, map[string]bool, error) {
 	// A translation already follows the names that --keep spares.
 	traced := *m
 	traced.Kept = marked

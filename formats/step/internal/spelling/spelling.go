@@ -119,6 +119,7 @@ func ForLlamaCpp(m *model.Model, env Env) (*model.Model, error) {
 	}
 	t.readModules()
 	t.readSampling()
+	seeing, tower := t.setTowerAside()
 	if t.tensorsToGGUF(); t.Err != nil {
 		return nil, t.Err
 	}
@@ -130,6 +131,7 @@ func ForLlamaCpp(m *model.Model, env Env) (*model.Model, error) {
 			t.keys.Entries = append(t.keys.Entries, entry)
 		}
 	}
+	t.writeProjector(seeing, tower)
 	return t.finish("gguf", typed(t.keys.Entries))
 }
 
@@ -161,6 +163,7 @@ func ForTransformers(m *model.Model, env Env) (*model.Model, error) {
 	t.config.Set("torch_dtype", t.config.Get("dtype"))
 	generation := t.generationConfig()
 	tokenizer.FromGGUF(t.keys, t.folder, t.config, generation, t.Report)
+	t.addTower()
 	t.folder.Write(model.ConfigFile, t.config)
 	if !t.family.encoder {
 		t.folder.Write(generationFile, generation)

@@ -115,7 +115,12 @@ func (f *Folder) Write(name string, value any) {
 	if err := encoder.Encode(value); err != nil {
 		f.report.Failf("%s: %w", name, err)
 	}
+	f.Put(name, mmapio.Bytes(text.Bytes()))
+}
+
+// Put adds or replaces a file.
+func (f *Folder) Put(name string, data mmapio.Source) {
 	f.files = slices.DeleteFunc(f.files, func(file model.File) bool { return file.Name == name })
-	f.files = append(f.files, model.File{Name: name, Data: mmapio.Bytes(text.Bytes())})
+	f.files = append(f.files, model.File{Name: name, Data: data})
 	delete(f.taken, name)
 }

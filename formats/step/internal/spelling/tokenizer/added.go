@@ -155,7 +155,8 @@ func (t *tokenizer) noteInexactTokens() {
 			normalized = append(normalized, token.text)
 		}
 	}
-	t.AddAbout("llama.cpp has neither lstrip nor single_word, so the ids may differ around these tokens: %s", inContext...)
+	t.AddAbout("llama.cpp has neither lstrip nor single_word, so the ids may differ around these tokens: %s",
+		inContext...)
 	t.AddAbout("llama.cpp finds these added tokens only as written, and not in normalized text: %s", normalized...)
 }
 

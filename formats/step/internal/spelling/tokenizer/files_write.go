@@ -55,7 +55,8 @@ func (t *tokenizer) addedTokens() []addedToken {
 	added := []addedToken{}
 	for id, token := range t.tokens {
 		if token.kind.added() {
-			added = append(added, addedToken{ID: id, Content: token.text, Special: token.kind != userDefined, StripRight: token.stripsRight})
+			added = append(added, addedToken{ID: id, Content: token.text, Special: token.kind != userDefined,
+				StripRight: token.stripsRight})
 		}
 	}
 	return added
@@ -88,7 +89,8 @@ func (t *tokenizer) byteLevelPipeline(ids map[string]int) object {
 		case digitPattern:
 			stages = append(stages, object{"type": "Digits", "individual_digits": true})
 		default:
-			stages = append(stages, object{"type": "Split", "pattern": object{"Regex": pattern}, "behavior": "Isolated", "invert": false})
+			stages = append(stages, object{"type": "Split", "pattern": object{"Regex": pattern},
+				"behavior": "Isolated", "invert": false})
 		}
 	}
 	for _, merge := range t.merges {
@@ -101,8 +103,9 @@ func (t *tokenizer) byteLevelPipeline(ids map[string]int) object {
 	}
 	file := object{
 		"pre_tokenizer": object{"type": "Sequence", "pretokenizers": append(stages, bytes)},
-		"model":         object{"type": "BPE", "vocab": t.vocabulary(), "merges": t.merges, "ignore_merges": t.splitter.wholeWords},
-		"decoder":       bytes,
+		"model": object{"type": "BPE", "vocab": t.vocabulary(), "merges": t.merges,
+			"ignore_merges": t.splitter.wholeWords},
+		"decoder": bytes,
 	}
 	if t.nfc {
 		file["normalizer"] = object{"type": "NFC"}
@@ -113,7 +116,8 @@ func (t *tokenizer) byteLevelPipeline(ids map[string]int) object {
 func (t *tokenizer) wordPiecePipeline(settings object) object {
 	first, last := t.textOf("bos"), t.textOf("sep")
 	if first == nil || last == nil || t.textOf("unk") == nil {
-		t.Failf("WordPiece needs %s, %s and %s; set them with `ztfs meta set`", idKey("bos"), idKey("sep"), idKey("unk"))
+		t.Failf("WordPiece needs %s, %s and %s; set them with `ztfs meta set`", idKey("bos"), idKey("sep"),
+			idKey("unk"))
 	}
 	settings["tokenizer_class"], settings["cls_token"] = "BertTokenizerFast", first
 	settings["do_lower_case"], settings["strip_accents"] = t.lowercase, t.stripAccents
@@ -130,8 +134,9 @@ func (t *tokenizer) wordPiecePipeline(settings object) object {
 			"type": "WordPiece", "vocab": t.vocabulary(), "unk_token": t.textOf("unk"),
 			"continuing_subword_prefix": "##", "max_input_chars_per_word": 100,
 		},
-		"post_processor": object{"type": "BertProcessing", "cls": []any{first, t.ids["bos"]}, "sep": []any{last, t.ids["sep"]}},
-		"decoder":        object{"type": "WordPiece", "prefix": "##", "cleanup": true},
+		"post_processor": object{"type": "BertProcessing", "cls": []any{first, t.ids["bos"]},
+			"sep": []any{last, t.ids["sep"]}},
+		"decoder": object{"type": "WordPiece", "prefix": "##", "cleanup": true},
 	}
 }
 
@@ -145,7 +150,8 @@ func (t *tokenizer) sentencePiecePipeline(ids map[string]int) object {
 		normalizers = append(normalizers, object{"type": "Precompiled", "precompiled_charsmap": t.charsMap})
 	}
 	if t.squeezeSpaces {
-		normalizers = append(normalizers, object{"type": "Strip", "strip_left": true, "strip_right": true}, replace("Regex", " {2,}", " "))
+		normalizers = append(normalizers, object{"type": "Strip", "strip_left": true, "strip_right": true},
+			replace("Regex", " {2,}", " "))
 	}
 	decoders := []object{replace("String", space, " "), {"type": "ByteFallback"}, {"type": "Fuse"}}
 	if t.spacePrefix {
@@ -153,9 +159,11 @@ func (t *tokenizer) sentencePiecePipeline(ids map[string]int) object {
 	}
 	switch {
 	case t.spacePrefix && t.algorithm == unigram && t.prependScheme != "first":
-		file["pre_tokenizer"] = object{"type": "Metaspace", "replacement": space, "prepend_scheme": "always", "split": false}
+		file["pre_tokenizer"] = object{"type": "Metaspace", "replacement": space, "prepend_scheme": "always",
+			"split": false}
 	case t.spacePrefix && (t.prependScheme == "first" || t.prependScheme == "always"):
-		file["pre_tokenizer"] = object{"type": "Metaspace", "replacement": space, "prepend_scheme": t.prependScheme, "split": false}
+		file["pre_tokenizer"] = object{"type": "Metaspace", "replacement": space, "prepend_scheme": t.prependScheme,
+			"split": false}
 	case t.spacePrefix:
 		normalizers = append(normalizers, object{"type": "Prepend", "prepend": space})
 		fallthrough

@@ -38,7 +38,8 @@ func (t *tokenizer) readKeys(keys *fields.Fields) {
 	case byteLevel:
 		t.splitter = splitterNamed(splitter)
 		if t.splitter == nil {
-			keys.Refuse(splitterKey, "the pre-tokenizers that ztfs knows are %s; if one of them is right, set it with `ztfs meta set`", splitterNames())
+			keys.Refuse(splitterKey, "the pre-tokenizers that ztfs knows are %s; if one of them is right, set it "+
+				"with `ztfs meta set`", splitterNames())
 			return
 		}
 		t.merges, t.nfc, t.addBOS = keys.Texts(mergesKey), keys.Flag(nfcKey, t.splitter.nfc), t.splitter.addBOS
@@ -113,7 +114,8 @@ func (t *tokenizer) readSpecialKeys(keys *fields.Fields) {
 			t.ids[role] = id
 		}
 	}
-	if id := slices.IndexFunc(t.tokens, func(token token) bool { return token.kind == unknown }); id >= 0 && !keys.Has(idKey("unk")) {
+	isUnknown := func(token token) bool { return token.kind == unknown }
+	if id := slices.IndexFunc(t.tokens, isUnknown); id >= 0 && !keys.Has(idKey("unk")) {
 		t.ids["unk"] = id
 	}
 	for _, role := range stopRoles {

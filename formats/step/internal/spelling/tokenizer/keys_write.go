@@ -1,6 +1,7 @@
 package tokenizer
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -33,11 +34,11 @@ const (
 // stopRoles are GGUF's places for tokens that end generation, besides eos.
 var stopRoles = []string{"eot", "eom"}
 
+// roleNames are GGUF's, where they are not transformers'.
+var roleNames = map[string]string{"unk": "unknown", "sep": "seperator", "pad": "padding"} //nolint:misspell // sic
+
 func idKey(role string) string {
-	if name, ok := map[string]string{"unk": "unknown", "sep": "seperator", "pad": "padding"}[role]; ok { //nolint:misspell // as in GGUF
-		role = name
-	}
-	return "tokenizer.ggml." + role + "_token_id"
+	return "tokenizer.ggml." + cmp.Or(roleNames[role], role) + "_token_id"
 }
 
 func (t *tokenizer) writeKeys(keys *fields.Fields) {
@@ -100,12 +101,13 @@ func (t *tokenizer) writeWordPieceKeys(keys *fields.Fields) {
 		}
 	}
 	if !t.addBOS || !t.addEOS {
-		t.Addf("llama.cpp puts WordPiece's [CLS] and [SEP] around every text, which this tokenizer does not")
+		t.Failf("llama.cpp puts WordPiece's [CLS] and [SEP] around every text, which this tokenizer does not")
 	}
 	if !t.lowercase || !t.stripAccents {
 		keys.Set(lowercaseKey, t.lowercase)
 		keys.Set(stripAccentsKey, t.stripAccents)
-		t.Addf("this tokenizer keeps case or accents; a llama.cpp too old to read %s drops both, and gives other ids", lowercaseKey)
+		t.Addf("this tokenizer keeps case or accents; "+
+			"a llama.cpp too old to read %s drops both, and gives other ids", lowercaseKey)
 	}
 }
 
@@ -122,7 +124,8 @@ func (t *tokenizer) writeSentencePieceKeys(keys *fields.Fields) {
 		keys.Set(prependSchemeKey, t.prependScheme)
 	}
 	if t.prependScheme == "first" {
-		t.Addf("llama.cpp adds a space at the start and after each special token, where this tokenizer adds one only at a start that has none")
+		t.Addf("llama.cpp adds a space at the start and after each special token, where this tokenizer adds one only " +
+			"at a start that has none")
 	}
 	if t.squeezeSpaces {
 		keys.Set(squeezeKey, true)
@@ -131,10 +134,12 @@ func (t *tokenizer) writeSentencePieceKeys(keys *fields.Fields) {
 		setList(keys, charsMapKey, "uint8", t.charsMap, func(b byte) any { return int64(b) })
 	}
 	if t.algorithm == sentencePiece && (t.squeezeSpaces || len(t.charsMap) > 0) {
-		t.Addf("llama.cpp does not normalize text for SentencePiece's BPE, so extra spaces and rare characters may get other ids")
+		t.Addf("llama.cpp does not normalize text for SentencePiece's BPE, so extra spaces and rare characters may " +
+			"get other ids")
 	}
 	if t.hasBytes() != (t.algorithm == sentencePiece) {
-		t.Addf("llama.cpp has byte_fallback for BPE and not for Unigram, unlike this tokenizer, so characters outside the vocabulary go wrong")
+		t.Addf("llama.cpp has byte_fallback for BPE and not for Unigram, unlike this tokenizer, so characters " +
+			"outside the vocabulary go wrong")
 	}
 }
 
@@ -197,7 +202,8 @@ func (t *tokenizer) writeStripping(keys *fields.Fields) {
 		}
 	}
 	missing := func(text string) bool { return t.find(text) < 0 }
-	isPhi3 := keys.Text("general.architecture") == "phi3" && !missing("</s>") && !slices.ContainsFunc(phi3Keeps, missing)
+	isPhi3 := keys.Text("general.architecture") == "phi3" && !missing("</s>") &&
+		!slices.ContainsFunc(phi3Keeps, missing)
 	if stripping == nil || !isPhi3 || slices.ContainsFunc(keeping, t.inTemplate) {
 		t.AddAbout("llama.cpp has no rstrip, so it keeps the white space after these tokens: %s", stripping...)
 		return
@@ -207,5 +213,5 @@ func (t *tokenizer) writeStripping(keys *fields.Fields) {
 }
 
 func (t *tokenizer) inTemplate(token string) bool {
-	return slices.ContainsFunc(t.templates, func(template template) bool { return strings.Contains(template.Text, token) })
+	return slices.ContainsFunc(t.templates, func(c template) bool { return strings.Contains(c.Text, token) })
 }

@@ -42,7 +42,8 @@ func (t *tokenizer) scoreAsTrained(folder *fields.Folder) {
 		}
 	}
 	slices.SortFunc(merged, func(a, b int) int { return cmp.Compare(t.tokens[b].score, t.tokens[a].score) })
-	if !slices.IsSortedFunc(merged, func(a, b int) int { return cmp.Compare(trained.tokens[b].score, trained.tokens[a].score) }) {
+	asTrained := func(a, b int) int { return cmp.Compare(trained.tokens[b].score, trained.tokens[a].score) }
+	if !slices.IsSortedFunc(merged, asTrained) {
 		return
 	}
 	for id, piece := range trained.tokens {

@@ -19,7 +19,7 @@ func (t *tokenizer) readByteLevelPipeline(p *pipeline) {
 	}
 	var patterns []string
 	stages := p.PreTokenizer.flatten()
-	// A known pattern that stands alone before ByteLevel matches all text, so to keep only its matches is to isolate them.
+	// A known pattern that stands alone before ByteLevel matches all text, so "Removed" with invert only isolates.
 	isolates := func(s *stage) bool {
 		return s.Behavior == "Isolated" || s.Behavior == "Removed" && s.Invert && len(stages) == 2
 	}
@@ -46,7 +46,8 @@ func (t *tokenizer) readByteLevelPipeline(p *pipeline) {
 	i := slices.Index(patterns, digitPattern)
 	if t.splitter == nil && i >= 0 && !slices.ContainsFunc(t.merges, joinsDigits.MatchString) {
 		// Digits that no merge joins need not be cut apart, and llama.cpp does not for DeepSeek.
-		t.splitter = splitterOf(slices.Concat(patterns[:i], []string{numberPattern}, patterns[i+1:]), p.Model.IgnoreMerges)
+		grouped := slices.Concat(patterns[:i], []string{numberPattern}, patterns[i+1:])
+		t.splitter = splitterOf(grouped, p.Model.IgnoreMerges)
 	}
 	if t.splitter == nil {
 		t.Failf("tokenizer.json: its pre-tokenizer, which splits by `%s`, is none of those that ztfs knows: %s",
@@ -54,7 +55,8 @@ func (t *tokenizer) readByteLevelPipeline(p *pipeline) {
 		return
 	}
 	if t.splitter.wholeWords != p.Model.IgnoreMerges {
-		t.Addf("llama.cpp's %s pre-tokenizer sets ignore_merges to %t, unlike tokenizer.json, so rare words may get other ids",
+		t.Addf("llama.cpp's %s pre-tokenizer sets ignore_merges to %t, unlike tokenizer.json, so rare words may get "+
+			"other ids",
 			t.splitter.names[0], t.splitter.wholeWords)
 	}
 }
@@ -75,7 +77,8 @@ func (t *tokenizer) readWordPiecePipeline(p *pipeline) {
 			t.refuse("normalizer", s)
 		}
 	}
-	if s := cmp.Or(p.PreTokenizer, &stage{Type: "null"}); len(s.flatten()) != 1 || s.flatten()[0].Type != "BertPreTokenizer" {
+	s := cmp.Or(p.PreTokenizer, &stage{Type: "null"})
+	if len(s.flatten()) != 1 || s.flatten()[0].Type != "BertPreTokenizer" {
 		t.refuse("pre-tokenizer", s)
 	}
 	t.readVocabulary(p)
@@ -116,7 +119,8 @@ func (t *tokenizer) readSentencePiecePipeline(p *pipeline, folder *fields.Folder
 		}
 	}
 	if !marksSpaces {
-		t.Failf("tokenizer.json: its pre-tokenizer is neither ByteLevel nor Metaspace, and llama.cpp has no other %s", p.Model.Type)
+		t.Failf("tokenizer.json: its pre-tokenizer is neither ByteLevel nor Metaspace, "+
+			"and llama.cpp has no other %s", p.Model.Type)
 	}
 	if isUnigram {
 		t.readUnigrams(p)

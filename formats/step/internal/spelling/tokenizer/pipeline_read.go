@@ -97,7 +97,8 @@ func (t *tokenizer) readPipeline(folder *fields.Folder, settings *fields.Fields)
 	case m.Type == "WordPiece" && m.Prefix == "##":
 		t.readWordPiecePipeline(&p)
 	case m.Prefix != "" || m.Suffix != "" || m.Dropout != 0:
-		t.Failf("tokenizer.json: llama.cpp has no %s with this continuing_subword_prefix, end_of_word_suffix or dropout", m.Type)
+		t.Failf("tokenizer.json: llama.cpp has no %s with this continuing_subword_prefix, end_of_word_suffix or "+
+			"dropout", m.Type)
 	case m.Type == "BPE" && slices.ContainsFunc(p.PreTokenizer.flatten(), isByteLevel):
 		t.readByteLevelPipeline(&p)
 	case m.Type == "BPE" || m.Type == "Unigram":
@@ -163,8 +164,10 @@ func (t *tokenizer) readPostProcessor(s *stage) {
 	default:
 		t.refuse("post-processor", s)
 	}
-	if len(before) > 1 || len(after) > 1 || slices.ContainsFunc(slices.Concat(before, after), func(id int) bool { return id < 0 }) {
-		t.Failf("tokenizer.json: its post-processor puts the ids %v before a text and %v after it, but llama.cpp can put one at each end", before, after)
+	isNegative := func(id int) bool { return id < 0 }
+	if len(before) > 1 || len(after) > 1 || slices.ContainsFunc(slices.Concat(before, after), isNegative) {
+		t.Failf("tokenizer.json: its post-processor puts the ids %v before a text and %v after it, but llama.cpp can "+
+			"put one at each end", before, after)
 		return
 	}
 	if len(before) == 1 {

@@ -27,7 +27,8 @@ var classesByFamily = map[string]string{
 
 // classOf returns the start of the name of the tokenizer's class: "Llama" for LlamaTokenizerFast.
 func classOf(settings, config *fields.Fields) string {
-	name := cmp.Or(settings.Text("tokenizer_class"), config.Text("tokenizer_class"), classesByFamily[config.Text("model_type")])
+	name := cmp.Or(settings.Text("tokenizer_class"), config.Text("tokenizer_class"),
+		classesByFamily[config.Text("model_type")])
 	return strings.TrimSuffix(strings.TrimSuffix(name, "Fast"), "Tokenizer")
 }
 
@@ -43,6 +44,9 @@ var (
 func (t *tokenizer) overridePipeline(settings *fields.Fields) {
 	switch t.algorithm {
 	case wordPiece:
+		if slices.Contains(setsCase, t.class) { // They also put [CLS] and [SEP] around every text.
+			t.addBOS, t.addEOS = true, true
+		}
 		if slices.Contains(setsCase, t.class) && settings.Has("do_lower_case") {
 			t.lowercase = settings.Flag("do_lower_case", true)
 			t.stripAccents = settings.Flag("strip_accents", t.lowercase)

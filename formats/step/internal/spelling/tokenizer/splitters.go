@@ -38,7 +38,8 @@ const (
 	seedPattern   = contractions + `|` + lead + `\p{L}+|\p{N}{1}| ?[^\s\p{L}\p{N}\r\n]+` + blanks
 	tekkenPattern = lead + upper + `*` + lower + `+|` + lead + upper + `+` + lower + `*` +
 		`|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*` + blanks
-	gpt4oPattern = lead + upper + `*` + lower + `+` + contractions + `?|` + lead + upper + `+` + lower + `*` + contractions + `?` +
+	gpt4oPattern = lead + upper + `*` + lower + `+` + contractions + `?|` +
+		lead + upper + `+` + lower + `*` + contractions + `?` +
 		`|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*` + blanks
 
 	upperNotHan = `[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]`
@@ -50,7 +51,8 @@ const (
 
 // DeepSeek's patterns list their characters.
 const (
-	casedLetters = "\\s?[A-Za-z\u00b5\u00c0-\u00d6\u00d8-\u00f6\u00f8-\u01ba\u01bc-\u01bf\u01c4-\u0293\u0295-\u02af\u0370-" +
+	casedLetters = "" +
+		"\\s?[A-Za-z\u00b5\u00c0-\u00d6\u00d8-\u00f6\u00f8-\u01ba\u01bc-\u01bf\u01c4-\u0293\u0295-\u02af\u0370-" +
 		"\u0373\u0376\u0377\u037b-\u037d\u037f\u0386\u0388-\u038a\u038c\u038e-\u03a1\u03a3-\u03f5\u03f7-\u0481" +
 		"\u048a-\u052f\u0531-\u0556\u10a0-\u10c5\u13a0-\u13f5\u13f8-\u13fd\u1c90-\u1cba\u1cbd-\u1cbf\u1d00-\u1d2b" +
 		"\u1d6b-\u1d77\u1d79-\u1d9a\u1e00-\u1f15\u1f18-\u1f1d\u1f20-\u1f45\u1f48-\u1f4d\u1f50-\u1f57\u1f59\u1f5b" +
@@ -89,7 +91,10 @@ var splitters = []*splitter{
 	{names: []string{"stablelm2", "hunyuan", "solar-open", "grok-2"}, patterns: []string{qwen2Pattern}},
 	{names: []string{"qwen35"}, patterns: []string{qwen35Pattern}},
 	{names: []string{"seed-coder"}, patterns: []string{seedPattern}},
-	{names: []string{"deepseek-coder"}, patterns: []string{`[\r\n]`, `\s?\p{L}+`, `\s?\p{P}+`, ideographs, digitPattern}},
+	{
+		names:    []string{"deepseek-coder"},
+		patterns: []string{`[\r\n]`, `\s?\p{L}+`, `\s?\p{P}+`, ideographs, digitPattern},
+	},
 	{
 		names:    []string{"deepseek-llm"},
 		patterns: []string{`[\r\n]`, casedLetters, punctuation, `\s+$`, ideographs, numberPattern},

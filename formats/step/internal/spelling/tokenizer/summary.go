@@ -13,7 +13,8 @@ const templatesFolder = "additional_chat_templates/"
 // The files that make up a tokenizer in transformers.
 var (
 	VocabularyFiles = []string{
-		"tokenizer.json", "tokenizer.model", "spiece.model", "sentencepiece.bpe.model", "vocab.json", "merges.txt", "vocab.txt",
+		"tokenizer.json", "tokenizer.model", "spiece.model", "sentencepiece.bpe.model", "vocab.json", "merges.txt",
+		"vocab.txt",
 	}
 	SettingsFiles = []string{"tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"}
 	TemplateFiles = []string{"chat_template.jinja", "chat_template.json"}
