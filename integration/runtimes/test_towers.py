@@ -17,7 +17,6 @@ from runtimes import tiny
 from runtimes.cases import DECODER
 from runtimes.compare import error, run
 
-
 PIXELS = np.random.default_rng(0).integers(0, 256, (192, 192, 3), np.uint8)
 TEXT = {**DECODER, "head_dim": 16, "vocab_size": tiny.VOCABULARY, "pad_token_id": 0}
 IDS = {"bos_token_id": None, "eos_token_id": None}
@@ -102,17 +101,23 @@ def features(folder):
     model, loading = AutoModelForImageTextToText.from_pretrained(folder, output_loading_info=True)
     assert not loading["missing_keys"]
     assert not loading["unexpected_keys"]
-    inputs = AutoImageProcessor.from_pretrained(folder)(Image.fromarray(PIXELS), do_resize=False, return_tensors="pt")
+    inputs = AutoImageProcessor.from_pretrained(folder)(
+        Image.fromarray(PIXELS), do_resize=False, return_tensors="pt"
+    )
     inputs.pop("num_soft_tokens_per_image", None)
     inputs.pop("num_crops", None)
     output = model.model.get_image_features(**inputs)
     deep = getattr(output, "deepstack_features", None) or []
     rows = torch.cat([output.pooler_output[0], *(d[0] if isinstance(d, tuple) else d for d in deep)], -1)
     if model.config.model_type == "mistral3":
-        row_break = model.get_input_embeddings().weight[AutoTokenizer.from_pretrained(folder).vocab["[IMG_BREAK]"]]
+        row_break = model.get_input_embeddings().weight[
+            AutoTokenizer.from_pretrained(folder).vocab["[IMG_BREAK]"]
+        ]
         rows = torch.cat([rows.view(6, 6, -1), row_break.expand(6, 1, -1)], 1).flatten(0, 1)[:-1]
     # Positions that differ by axis show whether the sections of RoPE have come back.
-    positions = {"position_ids": torch.arange(15).view(3, 1, 5) ** 2} if "qwen" in model.config.model_type else {}
+    positions = (
+        {"position_ids": torch.arange(15).view(3, 1, 5) ** 2} if "qwen" in model.config.model_type else {}
+    )
     return rows.numpy(), model(torch.tensor([[4, 35, 28, 46, 31]]), **positions).logits[0].numpy()
 
 
