@@ -65,7 +65,7 @@ func Join(pieces ...Source) Source {
 			j.size += piece.Size()
 		}
 	}
-	linkRemote(j.pieces)
+	linkRemote(j.pieces, false)
 	return j
 }
 

@@ -151,7 +151,7 @@ func (r remoteRange) ReadAt(p []byte, off int64) (int, error) {
 }
 
 // linkRemote lets a reader of one piece of a [Join] be fetched for from the next pieces, wherever those lie.
-func linkRemote(pieces []Source) {
+func linkRemote(pieces []Source, certain bool) {
 	var ranges []remote.Range
 	var places []int
 	for i, piece := range pieces {
@@ -162,7 +162,7 @@ func linkRemote(pieces []Source) {
 			ranges, places = append(ranges, piece.inputs[0]), append(places, i)
 		}
 	}
-	remote.Link(ranges)
+	remote.Link(ranges, certain)
 	for i, place := range places {
 		var linked Source
 		switch piece := Unchecked(pieces[place]).(type) {
@@ -176,6 +176,30 @@ func linkRemote(pieces []Source) {
 		}
 		pieces[place] = linked
 	}
+}
+
+// InTurn returns the sources for a reader of all of them, one after another.
+// What is remote in them is fetched at full speed from the start, and ahead from each into the next.
+func InTurn(sources []Source) []Source {
+	var pieces []Source
+	for _, src := range sources {
+		if j, ok := src.(*joined); ok {
+			pieces = append(pieces, j.pieces...)
+		} else {
+			pieces = append(pieces, src)
+		}
+	}
+	linkRemote(pieces, true)
+	linked := make([]Source, len(sources))
+	for i, src := range sources {
+		if j, ok := src.(*joined); ok {
+			linked[i] = &joined{pieces: pieces[:len(j.pieces)], starts: j.starts, size: j.size}
+			pieces = pieces[len(j.pieces):]
+		} else {
+			linked[i], pieces = pieces[0], pieces[1:]
+		}
+	}
+	return linked
 }
 
 // Prefetch says that the sources are about to be read, in this order. Those that are plain

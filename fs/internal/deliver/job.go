@@ -76,6 +76,7 @@ func (j Job) Run(ctx context.Context) (Result, error) {
 	shards, rest := j.split()
 	// The identity does not cover every other file, so those are kept only of a model that is finished.
 	shards, rest = r.missing(shards, true), r.missing(rest, r.had(j.entry()))
+	fetchInTurn(shards, rest)
 	if j.Share != nil {
 		err = r.writeAll(ctx, shards)
 	} else {
@@ -86,6 +87,22 @@ func (j Job) Run(ctx context.Context) (Result, error) {
 		err = errors.Join(err, r.takeBack(ctx))
 	}
 	return r.Result, err
+}
+
+// fetchInTurn tells a remote source in which order the outputs will be read.
+func fetchInTurn(groups ...[]model.Output) {
+	var places []*model.Output
+	var sources []mmapio.Source
+	for _, outputs := range groups {
+		for i, out := range outputs {
+			if out.Data != nil {
+				places, sources = append(places, &outputs[i]), append(sources, out.Data)
+			}
+		}
+	}
+	for i, linked := range mmapio.InTurn(sources) {
+		places[i].Data = linked
+	}
 }
 
 // takeBack removes the files that the run has committed.

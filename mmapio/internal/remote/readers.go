@@ -128,7 +128,11 @@ func (r *reader) fetchAhead(off, rest, window int64) {
 	if r.run > r.read { // The reader has come from another range, so it may go on to the next.
 		ahead += max(r.run/caution, min((r.run-r.read-usualLayer)/2, maxLead))
 	}
-	if ahead = min(ahead, window); ahead <= 0 {
+	if r.sequence != nil && r.sequence.certain {
+		ahead = window
+	}
+	ahead = min(ahead, window)
+	if ahead <= 0 {
 		return
 	}
 	size := min(max(roomFor(max(ahead/requests, 1)), minChunk), maxChunk)
@@ -159,11 +163,15 @@ func (r Range) onward(off int64) []Range {
 }
 
 // sequence is the order in which ranges appear in some other file, such as an export.
-type sequence struct{ runs []Range }
+type sequence struct {
+	runs []Range
+	// certain says that all of it will be read, so fetching ahead wastes nothing.
+	certain bool
+}
 
 // Link records that the ranges are read in their order, so that fetching runs ahead from each into the next.
-func Link(ranges []Range) {
-	s, position := &sequence{}, int64(0)
+func Link(ranges []Range, certain bool) {
+	s, position := &sequence{certain: certain}, int64(0)
 	for i := range ranges {
 		ranges[i].sequence, ranges[i].position = s, position
 		position += ranges[i].Size()
