@@ -22,7 +22,8 @@ func (m *Opened) readBeside(name string) (mmapio.Source, error) {
 		if !slices.ContainsFunc(m.Tensors, func(t *model.Tensor) bool { return dependsOn(t, name) }) {
 			return nil, fs.ErrNotExist
 		}
-		return nil, fmt.Errorf("%w\nwhat the tensors mean may depend on that file: give access to their whole folder, or download it", err)
+		return nil, fmt.Errorf("%w\nwhat the tensors mean may depend on that file: give access to their whole folder, "+
+			"or download it", err)
 	}
 	if err != nil {
 		return nil, err
@@ -40,6 +41,7 @@ func dependsOn(t *model.Tensor, file string) bool {
 	if file == "adapter_config.json" {
 		return strings.Contains(t.Name, "lora_A") || strings.Contains(t.Name, "lora_embedding_A")
 	}
-	plain := []convert.DType{convert.Float16, convert.BFloat16, convert.Float32, convert.Float64, convert.Int64, convert.Bool}
+	plain := []convert.DType{convert.Float16, convert.BFloat16, convert.Float32, convert.Float64, convert.Int64,
+		convert.Bool}
 	return !slices.Contains(plain, t.DType()) && t.DType().Kind() != convert.KindQuantized
 }

@@ -91,7 +91,8 @@ func (r *Reader) findDestination(job *pack.Job) (to deliver.Destination, err err
 			return nil, err
 		}
 		if name == "." && !isFolder {
-			return nil, fmt.Errorf("%s is a bucket; name a file in it, or end the name with / to write a model's folder", dest)
+			return nil, fmt.Errorf("%s is a bucket; name a file in it, "+
+				"or end the name with / to write a model's folder", dest)
 		}
 		job.Dest, to = bucket.Address(name), deliver.Bucket{Bucket: bucket, SpillDir: o.CacheDir}
 	} else {
@@ -112,7 +113,8 @@ func (r *Reader) findDestination(job *pack.Job) (to deliver.Destination, err err
 	}
 	source, written := strings.TrimSuffix(r.Model.Dir, "/")+"/", strings.TrimSuffix(job.Dest, "/")
 	if (o.Share != nil || o.Finish) && r.Model.Folder && strings.HasPrefix(written, source) {
-		return nil, fmt.Errorf("%s lies in the source's folder, so a later run would take its shards for files of the source; "+
+		return nil, fmt.Errorf("%s lies in the source's folder, "+
+			"so a later run would take its shards for files of the source; "+
 			"name a DEST outside it", job.Dest)
 	}
 	if len(r.Container().Tensors) == 0 && o.Settings.Force {
@@ -204,8 +206,9 @@ func reportOf(plan *pack.Plan, o Options, to deliver.Destination, result deliver
 		report.Summary += "; when all shares are done, finish the model with --resume"
 	}
 	if len(result.Aside) > 0 {
-		report.Warnings = append(report.Warnings, fmt.Sprintf("a loader would apply these earlier files to the new model, "+
-			"so they are kept in %s/: %s", to.Address(deliver.AsideDir), printable.Some(result.Aside)))
+		report.Warnings = append(report.Warnings,
+			fmt.Sprintf("a loader would apply these earlier files to the new model, "+
+				"so they are kept in %s/: %s", to.Address(deliver.AsideDir), printable.Some(result.Aside)))
 	}
 	return report
 }

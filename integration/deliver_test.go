@@ -133,7 +133,8 @@ func TestForceLeavesNoMixedModel(t *testing.T) {
 		d.put("notes.txt", "mine")
 		d.Run(convert + " --force --share 3-of-4")
 		assert.Equal(d.T, []string{
-			"generation_config.json", "model-00007-of-00008.safetensors", "model-00008-of-00008.safetensors", "notes.txt",
+			"generation_config.json", "model-00007-of-00008.safetensors", "model-00008-of-00008.safetensors",
+			"notes.txt",
 		}, d.names())
 		assert.Contains(d.T, d.Run(convert+" --force --resume").Stderr, "generation_config.json")
 		assert.Equal(d.T, "{}", d.files()["model.files/generation_config.json"])
@@ -147,7 +148,8 @@ func TestAShareFetchesOnlyItsShards(t *testing.T) {
 	d := newDestination(t, true, 2<<20)
 	for flags, shardSize := range map[string]string{"": "2MiB", " --dtype f64": "4MiB"} {
 		before := d.server.Sent()
-		d.Run("ztfs convert " + inS3 + "/model.safetensors $OUT --force --share 1-of-4 --max-shard-size " + shardSize + flags)
+		d.Run("ztfs convert " + inS3 + "/model.safetensors $OUT --force --share 1-of-4 --max-shard-size " +
+			shardSize + flags)
 		assert.InDelta(t, 4<<20, d.server.Sent()-before, 200<<10, flags)
 	}
 	assert.NoDirExists(t, d.server.Home()+"/ztfs", "nothing is kept on disk")

@@ -27,7 +27,8 @@ func Derived(result Source, inputs ...Source) Source {
 type derived struct {
 	Source
 	inputs []remote.Range
-	// narrowed says that inputs tell more than the ranges that Source reads: they are shares of those, or have an order.
+	// narrowed says that inputs tell more than the ranges that Source reads:
+	// they are shares of those, or have an order.
 	narrowed bool
 }
 

@@ -56,7 +56,8 @@ type NetworkOptions struct {
 	Notify func(notice string)
 	// Unversioned, if set, may refuse a file whose server cannot tell when it changes.
 	Unversioned func(address string) error
-	// TrustCopies spares the files in the Hub's local cache the check of their digests, so that the kernel can serve them.
+	// TrustCopies spares the files in the Hub's local cache the
+	// check of their digests, so that the kernel can serve them.
 	TrustCopies bool
 }
 
@@ -68,7 +69,8 @@ type Network struct {
 
 // NewNetwork makes no request and touches no file.
 func NewNetwork(options NetworkOptions) (*Network, error) {
-	config := remote.Config{Memory: minNetworkMemory + options.Memory, Patience: defaultPatience, Notify: options.Notify}
+	config := remote.Config{Memory: minNetworkMemory + options.Memory, Patience: defaultPatience,
+		Notify: options.Notify}
 	if config.Notify == nil {
 		config.Notify = func(string) {}
 	}
@@ -102,7 +104,8 @@ func (n *Network) FindStore(ctx context.Context, source string) (store Store, na
 		backend, name, err = s3.Find(ctx, n.client, source)
 	default:
 		err = Mark(errors.ErrUnsupported, fmt.Errorf(
-			"ztfs reads hf://, s3://, https:// and http://, but not %s; use a signed https:// address, or download the file", kind))
+			"ztfs reads hf://, s3://, https:// and http://, but not %s; use a signed https:// address, "+
+				"or download the file", kind))
 	}
 	if err != nil {
 		return nil, "", err
@@ -120,7 +123,8 @@ var ErrEmptyPrefix = s3.ErrEmptyPrefix
 func (n *Network) FindBucket(ctx context.Context, dest string) (bucket *Bucket, name string, err error) {
 	prefix := scheme.FindString(dest)
 	if !strings.EqualFold(prefix, "s3://") {
-		return nil, "", fmt.Errorf("ztfs writes to s3:// and to local files, but not to %s; write a local file, then upload it", prefix)
+		return nil, "", fmt.Errorf("ztfs writes to s3:// and to local files, but not to %s; write a local file, "+
+			"then upload it", prefix)
 	}
 	return s3.Find(ctx, n.client, "s3://"+dest[len(prefix):])
 }

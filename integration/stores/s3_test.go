@@ -16,7 +16,8 @@ import (
 
 func TestS3FindsTheRegionOfABucket(t *testing.T) {
 	r := newRig(t, 100)
-	r.Fail(remotetest.Status(http.StatusMovedPermanently, "X-Amz-Bucket-Region", "eu-north-1").If(func(r *http.Request) bool {
+	r.Fail(remotetest.Status(http.StatusMovedPermanently, "X-Amz-Bucket-Region",
+		"eu-north-1").If(func(r *http.Request) bool {
 		return !strings.Contains(r.Header.Get("Authorization"), "/eu-north-1/")
 	}))
 	requireContent(t, r.content, r.open(inS3+"/"+weights))
@@ -30,7 +31,8 @@ func (r *rig) listAs(page func(*http.Request) string) {
 }
 
 func listed(key string) string {
-	return "<Contents><Key>" + key + "</Key><Size>100</Size><LastModified>2020-01-01T00:00:00.000Z</LastModified></Contents>"
+	return "<Contents><Key>" + key +
+		"</Key><Size>100</Size><LastModified>2020-01-01T00:00:00.000Z</LastModified></Contents>"
 }
 
 func (r *rig) requireListing(want ...string) {

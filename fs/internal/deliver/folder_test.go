@@ -16,9 +16,12 @@ import (
 )
 
 func jobFor(to Folder, identity string) Job {
-	job := Job{To: to, Identity: identity, Folder: true, Reads: func(string) bool { return false }, Progress: func(_, _ int64) {}}
+	job := Job{To: to, Identity: identity, Folder: true, Reads: func(string) bool { return false }, Progress: func(_,
+		_ int64) {
+	}}
 	for _, name := range []string{
-		"model.safetensors.index.json", "model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors", model.ConfigFile,
+		"model.safetensors.index.json", "model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors",
+		model.ConfigFile,
 	} {
 		job.Outputs = append(job.Outputs, model.Output{Name: name, Data: mmapio.Bytes([]byte(identity))})
 	}
@@ -83,7 +86,8 @@ func TestAFailureAtAnyCallMixesNothing(t *testing.T) {
 			ages[left[out.Name]]++
 		}
 		require.False(t, ages["old"] > 0 && ages["new"] > 0, "call %d leaves %v", n, left)
-		require.True(t, left[job.entry()] == "" || ages[""] <= 1 && left[job.Outputs[1].Name] != "", "call %d leaves %v", n, left)
+		require.True(t, left[job.entry()] == "" || ages[""] <= 1 && left[job.Outputs[1].Name] != "",
+			"call %d leaves %v", n, left)
 
 		job.To, job.Resume = sound, true
 		_, err = job.Run(t.Context())

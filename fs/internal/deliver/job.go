@@ -82,7 +82,8 @@ func (j Job) Run(ctx context.Context) (Result, error) {
 	} else {
 		err = r.finish(ctx, shards, rest)
 	}
-	// A digest fails at its last byte, so earlier shards may hold the damage. After a refusal, a lone run has nothing to resume.
+	// A digest fails at its last byte, so earlier shards may hold the damage.
+	// After a refusal, a lone run has nothing to resume.
 	if errors.Is(err, mmapio.ErrCorrupt) || errors.As(err, new(*model.LossError)) && !j.joins() {
 		err = errors.Join(err, r.takeBack(ctx))
 	}
@@ -272,7 +273,8 @@ func (finished) Abort()            {}
 
 func (r *run) failure(name string, err error) error {
 	if errors.Is(err, fs.ErrExist) {
-		return fmt.Errorf("another program has written %s meanwhile; replace it with --force, or name another DEST", r.To.Address(name))
+		return fmt.Errorf("another program has written %s meanwhile; replace it with --force, or name another DEST",
+			r.To.Address(name))
 	}
 	return fmt.Errorf("writing %s: %w", r.To.Address(name), err)
 }
@@ -292,7 +294,8 @@ func (r *run) checkAndMoveRivals(ctx context.Context) error {
 	shards, _ := r.split()
 	for _, shard := range shards {
 		if found.labels[shard.Name] != r.label(shard.Name) {
-			return fmt.Errorf("another program has changed %s meanwhile; let it end, and finish with --resume", r.To.Address(shard.Name))
+			return fmt.Errorf("another program has changed %s meanwhile; let it end, and finish with --resume",
+				r.To.Address(shard.Name))
 		}
 	}
 	if !r.Force || len(found.rivals) == 0 {
@@ -300,7 +303,8 @@ func (r *run) checkAndMoveRivals(ctx context.Context) error {
 	}
 	for _, name := range found.rivals {
 		if err := r.moveAside(ctx, name); err != nil {
-			return fmt.Errorf("%s would win over the new files, and cannot be moved to %s/: %w", printable.Name(r.To.Address(name)), AsideDir, err)
+			return fmt.Errorf("%s would win over the new files, and cannot be moved to %s/: %w",
+				printable.Name(r.To.Address(name)), AsideDir, err)
 		}
 		r.Aside = append(r.Aside, name)
 	}

@@ -168,7 +168,8 @@ func (j Job) check(found survey) error {
 		return fmt.Errorf("%s holds unfinished work from another source, other steps or another ztfs (%s); "+
 			"replace it with --force, or name another DEST", j.To.Address("."), printable.Some(old))
 	case hasBegun && !j.joins():
-		return fmt.Errorf("%s holds a part of this model; finish it with --resume, or start again with --force", j.To.Address("."))
+		return fmt.Errorf("%s holds a part of this model; finish it with --resume, or start again with --force",
+			j.To.Address("."))
 	}
 	return nil
 }

@@ -109,7 +109,7 @@ func freeRoom(dir string) int64 {
 	if unix.Statfs(dir, &disk) != nil || disk.Blocks == 0 {
 		return math.MaxInt64 / 2
 	}
-	return int64(disk.Bavail) * int64(disk.Bsize)
+	return int64(disk.Bavail * uint64(disk.Bsize))
 }
 
 // Yield leaves need bytes free in dir, as far as the cache is to blame. It evicts now, and stays that small.

@@ -42,7 +42,8 @@ type Catalog struct {
 
 // NewCatalog returns a catalog that has seen nothing yet.
 func NewCatalog(backend Backend) *Catalog {
-	return &Catalog{Backend: backend, entries: map[string]Entry{}, listings: map[string][]Entry{}, files: map[*Object]*File{}}
+	return &Catalog{Backend: backend, entries: map[string]Entry{}, listings: map[string][]Entry{},
+		files: map[*Object]*File{}}
 }
 
 // Stat describes a file or a folder.
@@ -98,7 +99,8 @@ func (c *Catalog) List(ctx context.Context, dir string) ([]Entry, error) {
 		case isFolder[e.Name] && e.Object.Size == 0: // Some tools mark a folder so.
 			return true
 		case odd || isFolder[e.Name] || e.Object.Size < 0:
-			e.Object.Site.Notify(fmt.Sprintf("%s lists %q (%d bytes), which is left out: no file can have that name and size",
+			e.Object.Site.Notify(fmt.Sprintf("%s lists %q (%d bytes), which is left out: "+
+				"no file can have that name and size",
 				c.Address(dir), e.Name, e.Object.Size))
 			return true
 		}

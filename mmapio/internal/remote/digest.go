@@ -148,7 +148,8 @@ func (c *Checker) write(p []byte) {
 	c.buffer = nil
 	matches := func(h hash.Hash) bool { return hex.EncodeToString(h.Sum(nil)) == c.digest.Hex }
 	if !slices.ContainsFunc(c.hashes, matches) {
-		err := fmt.Errorf("its bytes do not match the Hub's digest %.12s, so some are damaged; %s", c.digest.Hex, c.remedy())
+		err := fmt.Errorf("its bytes do not match the Hub's digest %.12s, so some are damaged; %s", c.digest.Hex,
+			c.remedy())
 		c.damage.Store(new(errkind.Mark(errkind.ErrCorrupt, err)))
 	}
 }

@@ -42,8 +42,10 @@ var (
 	errChanged = errkind.Mark(errkind.ErrChanged,
 		errors.New("the file has changed on the server since ztfs opened it; open or mount it again"))
 	errNoRanges = errkind.Mark(errors.ErrUnsupported,
-		errors.New("the server does not serve ranges of bytes, so ztfs cannot read the file in place; download it first"))
-	errWebPage = errors.New("it is a web page (HTML), not a model; use the address of the file itself, signed if it needs a login")
+		errors.New("the server does not serve ranges of bytes, so ztfs cannot read the file in place; "+
+			"download it first"))
+	errWebPage = errors.New("it is a web page (HTML), not a model; use the address of the file itself, " +
+		"signed if it needs a login")
 )
 
 // Probe finds the present version of the file at address. It asks for one byte, since a URL
@@ -108,8 +110,10 @@ var compressed = regexp.MustCompile(`(?i)\b(gzip|deflate|compress|br|zstd)\b`)
 
 // rangeOf returns which bytes an answer holds, of a file of what size.
 func rangeOf(response *http.Response) (start, end, size int64, err error) {
-	if encoding := compressed.FindString(strings.Join(response.Header.Values("Content-Encoding"), ",")); encoding != "" {
-		return 0, 0, 0, fmt.Errorf("the server sends the file encoded as %q, which cannot be read by range; download it first", encoding)
+	encoding := compressed.FindString(strings.Join(response.Header.Values("Content-Encoding"), ","))
+	if encoding != "" {
+		return 0, 0, 0, fmt.Errorf("the server sends the file encoded as %q, which cannot be read by range; "+
+			"download it first", encoding)
 	}
 	if response.StatusCode == http.StatusOK && response.ContentLength >= 0 {
 		return 0, response.ContentLength, response.ContentLength, nil
@@ -143,7 +147,8 @@ func (o *Object) fetch(ctx context.Context, p []byte, off int64, arrived func(do
 		case done == len(p):
 			return true, nil
 		case err == nil || errors.Is(err, io.EOF):
-			err = errkind.Mark(errkind.ErrTemporary, errors.New("the server sends less than it was asked for; try again later"))
+			err = errkind.Mark(errkind.ErrTemporary,
+				errors.New("the server sends less than it was asked for; try again later"))
 		}
 		return progress, err
 	}

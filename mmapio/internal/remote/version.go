@@ -1,8 +1,8 @@
 package remote
 
 import (
-	"cmp"
 	"crypto/rand"
+	"fmt"
 	"net/http"
 	"net/url"
 	"regexp"
@@ -102,5 +102,5 @@ func Unsigned(u *url.URL) string {
 			kept = append(kept, pair)
 		}
 	}
-	return u.User.Username() + "@" + u.Scheme + "://" + u.Host + cmp.Or(u.EscapedPath(), "/") + "?" + strings.Join(kept, "&")
+	return fmt.Sprintf("%s@%s://%s%s?%s", u.User.Username(), u.Scheme, u.Host, u.EscapedPath(), strings.Join(kept, "&"))
 }

@@ -41,7 +41,8 @@ func (s snapshot) pathOf(name string) string {
 // copyOf returns the path of a whole copy of a file, or "". Its blob may have come with another commit.
 func (s snapshot) copyOf(name string, size int64, digest remote.Digest) string {
 	for _, file := range []string{filepath.Join(s.cache, "blobs", digest.Hex), s.pathOf(name)} {
-		if info, err := os.Stat(file); err == nil && fs.ValidPath(name) && info.Mode().IsRegular() && info.Size() == size {
+		info, err := os.Stat(file)
+		if err == nil && fs.ValidPath(name) && info.Mode().IsRegular() && info.Size() == size {
 			return file
 		}
 	}
@@ -54,7 +55,8 @@ func (s snapshot) Address(name string) string { return s.of(name) }
 func (s snapshot) Pinned(name string) string { return address{s.kind, s.id, s.commit}.of(name) }
 
 var errNotCached = errkind.Mark(fs.ErrNotExist,
-	errors.New("it is not in the Hub's local cache, and ztfs is offline; download it, or connect and unset HF_HUB_OFFLINE"))
+	errors.New("it is not in the Hub's local cache, and ztfs is offline; download it, "+
+		"or connect and unset HF_HUB_OFFLINE"))
 
 func (s snapshot) Stat(_ context.Context, name string) (remote.Entry, error) {
 	file := s.pathOf(name)
@@ -88,7 +90,8 @@ func (s snapshot) List(ctx context.Context, dir string) (entries []remote.Entry,
 	return entries, err
 }
 
-// standIn serves a snapshot while the Hub is away. It never takes a file that was not downloaded for one that does not exist.
+// standIn serves a snapshot while the Hub is away.
+// It never takes a file that was not downloaded for one that does not exist.
 type standIn struct {
 	snapshot
 	outage error

@@ -30,7 +30,8 @@ func isOn(variable string) bool {
 	return slices.Contains([]string{"1", "ON", "YES", "TRUE"}, strings.ToUpper(os.Getenv(variable)))
 }
 
-// folderOf returns the path in a variable, or else the fallback. It is absolute, since a daemon leaves its working directory.
+// folderOf returns the path in a variable, or else the fallback.
+// It is absolute, since a daemon leaves its working directory.
 func folderOf(variable string, fallback ...string) string {
 	dir := cmp.Or(os.Getenv(variable), filepath.Join(fallback...))
 	if rest, ok := strings.CutPrefix(dir, "~/"); ok {

@@ -57,7 +57,8 @@ func (r *repository) tree(ctx context.Context, revision, dir string, recursive b
 		}
 		var items []item
 		if json.Unmarshal(body, &items) != nil {
-			return nil, fmt.Errorf("%s does not list files as the Hub does; check HF_ENDPOINT, or name the model's file", r.endpoint.Host)
+			return nil, fmt.Errorf("%s does not list files as the Hub does; check HF_ENDPOINT, "+
+				"or name the model's file", r.endpoint.Host)
 		}
 		all = append(all, items...)
 		link := nextPage.FindStringSubmatch(strings.Join(response.Header.Values("Link"), ","))

@@ -68,7 +68,8 @@ func findAccount(ctx context.Context, bucket, region string, sender s3.HTTPClien
 	})
 	a.options = a.client.Options()
 	if a.endpoint, err = endpointOf(ctx, bucket, a.options); err != nil {
-		return nil, fmt.Errorf("the bucket has no address (%s); write AWS_ENDPOINT_URL as https://HOST[:PORT], and check AWS_REGION",
+		return nil, fmt.Errorf("the bucket has no address (%s); write AWS_ENDPOINT_URL as https://HOST[:PORT], "+
+			"and check AWS_REGION",
 			remote.Redact(err.Error()))
 	}
 	return a, ctx.Err()

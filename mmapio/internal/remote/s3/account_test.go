@@ -22,9 +22,11 @@ func TestTheAddressOfABucket(t *testing.T) {
 		config := filepath.Join(t.TempDir(), "config")
 		require.NoError(t, os.WriteFile(config, []byte(c.config), 0o600))
 		credentials := filepath.Join(t.TempDir(), "credentials")
-		require.NoError(t, os.WriteFile(credentials, []byte("[p]\naws_access_key_id = a\naws_secret_access_key = b\n"), 0o600))
+		require.NoError(t, os.WriteFile(credentials,
+			[]byte("[p]\naws_access_key_id = a\naws_secret_access_key = b\n"), 0o600))
 		for name, value := range map[string]string{
-			"AWS_CONFIG_FILE": config, "AWS_SHARED_CREDENTIALS_FILE": credentials, "AWS_PROFILE": "p", "AWS_REGION": "eu-north-1",
+			"AWS_CONFIG_FILE": config, "AWS_SHARED_CREDENTIALS_FILE": credentials, "AWS_PROFILE": "p",
+			"AWS_REGION":       "eu-north-1",
 			"AWS_ENDPOINT_URL": c.endpoint, "AWS_ENDPOINT_URL_S3": "", "AWS_EC2_METADATA_DISABLED": "true",
 		} {
 			t.Setenv(name, value)

@@ -92,7 +92,8 @@ func (p page) last() (key string) {
 // ErrEmptyPrefix is the [fs.ErrNotExist] of a folder in a bucket that does exist.
 var ErrEmptyPrefix = errkind.Mark(fs.ErrNotExist, errors.New("no object has this prefix; check the address"))
 
-var errNoNextPage = errors.New("the server cuts its listing short, and does not say how to go on; name the model's file")
+var errNoNextPage = errors.New("the server cuts its listing short, and does not say how to go on; " +
+	"name the model's file")
 
 // List implements [remote.Backend].
 func (f *Folder) List(ctx context.Context, dir string) ([]remote.Entry, error) {

@@ -37,7 +37,8 @@ func (f *Folder) Remove(ctx context.Context, name string) error {
 func (f *Folder) Move(ctx context.Context, from, to string) error {
 	source := httpbinding.EscapePath(f.bucket+"/"+f.key(from), false)
 	err := f.call(ctx, func(client *s3.Client) error {
-		_, err := client.CopyObject(ctx, &s3.CopyObjectInput{Bucket: &f.bucket, Key: new(f.key(to)), CopySource: &source})
+		_, err := client.CopyObject(ctx, &s3.CopyObjectInput{Bucket: &f.bucket, Key: new(f.key(to)),
+			CopySource: &source})
 		return err
 	})
 	if err != nil {

@@ -46,7 +46,8 @@ var (
 func Find(ctx context.Context, client *remote.Client, source string) (*Folder, string, error) {
 	bucket, key, _ := strings.Cut(strings.TrimPrefix(source, "s3://"), "/")
 	if !bucketName.MatchString(bucket) { // It may be a password, so it is not shown.
-		return nil, "", errors.New("the S3 address has no valid bucket; write s3://BUCKET/KEY, and give credentials as the AWS CLI takes them")
+		return nil, "", errors.New("the S3 address has no valid bucket; write s3://BUCKET/KEY, " +
+			"and give credentials as the AWS CLI takes them")
 	}
 	root, name := path.Split(key)
 	f := &Folder{bucket: bucket, root: root, sending: semaphore.NewWeighted(maxSending)}
@@ -93,7 +94,8 @@ func causeOf(err error) error {
 		return failed.Err
 	}
 	if failed, ok := errors.AsType[smithy.APIError](err); ok { // S3 reports a late failure in an answer of 200.
-		return errkind.Mark(errkind.ErrTemporary, fmt.Errorf("the server is failing (%s); try again later", failed.ErrorCode()))
+		return errkind.Mark(errkind.ErrTemporary, fmt.Errorf("the server is failing (%s); try again later",
+			failed.ErrorCode()))
 	}
 	if _, ok := errors.AsType[*smithy.DeserializationError](err); ok && !errors.Is(err, errkind.ErrTemporary) {
 		return errors.New("the server does not answer as S3 does; check AWS_ENDPOINT_URL")
@@ -142,7 +144,8 @@ func (f *Folder) Stat(ctx context.Context, name string) (remote.Entry, error) {
 	asked := f.account.Load()
 	object, err := f.site.Probe(ctx, f.url(name), f.resource(name))
 	// It may be a prefix, with or without an empty object of its name. The listing also finds the bucket's region.
-	if status := remote.StatusOf(err); status >= 300 && !errors.Is(err, errkind.ErrTemporary) || err == nil && object.Size == 0 {
+	refused := remote.StatusOf(err) != 0 && !errors.Is(err, errkind.ErrTemporary)
+	if refused || err == nil && object.Size == 0 {
 		found, listErr := f.listPage(ctx, f.key(name)+"/", "", 1)
 		switch {
 		case errors.Is(listErr, errkind.ErrTemporary), ctx.Err() != nil:
@@ -180,14 +183,17 @@ func (f *Folder) Explain(refusal *remote.Refusal) string {
 		return refusal.Describe("the store wants the bucket in the host's name",
 			"run `aws configure set s3.addressing_style virtual`")
 	case refusal.Is(fs.ErrPermission) && anonymous != nil:
-		return refusal.Describe("access is denied without credentials", fmt.Sprintf("%s (none were found: %v)", setUp, anonymous))
+		return refusal.Describe("access is denied without credentials", fmt.Sprintf("%s (none were found: %v)",
+			setUp, anonymous))
 	case refusal.Is(fs.ErrPermission) && refusal.Method != http.MethodGet && refusal.Method != http.MethodHead:
 		return refusal.Describe("the write is refused",
-			"use credentials that allow s3:PutObject and s3:AbortMultipartUpload there, and to replace a model s3:DeleteObject")
+			"use credentials that allow s3:PutObject and s3:AbortMultipartUpload there, "+
+				"and to replace a model s3:DeleteObject")
 	case code == "NoSuchUpload":
 		return refusal.Describe("another program has aborted the upload", "run the command again, with --resume")
 	case refusal.Is(fs.ErrPermission):
-		return refusal.Describe("access is denied", "use credentials that allow s3:GetObject, and for a prefix s3:ListBucket")
+		return refusal.Describe("access is denied",
+			"use credentials that allow s3:GetObject, and for a prefix s3:ListBucket")
 	}
 	return refusal.Generic()
 }

@@ -36,7 +36,8 @@ const (
 // partBuffers are used again, since the collector would let the heap grow to twice their size.
 var partBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
-// Upload is an object that no one sees before [Upload.Commit]. Until then the server keeps its parts, unless it is aborted.
+// Upload is an object that no one sees before [Upload.Commit].
+// Until then the server keeps its parts, unless it is aborted.
 type Upload struct {
 	folder      *Folder
 	name, label string
@@ -49,7 +50,8 @@ type Upload struct {
 	fail    context.CancelCauseFunc
 }
 
-// Upload reads size bytes from data, in order, and sends them in parallel parts. It returns once the last is on its way,
+// Upload reads size bytes from data, in order, and sends them in parallel parts.
+// It returns once the last is on its way,
 // so that the next file can follow. [Folder.Label] will return label.
 func (f *Folder) Upload(ctx context.Context, name, label string, data io.Reader, size int64) (*Upload, error) {
 	u := &Upload{folder: f, name: name, label: label}
