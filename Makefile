@@ -4,6 +4,7 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unkn
 GOLANGCI_LINT := build/golangci-lint-2.12.2/bin/golangci-lint
 MINIO := build/minio-2025.01.20.14.49.07/bin/minio
 LLAMA := build/llama.cpp-9222/bin/llama-results
+OLLAMA := build/ollama-0.24.0/bin/ollama
 FUZZTIME ?= 1m
 
 # Building, vetting and linting agree on these, so that they share compiled packages.
@@ -58,8 +59,8 @@ interop: ztfs $(MINIO) build/venv-interop/ready build/venv-ztensor1/ready
 runtimes: ztfs $(LLAMA) $(MINIO) build/venv-runtimes/ready
 	PATH="$(CURDIR)/$(dir $(LLAMA)):$(CURDIR)/$(dir $(MINIO)):$$PATH" build/venv-runtimes/bin/pytest -q integration/runtimes
 
-real-models: ztfs $(LLAMA) build/venv-realmodels/ready
-	PATH="$(CURDIR)/$(dir $(LLAMA)):$$PATH" build/venv-realmodels/bin/pytest -q integration/realmodels
+real-models: ztfs $(LLAMA) $(OLLAMA) build/venv-realmodels/ready
+	PATH="$(CURDIR)/$(dir $(LLAMA)):$(CURDIR)/$(dir $(OLLAMA)):$$PATH" build/venv-realmodels/bin/pytest -q integration/realmodels
 
 bench: ztfs $(MINIO) build/venv-bench/ready
 	cd integration && PATH="$(CURDIR)/$(dir $(MINIO)):$$PATH" ../build/venv-bench/bin/python -m bench $(BENCHFLAGS)
@@ -76,6 +77,9 @@ build/minio-%/bin/minio:
 # Likewise for llama.cpp.
 build/llama.cpp-%/bin/llama-results:
 	! command -v micromamba >/dev/null || micromamba create -q -y -p $(CURDIR)/build/llama.cpp-$* -c conda-forge 'llama.cpp=$*=cpu*'
+
+build/ollama-%/bin/ollama:
+	! command -v micromamba >/dev/null || micromamba create -q -y -p $(CURDIR)/build/ollama-$* -c conda-forge 'ollama=$*=cpu*'
 
 build/venv-lint/ready: integration/requirements-lint.txt
 build/venv-interop/ready: integration/interop/requirements.txt

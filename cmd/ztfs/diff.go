@@ -36,7 +36,7 @@ compared, and 2 for trouble.`,
 			filters := inspect.TakeLateFilters(o.Steps)
 			err := withReader(o, args[0], func(a *fs.Reader) error {
 				return withReader(o, args[1], func(b *fs.Reader) (err error) {
-					result, err = compareWithProgress(a.Container(), b.Container(), filters)
+					result, err = compareWithProgress(comparedWith(a, b), comparedWith(b, a), filters)
 					return err
 				})
 			})
@@ -57,6 +57,14 @@ compared, and 2 for trouble.`,
 	addStepFlags(command, o)
 	addCacheFlags(command, o)
 	return command
+}
+
+// comparedWith returns the model of r, without the settings that Ollama adds if other cannot have them.
+func comparedWith(r, other *fs.Reader) *model.Model {
+	if r.FromOllama() && !other.FromOllama() {
+		return r.Container().WithoutFiles()
+	}
+	return r.Container()
 }
 
 func compareWithProgress(a, b *model.Model, filters step.Flags) (inspect.Differences, error) {
