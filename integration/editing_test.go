@@ -2,8 +2,10 @@ package integration
 
 import (
 	"encoding/binary"
+	"fmt"
 	"math"
 	"os"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -14,6 +16,7 @@ import (
 	"ztfs/convert"
 	"ztfs/formats/model"
 	"ztfs/integration/internal/harness"
+	"ztfs/internal/modeltest"
 	"ztfs/mmapio"
 )
 
@@ -99,4 +102,31 @@ func TestFileThatIsOpenWhenTheDaemonDiesIsIncomplete(t *testing.T) {
 			s.Fails(1, "ztfs commit m.safetensors", "incomplete: w.bin;", "--allow incomplete")
 		})
 	}
+}
+
+func TestCopyThatTheFormatCannotHoldIsSaidOnce(t *testing.T) {
+	s := withSample(t, "m.safetensors")
+	var tensors []*model.Tensor
+	for i := range 30 {
+		tensors = append(tensors, modeltest.Random(fmt.Sprint("w", i), convert.Q8_0, 2, 32))
+	}
+	s.WriteModel("q.gguf", &model.Of(tensors...).Container)
+	s.Mount("q.gguf", "from")
+	s.Mount("--rw m.safetensors", "mnt")
+	status := s.Run("cp from/w* mnt/; ztfs status mnt").Stdout
+	assert.Contains(t, status, "the pack would fail: 30 tensors (w0, w1, w2, w3, w4 and 25 more): safetensors cannot hold q8_0")
+	assert.Equal(t, 1, strings.Count(status, "cannot hold"))
+}
+
+func TestEndlessWriterLearnsThatTheDaemonHasDied(t *testing.T) {
+	s := withHalves(t)
+	daemon := s.Mount("--rw m.safetensors", "mnt")
+	file, err := os.OpenFile(s.Path("mnt/w.bin"), os.O_WRONLY, 0)
+	require.NoError(t, err)
+	defer file.Close()
+	s.Kill(daemon)
+	s.Await("a write fails", func() bool {
+		_, err := file.WriteAt(make([]byte, 4096), 0)
+		return err != nil
+	})
 }

@@ -22,8 +22,11 @@ import (
 
 const (
 	// forever is how long the kernel may keep what changes only by its own doing.
-	forever     = 365 * 24 * time.Hour
-	maxFileName = 255
+	forever = 365 * 24 * time.Hour
+	// writerChecksIn is how often a program whose writes the kernel caches asks us for the file's attributes.
+	// Only by that does it learn that its writes fail, or that this process has died.
+	writerChecksIn = 2 * time.Second
+	maxFileName    = 255
 )
 
 // filesystem answers the requests that it has methods for. The rest get ENOSYS,
@@ -155,6 +158,9 @@ func (f *filesystem) describe(node *tree.Node, out *fuse.Attr) time.Duration {
 	if attr.Volatile {
 		return 0
 	}
+	if node.Writable() && node.Data != nil {
+		return writerChecksIn
+	}
 	return forever
 }
 
@@ -168,7 +174,7 @@ func (f *filesystem) GetAttr(_ <-chan struct{}, in *fuse.GetAttrIn, out *fuse.At
 		return failure
 	}
 	timeout := f.describe(&n.Node, &out.Attr)
-	if !n.displaced.pending() && !n.failed.Load() {
+	if !n.displaced.pending() {
 		out.SetTimeout(timeout)
 	}
 	return fuse.OK

@@ -16,7 +16,6 @@ type inode struct {
 	lookups uint64 // guarded by the table's lock
 	// name is the path that it was last looked up by, for the log.
 	name      string
-	failed    atomic.Bool // a cached write to it has failed
 	primed    atomic.Bool
 	displaced displacement
 

@@ -21,6 +21,8 @@ const (
 	openDirect = unix.O_DIRECT
 	// readAheadKiB lets the kernel have several requests in flight, and so use several cores.
 	readAheadKiB = "1024"
+	// dirtyPercent is our share of the kernel's dirty pages. With FUSE's usual 1, it keeps putting a copy to sleep.
+	dirtyPercent = "10"
 )
 
 // Available says why this process cannot mount, and what to do about it.
@@ -82,7 +84,9 @@ func unmount(dir string, lazily bool) error {
 
 // tune does what helps but may fail.
 func tune(mountDevice string) {
-	_ = os.WriteFile(filepath.Join("/sys/class/bdi", mountDevice, "read_ahead_kb"), []byte(readAheadKiB), 0) // Only root may.
+	for name, value := range map[string]string{"read_ahead_kb": readAheadKiB, "max_ratio": dirtyPercent} {
+		_ = os.WriteFile(filepath.Join("/sys/class/bdi", mountDevice, name), []byte(value), 0) // Only root may.
+	}
 	// go-fuse leaves the device open across exec, and a child that inherits it keeps a dead mount hanging.
 	descriptors, _ := os.ReadDir("/proc/self/fd")
 	for _, entry := range descriptors {

@@ -137,7 +137,6 @@ func (f *filesystem) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (ui
 		// disk is full would never end. But a write asks for expired attributes first, and that can fail.
 		n.Lose(int64(in.Offset), int64(len(data)))
 		f.writers.fail(n, status)
-		n.failed.Store(true)
 		f.server.InodeNotify(n.id, -1, 0)
 	}
 	return uint32(len(data)), status

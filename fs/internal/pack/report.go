@@ -2,7 +2,9 @@ package pack
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"ztfs/formats/model"
@@ -39,10 +41,38 @@ type Report struct {
 type Problems []string
 
 func (p Problems) Error() string {
-	if len(p) == 1 {
-		return p[0]
+	lines := p.grouped()
+	if len(lines) == 1 {
+		return lines[0]
 	}
-	return "the changes cannot be packed:\n  " + strings.Join(p, "\n  ")
+	return "the changes cannot be packed:\n  " + strings.Join(lines, "\n  ")
+}
+
+// tensorProblem matches how a format's check says that it cannot hold a tensor.
+var tensorProblem = regexp.MustCompile(`(?s)^tensor ("(?:[^"\\]|\\.)*"): (.*)$`)
+
+// grouped gives the tensors that have the same problem one line.
+func (p Problems) grouped() (lines []string) {
+	tensors, places := map[string][]string{}, map[string]int{}
+	for _, problem := range p {
+		match := tensorProblem.FindStringSubmatch(problem)
+		if match == nil {
+			lines = append(lines, problem)
+			continue
+		}
+		name, _ := strconv.Unquote(match[1])
+		cause := match[2]
+		if tensors[cause] == nil {
+			places[cause], lines = len(lines), append(lines, problem)
+		}
+		tensors[cause] = append(tensors[cause], name)
+	}
+	for cause, names := range tensors {
+		if len(names) > 1 {
+			lines[places[cause]] = fmt.Sprintf("%d tensors (%s): %s", len(names), printable.Some(names), cause)
+		}
+	}
+	return lines
 }
 
 func (r *Report) compare(old, edited *model.Model) {
