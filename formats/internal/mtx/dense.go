@@ -3,6 +3,8 @@ package mtx
 import (
 	"io"
 
+	"golang.org/x/sync/errgroup"
+
 	"ztfs/mmapio"
 )
 
@@ -64,19 +66,37 @@ func (r *valueReader) Read(dst []byte) (int, error) {
 		if len(r.blocks) == 0 {
 			return 0, io.EOF
 		}
-		p, err := r.file.load(r.blocks[0])
-		if err != nil {
+		if err := r.refill(); err != nil {
 			return 0, err
 		}
-		defer parsedPool.Put(p)
-		width := int(r.file.field.width())
-		r.buffer = append(r.buffer[:0], make([]byte, len(p.entries)*width)...)
-		for i, e := range p.entries {
-			r.file.field.put(r.buffer[i*width:], e.value)
-		}
-		r.blocks, r.unread = r.blocks[1:], r.buffer
 	}
 	n := copy(dst, r.unread)
 	r.unread = r.unread[n:]
 	return n, nil
+}
+
+// refill parses the next few blocks, on all cores.
+func (r *valueReader) refill() error {
+	blocks := r.blocks[:min(len(r.blocks), 8)]
+	first, last, width := blocks[0].first, blocks[len(blocks)-1], r.file.field.width()
+	r.buffer = append(r.buffer[:0], make([]byte, (last.first+last.count-first)*width)...)
+	var workers errgroup.Group
+	for _, b := range blocks {
+		workers.Go(func() error {
+			p, err := r.file.load(b, withValues)
+			if err != nil {
+				return err
+			}
+			defer parsedPool.Put(p)
+			for i, e := range p.entries {
+				r.file.field.put(r.buffer[(b.first-first+int64(i))*width:], e.value)
+			}
+			return nil
+		})
+	}
+	if err := workers.Wait(); err != nil {
+		return err
+	}
+	r.blocks, r.unread = r.blocks[len(blocks):], r.buffer
+	return nil
 }

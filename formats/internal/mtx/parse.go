@@ -19,17 +19,30 @@ type parsed struct {
 
 var parsedPool = sync.Pool{New: func() any { return &parsed{text: make([]byte, blockSize)} }}
 
-func (p *parsed) parse(h *header) {
+// detail says what is needed of the entries.
+type detail bool
+
+const (
+	withValues detail = false
+	placesOnly detail = true
+)
+
+func (p *parsed) parse(h *header, detail detail) {
 	p.entries, p.lineOf, p.lines, p.mistake = p.entries[:0], p.lineOf[:0], 0, nil
+	plain := h.plainLines(detail == placesOnly)
 	words := make([][]byte, 0, 4)
 	for rest := p.text; len(rest) > 0 && p.mistake == nil; {
+		var e entry
+		p.lines++
+		if length := plain.parse(rest, &e); length > 0 {
+			p.entries, p.lineOf, rest = append(p.entries, e), append(p.lineOf, p.lines), rest[length:]
+			continue
+		}
 		var line []byte
 		line, rest = cutLine(rest)
-		p.lines++
 		if words = appendWords(words[:0], line); len(words) == 0 {
 			continue
 		}
-		var e entry
 		if e, p.mistake = h.parseEntry(words); p.mistake == nil {
 			p.entries, p.lineOf = append(p.entries, e), append(p.lineOf, p.lines)
 		}

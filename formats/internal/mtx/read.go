@@ -104,7 +104,7 @@ func (s *scan) run(text io.Reader) error {
 		if data, err = s.skipPreamble(data); err == nil && len(data) > 0 {
 			p, offset := parsedPool.Get().(*parsed), s.offset-int64(len(data))
 			p.text = append(p.text[:0], data...)
-			err = queue.Go(func() error { p.parse(&s.header); return nil }, func() error {
+			err = queue.Go(func() error { p.parse(&s.header, placesOnly); return nil }, func() error {
 				defer parsedPool.Put(p)
 				return s.addBlock(p, offset)
 			})
@@ -203,13 +203,13 @@ func (s *scan) addEntry(e entry) error {
 }
 
 // load parses a block again. The caller returns the result to parsedPool.
-func (f *file) load(b block) (*parsed, error) {
+func (f *file) load(b block, detail detail) (*parsed, error) {
 	p := parsedPool.Get().(*parsed)
 	p.text = p.text[:b.size]
 	if err := mmapio.ReadFull(f.text, p.text, b.offset); err != nil {
 		return nil, err
 	}
-	if p.parse(&f.header); p.mistake != nil || int64(len(p.entries)) != b.count {
+	if p.parse(&f.header, detail); p.mistake != nil || int64(len(p.entries)) != b.count {
 		return nil, mmapio.ErrChanged
 	}
 	return p, nil

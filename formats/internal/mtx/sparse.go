@@ -23,9 +23,9 @@ func (h *header) cell(e entry) int64 { return e.row*h.cols + e.col }
 // each cell, and not for each entry: a small gzip file can name one cell without end.
 func (f *file) addUpRepeats() error {
 	f.repeats = map[int64]repeat{}
-	cells := make([]int64, 0, min(f.entries, 1<<20))
+	cells := make([]int64, 0, min(f.entries, 1<<23))
 	noteRepeats := func() {
-		slices.Sort(cells)
+		sortCells(cells)
 		for i := 1; i < len(cells); i++ {
 			if cells[i] == cells[i-1] {
 				f.repeats[cells[i]] = repeat{first: -1}
@@ -33,7 +33,7 @@ func (f *file) addUpRepeats() error {
 		}
 		cells = slices.Compact(cells)
 	}
-	err := f.eachEntry(func(_ *block, index int64, e entry) error {
+	err := f.eachEntry(placesOnly, func(_ *block, index int64, e entry) error {
 		if len(cells) == cap(cells) {
 			noteRepeats()
 			cells = slices.Grow(cells, min(3*len(cells), int(f.entries-index)))
@@ -45,7 +45,34 @@ func (f *file) addUpRepeats() error {
 	if err != nil || len(f.repeats) == 0 {
 		return err
 	}
-	return f.eachEntry(f.addToRepeat)
+	return f.eachEntry(withValues, f.addToRepeat)
+}
+
+// sortCells is a radix sort, which takes a fifth of the time of [slices.Sort] for millions of cells.
+func sortCells(cells []int64) {
+	const digitBits = 11
+	var all int64
+	for _, cell := range cells {
+		all |= cell
+	}
+	from, to := cells, make([]int64, len(cells))
+	for shift := 0; all>>shift != 0; shift += digitBits {
+		var places [1 << digitBits]int
+		digit := func(cell int64) int64 { return cell >> shift & (1<<digitBits - 1) }
+		for _, cell := range from {
+			places[digit(cell)]++
+		}
+		next := 0
+		for i, count := range places {
+			places[i], next = next, next+count
+		}
+		for _, cell := range from {
+			to[places[digit(cell)]] = cell
+			places[digit(cell)]++
+		}
+		from, to = to, from
+	}
+	copy(cells, from)
 }
 
 func (f *file) addToRepeat(b *block, index int64, e entry) error {
@@ -75,12 +102,12 @@ func (h *header) overflows(a, b int64) bool {
 }
 
 // eachEntry visits the entries in order, and adds the line to an error.
-func (f *file) eachEntry(visit func(b *block, index int64, e entry) error) error {
+func (f *file) eachEntry(detail detail, visit func(b *block, index int64, e entry) error) error {
 	var queue inorder.Queue
 	for i := range f.blocks {
 		b := &f.blocks[i]
 		var p *parsed
-		err := queue.Go(func() (err error) { p, err = f.load(*b); return err }, func() error {
+		err := queue.Go(func() (err error) { p, err = f.load(*b, detail); return err }, func() error {
 			defer parsedPool.Put(p)
 			for i, e := range p.entries {
 				if err := visit(b, b.first+int64(i), e); err != nil {
@@ -125,7 +152,7 @@ func (f *file) sparse(cache *mmapio.Cache) []model.Part {
 }
 
 func (f *file) decodeSparse(b block, dst []byte) error {
-	p, err := f.load(b)
+	p, err := f.load(b, withValues)
 	if err != nil {
 		return err
 	}

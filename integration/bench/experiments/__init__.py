@@ -3,6 +3,7 @@
 from bench.experiments import (
     containers,
     conversions,
+    decoding,
     dequant,
     edits,
     digests,
@@ -37,6 +38,7 @@ EXPERIMENTS: dict[str, Experiment] = {
     **kernels.EXPERIMENTS,
     **indexes.EXPERIMENTS,
     **writes.EXPERIMENTS,
+    **decoding.EXPERIMENTS,
     **edits.EXPERIMENTS,
     **digests.EXPERIMENTS,
     **in_place.EXPERIMENTS,
