@@ -19,7 +19,10 @@ def edit(path, rows):
 
 
 def test_transformers_computes_with_an_edited_bfloat16_weight(ztfs, mount, cache_folder, tmp_path):
-    folder, name = shutil.copytree(cache_folder(SMOLLM), tmp_path / "m"), "model.layers.3.mlp.down_proj.weight"
+    folder, name = (
+        shutil.copytree(cache_folder(SMOLLM), tmp_path / "m"),
+        "model.layers.3.mlp.down_proj.weight",
+    )
     _, ids = sample(folder)
     original = torch_outputs(folder, ids)
     model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")

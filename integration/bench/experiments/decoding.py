@@ -51,7 +51,9 @@ def matrix_market(order: str, space: Workspace) -> Iterator[Row]:
 
 def compressed_npz(space: Workspace) -> Iterator[Row]:
     arrays = models.large(space, 2).arrays(space)
-    source = space.cached("compressed.npz", lambda path: np.savez_compressed(path, allow_pickle=False, **arrays))
+    source = space.cached(
+        "compressed.npz", lambda path: np.savez_compressed(path, allow_pickle=False, **arrays)
+    )
     access.warm(source)
     trials = {
         "ztfs": partial(_mount_and_read, space, source, arrays),

@@ -73,7 +73,9 @@ def scattered_rows(space: Workspace) -> Iterator[Row]:
     with mounts.ztfs(space, model.source(space)) as root:
         daemon = mounts.daemon_of(space, root)
         before = _bytes_sent(daemon)
-        np.testing.assert_array_equal(np.memmap(root / "w.bin", np.float32, "r", shape=want.shape)[rows], want[rows])
+        np.testing.assert_array_equal(
+            np.memmap(root / "w.bin", np.float32, "r", shape=want.shape)[rows], want[rows]
+        )
         yield Row("MiB through the daemon for 100 rows", (_bytes_sent(daemon) - before) / MIB, "≤ 15")
 
 
@@ -83,7 +85,9 @@ def cached_twice(space: Workspace) -> Iterator[Row]:
     access.evict(source)
     with mounts.ztfs(space, source) as root:
         access.check_files(root, model.digests(space))
-        yield Row("share of the source left in the page cache", access.resident_share(os.fspath(source)), "≤ 0.1")
+        yield Row(
+            "share of the source left in the page cache", access.resident_share(os.fspath(source)), "≤ 0.1"
+        )
 
 
 EXPERIMENTS: dict[str, Experiment] = {
