@@ -41,14 +41,20 @@ var forStep = &Step{
 	},
 }
 
-func forLlamaCpp(c *model.Model, env Env) (_ *model.Model, err error) {
+func forLlamaCpp(c *model.Model, env Env) (*model.Model, error) {
 	if !spelling.SpelledForLlamaCpp(c) {
 		if merge.IsAdapter(c) {
 			return nil, errors.New("the source is an adapter; name its model with --base, or merge it into that with --lora")
 		}
-		if c, err = applyScales(c, env); err != nil {
+		dense, err := quant.Apply(c, env.Cache)
+		if err != nil {
 			return nil, err
 		}
+		dense, exact := spelling.KeepMXFP4(c, dense)
+		if !exact {
+			env.Notices.Addf(dequantizedNotice)
+		}
+		c = dense
 	}
 	return spelling.ForLlamaCpp(plain(c, env), spelling.Env{Cache: env.Cache, Notices: env.Notices})
 }
@@ -62,12 +68,14 @@ func forTransformers(c *model.Model, env Env) (_ *model.Model, err error) {
 	return spelling.ForTransformers(plain(c, env), spelling.Env{Cache: env.Cache, Notices: env.Notices})
 }
 
+const dequantizedNotice = "the runtime cannot take this model's quantized weights, so they are dequantized: " +
+	"to float32, unless --dtype says otherwise"
+
 // applyScales is --dequant, but it leaves ggml's blocks alone, which llama.cpp takes as they are.
 func applyScales(c *model.Model, env Env) (*model.Model, error) {
 	result, err := quant.Apply(c, env.Cache)
 	if err == nil && !slices.Equal(c.Tensors, result.Tensors) {
-		env.Notices.Addf("the runtime cannot take this model's quantized weights, so they are dequantized: " +
-			"to float32, unless --dtype says otherwise")
+		env.Notices.Addf(dequantizedNotice)
 	}
 	return result, err
 }

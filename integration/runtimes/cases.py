@@ -86,7 +86,7 @@ NEMOTRON_H = {
     **{key: value for key, value in DECODER.items() if "layers" not in key},
     "head_dim": 32,
     "ssm_state_size": 16,
-    "mamba_num_heads": 6,
+    "mamba_num_heads": 8,
     "mamba_head_dim": 16,
     "n_groups": 2,
     "chunk_size": 16,

@@ -24,7 +24,9 @@ def main(script: Path, folders: list[Path]) -> None:
 
     text_model.get_vocab_base_pre = pre_tokenizer
     for folder in folders:
-        fused = ["--fuse-qkv"] if folder.name.endswith("fused") else []
+        flags = ["--fuse-qkv"] if folder.name.endswith("fused") else []
+        if folder.name.startswith(("qwen3_5", "qwen3_next")):
+            flags.append("--no-mtp")
         sys.argv[1:] = [
             str(folder),
             "--model-name",
@@ -33,7 +35,7 @@ def main(script: Path, folders: list[Path]) -> None:
             "f32",
             "--outfile",
             f"{folder}.gguf",
-            *fused,
+            *flags,
         ]
         converter["main"]()
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from runtimes import compare, tiny
+from runtimes.cases import DECODER
 from runtimes.test_mixes import MIXES
 
 WIDE = {**DECODER, "hidden_size": 256, "intermediate_size": 256, "num_hidden_layers": 1}

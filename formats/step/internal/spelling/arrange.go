@@ -12,7 +12,8 @@ import (
 func (t *translation) slotToGGUF(s slot, tensors []*model.Tensor) []*model.Tensor {
 	arranged := make([]*model.Tensor, len(tensors))
 	for i, tensor := range tensors {
-		arranged[i] = t.arrangeForGGUF(t.inGGMLType(tensor, s), s)
+		tensor, rest := storedBlocks(tensor, s)
+		arranged[i] = t.arrangeForGGUF(t.inGGMLType(tensor, s), rest)
 	}
 	places := s.places()
 	if s.parts == nil {
@@ -59,11 +60,25 @@ func (s slot) partShapes() (shapes [][]int64) {
 	return shapes
 }
 
+// storedBlocks returns the blocks that a tensor was dequantized from, if any, and the slot that is left to arrange.
+func storedBlocks(tensor *model.Tensor, s slot) (*model.Tensor, slot) {
+	origin, ok := tensor.Data().(dequantization)
+	switch {
+	case ok && !origin.transposed:
+		return withData(tensor, origin.dtype, tensor.Shape, origin.blocks), s
+	case ok && s.flags&transposed != 0:
+		return withData(tensor, origin.dtype, s.shape, origin.blocks), s.untransposed()
+	}
+	return tensor, s
+}
+
+func (s slot) untransposed() slot {
+	s.flags, s.stored = s.flags&^transposed, s.shape
+	return s
+}
+
 // inGGMLType returns a tensor in a type that llama.cpp takes for the slot.
 func (t *translation) inGGMLType(tensor *model.Tensor, s slot) *model.Tensor {
-	if origin, ok := tensor.Data().(dequantization); ok {
-		tensor = withData(tensor, origin.dtype, tensor.Shape, origin.blocks)
-	}
 	dtype := tensor.DType()
 	foreign := dtype.Kind() == convert.KindFloat && dtype != convert.Float16 && dtype != convert.BFloat16
 	if len(s.shape) == 1 || s.flags&wide != 0 || foreign {

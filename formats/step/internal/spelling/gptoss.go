@@ -9,7 +9,7 @@ var gptOSS = &family{
 		"num_key_value_heads": 8, "head_dim": 64, "rms_norm_eps": 1e-5, "sliding_window": 128, "rope_theta": 150_000.0,
 		"rope_parameters": unstatedRope,
 	},
-	settings: all(decoder, count("intermediate_size", expertInnerKey), silu, rope(yarn),
+	settings: all(decoder, count("intermediate_size", expertInnerKey), silu, rope(yarn), mxfp4Experts,
 		windowSize(0), alternatingWindow(2, periodicWindow), expertCounts("num_local_experts", "num_experts_per_tok"),
 		assumed("attention_bias", true), assumed("swiglu_limit", 7.0), assumed("swiglu_alpha", 1.702),
 		inert("experts_per_token", "initial_context_length")),

@@ -163,7 +163,8 @@ func (r renumbering) moduleNames(value any) any {
 	rename := func(name string) []string {
 		if _, _, _, plain := r.layerOf(name); !plain && layerInPattern.MatchString(name) && !towers.MatchString(name) &&
 			!r.isDraft(name) {
-			r.Failf("config.json picks layers to quantize by the pattern %q, which ztfs cannot renumber; add --dequant", name)
+			r.Failf("config.json picks layers to quantize by the pattern %q, "+
+				"which ztfs cannot renumber; add --dequant", name)
 		}
 		return r.newNames(name)
 	}

@@ -174,6 +174,8 @@ type dequantization struct {
 	mmapio.Source
 	dtype  convert.DType
 	blocks mmapio.Source
+	// transposed says that the blocks hold the transpose of the values.
+	transposed bool
 }
 
 // dequantized returns a tensor in a type that transformers can load.
@@ -187,5 +189,5 @@ func (t *translation) dequantized(tensor *model.Tensor) *model.Tensor {
 	if t.Err != nil || mmapio.Err(values.Data()) != nil {
 		return values
 	}
-	return withData(values, convert.Float32, values.Shape, dequantization{values.Data(), tensor.DType(), tensor.Data()})
+	return withData(values, convert.Float32, values.Shape, dequantization{values.Data(), tensor.DType(), tensor.Data(), false})
 }

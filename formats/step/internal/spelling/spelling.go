@@ -45,6 +45,8 @@ type translation struct {
 	// config is config.json, and keys the GGUF's metadata. One is read and the other written.
 	config, keys *fields.Fields
 	traits       map[trait][]bool
+	// keepsBlocks says that stacks of MXFP4 come back as codes and scales.
+	keepsBlocks bool
 	// layer is the one whose sizes and conditions are asked for, or -1.
 	layer int
 
@@ -222,6 +224,9 @@ func typed(entries model.Metadata) model.Metadata {
 func mainType(tensors []*model.Tensor) convert.DType {
 	main, elements := convert.Float32, map[convert.DType]int64{}
 	for _, tensor := range tensors {
+		if tensor.DType() == convert.Uint8 { // Codes are no type of weight.
+			continue
+		}
 		count, _ := convert.Elements(tensor.Shape)
 		if elements[tensor.DType()] += count; elements[tensor.DType()] > elements[main] {
 			main = tensor.DType()

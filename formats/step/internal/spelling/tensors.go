@@ -187,6 +187,11 @@ func (t *translation) tensorsFromGGUF() {
 			t.unmade = append(t.unmade, t.family.torchName(s, s.torch[0]))
 			continue
 		}
+		if t.keepsBlocks && s.flags&transposed != 0 {
+			blocks := t.slotToTorch(s.untransposed(), slices.Clone(tensors))[0]
+			t.add(tensors, splitBlocks(blocks, t.family.torchName(s, s.torch[0]))...)
+			continue
+		}
 		for i, tensor := range t.slotToTorch(s, slices.Clone(tensors)) {
 			t.add(tensors, renamed(t.dequantized(tensor), t.family.torchName(s, s.torch[i])))
 		}
