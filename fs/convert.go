@@ -63,6 +63,7 @@ func convertModel(ctx context.Context, o Options, progress Progress) (*Report, e
 		}
 		return report, nil
 	}
+	o.target, _ = pack.FormatFor(o.Output, o.Settings) // The pack reports a DEST of no format.
 	if o.delivers() {
 		return deliverModel(ctx, o, progress)
 	}

@@ -53,6 +53,8 @@ type Options struct {
 	// Record, if set, is told how a pack ended before any command that waits for it goes on.
 	Record func(file string, report *Report, failure error)
 
+	// target is the format that the steps spell the model for, when it is opened only to be written.
+	target *model.Format
 	member *member   // set if Source is a model of a library
 	disk   disk.Disk // for tests to break
 }

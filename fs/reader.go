@@ -110,7 +110,8 @@ func (r *Reader) load(source, file string) (err error) {
 	if r.member != nil && r.member.component.Name != "" {
 		r.chain, r.member.unmatched, err = step.Start(m, env).ApplyTo(r.member.component, r.steps)
 	} else {
-		r.chain, err = step.Start(m, env).Apply(r.steps)
+		asFolder := pack.NamesFolder(r.options.Output, r.options.Settings)
+		r.chain, err = step.Start(m, env).ApplyFor(r.steps, r.options.target, asFolder)
 	}
 	if err != nil {
 		return stepError{fmt.Errorf("%s: %w", r.Source(), err)}

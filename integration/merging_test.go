@@ -91,7 +91,7 @@ func TestMergingAfterAFilterAndARename(t *testing.T) {
 
 func TestMergingRefusesBeforeAnythingIsWritten(t *testing.T) {
 	s := withFP8Llama(harness.New(t))
-	s.Run("ztfs convert fp8 short/ --exclude '*v_proj.weight_scale_inv'; ztfs convert fp8 no-mlp/ --dequant --exclude '*mlp*'")
+	s.Run("ztfs convert fp8 short/ --exclude '*v_proj.weight_scale_inv' --allow mismatch; ztfs convert fp8 no-mlp/ --dequant --exclude '*mlp*' --allow mismatch")
 	s.Fails(1, "ztfs convert short out/ --dequant", "v_proj.weight", "scale is missing")
 	s.Fails(1, "ztfs convert fp8 out/ --lora adapter", "q_proj.weight", "--dequant")
 	s.Fails(1, "ztfs convert fp8 out/ --blend fp8", "q_proj.weight", "--dequant")

@@ -70,6 +70,8 @@ def test_the_spelling_follows_the_container(ztfs, folder, tmp_path):
 
     assert "warning" not in convert(folder, "m.gguf").stderr
     assert "blk.0.attn_q.weight" in blocks(tmp_path / "m.gguf")
+    convert(folder, "kept.gguf", "--dtype", "q8_0", "--keep", "blk.0.attn_q.*")
+    assert blocks(tmp_path / "kept.gguf")["blk.0.attn_q.weight"][0].name == "F32"
     assert "warning" not in convert(tmp_path / "m.gguf", "back/").stderr
     np.testing.assert_equal(*(load_file(path / "model.safetensors") for path in (folder, tmp_path / "back")))
     assert "--for" not in convert(folder, "plain.gguf", "--for", "none").stderr
