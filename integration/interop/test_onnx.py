@@ -207,3 +207,9 @@ def test_every_six_bit_float(ztfs, tmp_path, name, count):
     for tensor in tensors:
         got = ztfs("cat", source, f".as/float32/{tensor.name}.bin", text=False).stdout
         assert got == numpy_helper.to_array(tensor).astype("f4").tobytes()
+
+
+def test_another_format_names_the_graph_that_it_leaves_out(ztfs, tmp_path):
+    source = save(network(), tmp_path / "model.onnx")
+    assert "left out the ONNX graph" in ztfs("convert", source, tmp_path / "m.safetensors").stderr
+    assert "graph" not in ztfs("convert", source, tmp_path / "m.tsar").stderr

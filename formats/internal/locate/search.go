@@ -15,6 +15,8 @@ import (
 const (
 	maxSearchDepth   = 4
 	maxSearchFolders = 256
+	// mostNames is how many an error lists. To know of more, one has to open the folder as a library.
+	mostNames = 12
 )
 
 // One returns the model that name stands for. A folder must hold exactly one.
@@ -82,7 +84,7 @@ func (f *Finder) Containers(dir string) []Candidate {
 	return append(indexes, without(found, func(c Candidate) bool { return c.isIndex })...)
 }
 
-// Find returns every model of a folder: those at its top, or else those of its subfolders.
+// Find returns the models of a folder: those at its top, or else those of its subfolders, up to a limit.
 func (f *Finder) Find(dir string) ([]Candidate, error) {
 	if _, err := f.list(dir); err != nil {
 		return nil, err
@@ -110,7 +112,7 @@ func isSure(c Candidate) bool { return c.isIndex || !c.isLastResort() }
 // If it gives up, it returns none rather than one that may not be the only one.
 func (f *Finder) modelsBelow(top string) (models []Candidate, err error) {
 	queue := f.subfolders(top)
-	for i := 0; i < min(len(queue), maxSearchFolders); i++ {
+	for i, sure := 0, 0; i < min(len(queue), maxSearchFolders) && sure <= mostNames; i++ {
 		dir := queue[i]
 		if f.isTree(dir) {
 			continue
@@ -120,7 +122,9 @@ func (f *Finder) modelsBelow(top string) (models []Candidate, err error) {
 			return nil, err
 		}
 		models = append(models, found...)
-		if depth := strings.Count(relative(top, dir), "/") + 1; depth < maxSearchDepth && !slices.ContainsFunc(found, isSure) {
+		if slices.ContainsFunc(found, isSure) {
+			sure++
+		} else if depth := strings.Count(relative(top, dir), "/") + 1; depth < maxSearchDepth {
 			queue = append(queue, f.subfolders(dir)...)
 		}
 	}
@@ -149,13 +153,12 @@ func relative(dir, name string) string { return strings.TrimPrefix(name, dir+"/"
 func Within(dir, name string) bool { return dir == "." || strings.HasPrefix(name, dir+"/") }
 
 func quoteSome(names []string) string {
-	const most = 12
 	var quoted []string
-	for _, name := range names[:min(len(names), most)] {
+	for _, name := range names[:min(len(names), mostNames)] {
 		quoted = append(quoted, fmt.Sprintf("%q", name))
 	}
-	if len(names) > most {
-		quoted = append(quoted, fmt.Sprintf("and %d more", len(names)-most))
+	if len(names) > mostNames {
+		quoted = append(quoted, "and more")
 	}
 	return strings.Join(quoted, ", ")
 }

@@ -111,7 +111,9 @@ def pipeline(space: Workspace) -> Iterator[Row]:
     def theirs() -> float:
         with space.scratch() as scratch:
             with Stopwatch() as watch:
-                loaded = diffusers.StableDiffusionPipeline.from_pretrained(source, dtype=torch.bfloat16)
+                loaded = diffusers.StableDiffusionPipeline.from_pretrained(
+                    source, dtype=torch.bfloat16, tokenizer=None
+                )
                 loaded.save_pretrained(scratch)
                 run("sync", *scratch.rglob("*"))
             check(scratch)
