@@ -41,13 +41,8 @@ func Open(source string) (*Container, error) {
 	weights := sync.OnceValue(func() map[*model.Tensor]*model.Tensor {
 		return step.WeightsByCodes(v.Model.Model, v.Cache())
 	})
-	return &Container{reader: v, weights: weights, byName: sync.OnceValue(func() map[string]*model.Tensor {
-		byName := make(map[string]*model.Tensor, len(v.Model.Tensors))
-		for _, t := range v.Model.Tensors {
-			byName[t.Name] = t
-		}
-		return byName
-	})}, nil
+	byName := sync.OnceValue(func() map[string]*model.Tensor { return model.ByName(v.Model.Tensors) })
+	return &Container{reader: v, weights: weights, byName: byName}, nil
 }
 
 // Close releases the model's files. Call it after all reads, and after closing any [Mount].

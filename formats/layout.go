@@ -122,8 +122,7 @@ func mainFloatType(c *model.Model) convert.DType {
 	counts := map[convert.DType]int64{"": 0}
 	for _, t := range c.Tensors {
 		if kind := t.DType().Kind(); kind == convert.KindFloat || kind == convert.KindQuantized {
-			elements, _ := convert.Elements(t.Shape) // The shape has been validated.
-			counts[t.DType()] += elements
+			counts[t.DType()] += t.Elements()
 		}
 	}
 	most := slices.MaxFunc(slices.Sorted(maps.Keys(counts)), func(a, b convert.DType) int { return cmp.Compare(counts[a], counts[b]) })

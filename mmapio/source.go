@@ -67,6 +67,21 @@ func ReadAll(src Source) ([]byte, error) {
 // Head returns the first n bytes of src, or all if it has fewer.
 func Head(src Source, n int64) ([]byte, error) { return ReadAll(Slice(src, 0, min(n, src.Size()))) }
 
+// EachChunk gives visit all bytes of src in order, at most size at a time. visit must not keep them.
+func EachChunk(src Source, size int64, visit func(chunk []byte, off int64) error) error {
+	buffer := make([]byte, min(src.Size(), size))
+	for off := int64(0); off < src.Size(); off += size {
+		chunk := buffer[:min(src.Size()-off, size)]
+		if err := ReadFull(src, chunk, off); err != nil {
+			return err
+		}
+		if err := visit(chunk, off); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // Count returns how often a word that cannot overlap itself occurs in src. It needs little memory.
 func Count(src Source, word string) (count int64, err error) {
 	const step = 256 << 10
@@ -107,16 +122,11 @@ func (c *computed) ReadAt(p []byte, off int64) (int, error) {
 }
 
 // Zeros returns a source of size zero bytes.
-func Zeros(size int64) Source { return zeros(size) }
-
-type zeros int64
-
-func (z zeros) Size() int64 { return int64(z) }
-
-func (z zeros) ReadAt(p []byte, off int64) (int, error) {
-	p, end := Clip(p, off, int64(z))
-	clear(p)
-	return len(p), end
+func Zeros(size int64) Source {
+	return Func(size, func(p []byte, _ int64) error {
+		clear(p)
+		return nil
+	})
 }
 
 // Broken returns a source that is known to be unreadable, for the given cause.

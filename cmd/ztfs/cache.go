@@ -1,11 +1,12 @@
 package main
 
 import (
+	"errors"
 	"fmt"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
+	"ztfs/cmd/internal/table"
 	"ztfs/internal/printable"
 	"ztfs/mmapio"
 )
@@ -54,12 +55,12 @@ func readCache(cache mmapio.DiskCache) (report cacheReport, err error) {
 }
 
 func (r cacheReport) print() error {
-	table := tabwriter.NewWriter(results(), 0, 0, 2, ' ', 0)
+	rows, out := &table.Table{Columns: make([]table.Column, 3)}, table.Screen{Out: results()}
 	for _, file := range r.Files {
-		fmt.Fprintf(table, "%s\tof %s\t%s\n", printable.Size(min(file.Bytes, file.Size)), printable.Size(file.Size), printable.Name(file.Address))
+		kept := printable.Size(min(file.Bytes, file.Size))
+		rows.Add(table.Plain, kept, "of "+printable.Size(file.Size), printable.Name(file.Address))
 	}
-	fmt.Fprintf(table, "%s in %s\n", printable.Size(r.Bytes), r.Dir)
-	return table.Flush()
+	return errors.Join(out.Print(rows), out.Line(table.Plain, printable.Size(r.Bytes)+" in "+r.Dir))
 }
 
 func clearCache(cache mmapio.DiskCache) error {

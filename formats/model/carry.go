@@ -102,16 +102,12 @@ func sameValue(a, b any) bool { return Entry{Value: a}.Equal(Entry{Value: b}) }
 // DecodeMetadata undoes [EncodeMetadata]. Another tool may have edited the container since, so a
 // note that no longer fits its value is passed over.
 func DecodeMetadata(stored Metadata) Metadata {
-	text, _ := stored.Get(NotesKey).(string)
-	parsed, err := ParseJSON([]byte(text))
-	notes, ok := parsed.(Metadata)
-	if err != nil || !ok {
+	notes, _ := ParseObject([]byte(stored.Text(NotesKey)))
+	if notes == nil {
 		return stored
 	}
 	asJSON, order := positions(notes.Get("json")), positions(notes.Get("order"))
-	types, exact, keys := byKey(notes.Get("types")), byKey(notes.Get("exact")), byKey(notes.Get("keys"))
-
-	added := byKey(notes.Get("added"))
+	types, exact, added := notes.Object("types").Map(), notes.Object("exact").Map(), notes.Object("added").Map()
 	m := slices.DeleteFunc(stored.Without(NotesKey), func(e Entry) bool {
 		value, noted := added[e.Key]
 		return noted && sameValue(value, e.Value)
@@ -131,7 +127,7 @@ func DecodeMetadata(stored Metadata) Metadata {
 		}
 		entry.restoreType(types[entry.Key])
 	}
-	return restoreKeys(m, keys)
+	return restoreKeys(m, notes.Object("keys").Map())
 }
 
 // restoreKeys renames all at once, since one entry's key may be another's alias.
@@ -143,7 +139,7 @@ func restoreKeys(m Metadata, keys map[string]any) Metadata {
 			renamed[i].Key = key
 		}
 	}
-	if len(byKey(renamed)) < len(m) {
+	if len(renamed.Map()) < len(m) {
 		return m
 	}
 	return renamed
@@ -178,13 +174,4 @@ func positions(list any) map[string]int {
 		}
 	}
 	return fromEnd
-}
-
-func byKey(object any) map[string]any {
-	entries, _ := object.(Metadata)
-	values := make(map[string]any, len(entries))
-	for _, entry := range entries {
-		values[entry.Key] = entry.Value
-	}
-	return values
 }

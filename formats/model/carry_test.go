@@ -43,7 +43,7 @@ func TestMetadataSurvivesAnyChainOfFormats(t *testing.T) {
 		for _, i := range rapid.SliceOfN(rapid.IntRange(0, 2), 1, 3).Draw(t, "formats") {
 			format := []Capacity{sortedStrings, typed, untyped}[i]
 			stored := EncodeMetadata(m, format)
-			require.Len(t, byKey(stored), len(stored), "a key is stored twice")
+			require.Len(t, stored.Map(), len(stored), "a key is stored twice")
 			for _, entry := range stored {
 				held, ok := format.Hold(entry)
 				require.True(t, ok && held.Equal(entry), "%v cannot be held", entry)
@@ -103,6 +103,6 @@ func FuzzRestore(f *testing.F) {
 	f.Fuzz(func(t *testing.T, notes string) {
 		m := DecodeMetadata(Metadata{{Key: "a", Value: "1"}, {Key: "b", Value: "x"}, {Key: "nothing"}, {Key: NotesKey, Value: notes}})
 		require.GreaterOrEqual(t, len(m), 3)
-		require.Len(t, byKey(m), len(m), "a key appears twice")
+		require.Len(t, m.Map(), len(m), "a key appears twice")
 	})
 }

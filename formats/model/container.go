@@ -115,7 +115,7 @@ type Stored struct {
 	// Encoding is "raw", or a short name for what must be undone: "zstd", "split+zstd".
 	Encoding string
 	// Repeated is set if Data is larger than the storage whose elements it repeats, as a broadcast
-	// is. That may be without end, and reading the storage finds the same damage.
+	// is. A broadcast can be huge, so verify reads its storage instead.
 	Repeated mmapio.Source
 	// Verify checks the part's digests and the format's rules for its data. It may be nil.
 	Verify func() error
@@ -157,6 +157,21 @@ func (t *Tensor) Size() (size int64) {
 		size += part.Data.Size()
 	}
 	return size
+}
+
+// Elements returns the product of the shape. [Tensor.Validate] has made sure that it does not overflow.
+func (t *Tensor) Elements() int64 {
+	count, _ := convert.Elements(t.Shape)
+	return count
+}
+
+// ByName indexes tensors by their names.
+func ByName(tensors []*Tensor) map[string]*Tensor {
+	index := make(map[string]*Tensor, len(tensors))
+	for _, t := range tensors {
+		index[t.Name] = t
+	}
+	return index
 }
 
 // SortParts puts the main part first and the others in order of their roles, so

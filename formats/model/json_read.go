@@ -24,6 +24,16 @@ func ParseJSON(text []byte) (any, error) {
 	return value, err
 }
 
+// ParseObject is [ParseJSON] for text that should hold an object. The result is nil if it does not.
+func ParseObject(text []byte) (Metadata, error) {
+	value, err := ParseJSON(text)
+	if err != nil {
+		return nil, err
+	}
+	object, _ := value.(Metadata)
+	return object, nil
+}
+
 // jsonNesting leaves room for the documents that wrap a value of the greatest depth.
 const jsonNesting = MaxNesting + 4
 

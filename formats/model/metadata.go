@@ -30,6 +30,20 @@ func Uint(n uint64) any {
 	return n
 }
 
+// Naturals returns value if it is a list of integers of which none is negative, as a shape is.
+func Naturals(value any) ([]int64, bool) {
+	items, isList := value.([]any)
+	numbers := make([]int64, len(items))
+	for i, item := range items {
+		number, isInteger := item.(int64)
+		if !isInteger || number < 0 {
+			return nil, false
+		}
+		numbers[i] = number
+	}
+	return numbers, isList
+}
+
 // Find returns the entry with the given key.
 func (m Metadata) Find(key string) (Entry, bool) {
 	if i := m.index(key); i >= 0 {
@@ -60,6 +74,15 @@ func (m Metadata) Object(path ...string) Metadata {
 		m, _ = m.Get(key).(Metadata)
 	}
 	return m
+}
+
+// Map indexes the values by their keys, for when many are looked up.
+func (m Metadata) Map() map[string]any {
+	values := make(map[string]any, len(m))
+	for _, entry := range m {
+		values[entry.Key] = entry.Value
+	}
+	return values
 }
 
 // With returns a copy of m that has entry in the place of its key, or at the end.

@@ -41,9 +41,8 @@ func ReadSettings(name string, data mmapio.Source) (Metadata, error) {
 	if err != nil {
 		return nil, err
 	}
-	value, err := ParseJSON(text)
-	settings, isObject := value.(Metadata)
-	if err == nil && !isObject {
+	settings, err := ParseObject(text)
+	if err == nil && settings == nil {
 		err = errors.New("it does not hold a JSON object")
 	}
 	if err != nil {

@@ -3,6 +3,7 @@ package model
 import (
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -26,12 +27,10 @@ var integerRanges = map[Type]struct {
 // ArrayOf returns the type of an array, given one element type or that of each element.
 func ArrayOf(elements ...Type) Type {
 	names := make([]string, len(elements))
-	alike := true
 	for i, element := range elements {
 		names[i] = string(element)
-		alike = alike && element == elements[0]
 	}
-	if alike {
+	if len(slices.Compact(slices.Clone(names))) == 1 {
 		names = names[:1]
 	}
 	return Type("array<" + strings.Join(names, ",") + ">")
@@ -63,7 +62,8 @@ func (t Type) Elements() []Type {
 func ParseType(spelling string) (Type, error) {
 	t := Type(strings.ToLower(strings.ReplaceAll(spelling, " ", "")))
 	if !t.valid(0) {
-		return "", fmt.Errorf("unknown type %q: use uint8 to uint64, int8 to int64, float32, float64, bool, string or array<T>", spelling)
+		return "", fmt.Errorf("unknown type %q: use uint8 to uint64, int8 to int64, float32, float64, bool, "+
+			"string or array<T>", spelling)
 	}
 	return t, nil
 }
@@ -87,8 +87,9 @@ func (t Type) valid(depth int) bool {
 
 // Fit returns value in the form that an [Entry] of type t holds, or says why it has none.
 func (t Type) Fit(value any) (any, error) {
-	if elements := t.Elements(); elements != nil {
-		return t.fitArray(elements, value)
+	items, isArray := value.([]any)
+	if elements := t.Elements(); isArray && elements != nil && (len(elements) == 1 || len(elements) == len(items)) {
+		return fitEach(elements, items)
 	}
 	if fitted, ok := t.fitScalar(value); ok {
 		return fitted, nil
@@ -96,11 +97,7 @@ func (t Type) Fit(value any) (any, error) {
 	return nil, fmt.Errorf("%.40s is not a value of type %s", AppendJSON(nil, value), t)
 }
 
-func (t Type) fitArray(elements []Type, value any) (any, error) {
-	items, ok := value.([]any)
-	if !ok || len(elements) > 1 && len(elements) != len(items) {
-		return nil, fmt.Errorf("%.40s is not a value of type %s", AppendJSON(nil, value), t)
-	}
+func fitEach(elements []Type, items []any) (any, error) {
 	fitted := make([]any, len(items))
 	for i, item := range items {
 		var err error

@@ -51,10 +51,7 @@ func (chain Chain) TrueValues() *model.Model {
 
 // WeightsByCodes returns the weight that each tensor of codes stands for, as [Chain.TrueValues] has it.
 func WeightsByCodes(m *model.Model, cache *mmapio.Cache) map[*model.Tensor]*model.Tensor {
-	byName := map[string]*model.Tensor{}
-	for _, t := range Start(m, Env{Cache: cache}).TrueValues().Tensors {
-		byName[t.Name] = t
-	}
+	byName := model.ByName(Start(m, Env{Cache: cache}).TrueValues().Tensors)
 	weights := map[*model.Tensor]*model.Tensor{}
 	for codes, name := range quant.Detect(m).Codes {
 		weights[codes] = cmp.Or(byName[name], byName[codes.Name])
@@ -140,10 +137,7 @@ func WidenedCodes(before, after *model.Model) (names []string) {
 	if q.Method == "" {
 		return nil
 	}
-	now := map[string]*model.Tensor{}
-	for _, t := range after.Tensors {
-		now[t.Name] = t
-	}
+	now := model.ByName(after.Tensors)
 	for helper, codes := range q.Helpers {
 		weight := now[q.Codes[codes]]
 		if now[helper.Name] == helper && weight != nil && isWideFloat(weight.DType()) && !isWideFloat(codes.DType()) {

@@ -28,10 +28,10 @@ const (
 func Plain(t *model.Tensor, cache *mmapio.Cache) (*model.Tensor, error) {
 	plain := t
 	if !plain.Plain() {
-		plain = step.Dense(alone(t), cache).Tensors[0]
+		plain = step.Dense(model.Of(t), cache).Tensors[0]
 	}
 	if !plain.Plain() {
-		plain = step.Dense(alone(asFloat32(t)), cache).Tensors[0]
+		plain = step.Dense(model.Of(asFloat32(t)), cache).Tensors[0]
 	}
 	switch {
 	case !plain.Plain():
@@ -46,10 +46,8 @@ func unknown(kind string) error {
 	return mmapio.Mark(errors.ErrUnsupported, fmt.Errorf("ztfs cannot tell the values of %s", kind))
 }
 
-func alone(t *model.Tensor) *model.Model { return model.Of(t) }
-
 func asFloat32(t *model.Tensor) *model.Tensor {
-	return step.As(alone(t), convert.Float32, step.Env{}).Tensors[0]
+	return step.As(model.Of(t), convert.Float32, step.Env{}).Tensors[0]
 }
 
 // CheckBounded refuses a broadcast that is too large to go through, as one may be without end.

@@ -59,7 +59,7 @@ func Verify(c *model.Model, progress func(done, total int64)) ([]Fault, error) {
 			if err := ctx.Err(); err != nil {
 				return err
 			}
-			err := readAll(check.data, &m)
+			err := cmp.Or(mmapio.EachChunk(check.data, 1<<20, m.add), mmapio.Err(check.data))
 			if err == nil && check.rules != nil {
 				err = check.rules()
 			}
@@ -94,23 +94,12 @@ type meter struct {
 	report      func(done, total int64)
 }
 
-func (m *meter) add(n int) {
+func (m *meter) add(chunk []byte, _ int64) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.done += int64(n)
+	m.done += int64(len(chunk))
 	m.report(m.done, m.total)
-}
-
-func readAll(src mmapio.Source, m *meter) error {
-	buffer := make([]byte, min(src.Size(), 1<<20))
-	for off := int64(0); off < src.Size(); off += int64(len(buffer)) {
-		buffer, _ = mmapio.Clip(buffer, off, src.Size())
-		if err := mmapio.ReadFull(src, buffer, off); err != nil {
-			return err
-		}
-		m.add(len(buffer))
-	}
-	return mmapio.Err(src)
+	return nil
 }
 
 func (f Fault) String() string {

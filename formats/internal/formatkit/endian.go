@@ -1,9 +1,11 @@
 package formatkit
 
 import (
+	"encoding/binary"
 	"fmt"
 
 	"ztfs/convert"
+	"ztfs/formats/model"
 	"ztfs/mmapio"
 )
 
@@ -19,4 +21,22 @@ func FromBigEndian(dtype convert.DType, src mmapio.Source) mmapio.Source {
 		convert.SwapBytes(dtype, dst)
 		return err
 	})
+}
+
+// Number returns one little-endian element as a value of metadata. It reports false unless that is a real number.
+func Number(dtype convert.DType, element []byte) (any, bool) {
+	var raw [8]byte
+	copy(raw[:], element)
+	n, unused := binary.LittleEndian.Uint64(raw[:]), 64-8*len(element)
+	switch dtype.Kind() {
+	case convert.KindBool:
+		return n != 0, true
+	case convert.KindInt:
+		return int64(n) << unused >> unused, true
+	case convert.KindFloat:
+		var wide [1]float64
+		ok := convert.Widen(dtype, wide[:], raw[:])
+		return wide[0], ok
+	}
+	return model.Uint(n), dtype.Kind() == convert.KindUint
 }

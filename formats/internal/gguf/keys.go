@@ -11,10 +11,7 @@ import (
 
 const architectureKey = "general.architecture"
 
-func architectureOf(m model.Metadata) string {
-	architecture, _ := m.Get(architectureKey).(string)
-	return architecture
-}
+func architectureOf(m model.Metadata) string { return m.Text(architectureKey) }
 
 // keyTypes is [knownKeys] by key.
 var keyTypes = func() map[string]model.Type {

@@ -132,8 +132,7 @@ func mainType(c *model.Container) convert.DType {
 		if len(t.Shape) < 2 {
 			continue
 		}
-		elements, _ := convert.Elements(t.Shape) // The shape has been validated.
-		counts[t.DType()] += elements
+		counts[t.DType()] += t.Elements()
 		if counts[t.DType()] > counts[main] {
 			main = t.DType()
 		}

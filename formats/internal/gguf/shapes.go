@@ -34,11 +34,11 @@ func withStoredShapes(m, shapes model.Metadata) model.Metadata {
 	return m.With(model.Entry{Key: storedShapesKey, Value: note})
 }
 
-func storedShapes(m model.Metadata) (shapes model.Metadata) {
-	if note, _ := m.Get(storedShapesKey).(model.Metadata); note.Get("version") == any(storedShapesVersion) {
-		shapes, _ = note.Get("shapes").(model.Metadata)
+func storedShapes(m model.Metadata) model.Metadata {
+	if m.Object(storedShapesKey).Get("version") != any(storedShapesVersion) {
+		return nil
 	}
-	return slices.Clone(shapes)
+	return slices.Clone(m.Object(storedShapesKey, "shapes"))
 }
 
 // WithStoredShapes undoes [WithTrueShapes].
@@ -93,14 +93,11 @@ func fillsBlocks(t *model.Tensor) bool { return fits(t, t.DType()) }
 // reshape returns a copy of c whose tensors have the shapes, given by name, that count as many
 // elements and leave them valid. It also returns the former shapes of the tensors that changed.
 func reshape(c *model.Container, shapes model.Metadata, valid func(*model.Tensor) bool) (result *model.Container, before model.Metadata) {
-	byName := make(map[string]any, len(shapes))
-	for _, entry := range shapes {
-		byName[entry.Key] = entry.Value
-	}
+	byName := shapes.Map()
 	result = c.WithTensors(slices.Clone(c.Tensors))
 	for i, t := range c.Tensors {
-		shape, ok := parseShape(byName[t.Name])
-		if !ok || !t.Plain() || slices.Equal(shape, t.Shape) || !sameCount(shape, t.Shape) {
+		shape, ok := model.Naturals(byName[t.Name])
+		if !ok || len(shape) > model.MaxRank || !t.Plain() || slices.Equal(shape, t.Shape) || !sameCount(shape, t.Shape) {
 			continue
 		}
 		reshaped := *t
@@ -114,20 +111,6 @@ func reshape(c *model.Container, shapes model.Metadata, valid func(*model.Tensor
 		result.Tensors[i], before = &reshaped, append(before, model.Entry{Key: t.Name, Value: dims})
 	}
 	return result, before
-}
-
-func parseShape(value any) (shape []int64, ok bool) {
-	dims, ok := value.([]any)
-	if !ok || len(dims) > model.MaxRank {
-		return nil, false
-	}
-	shape = make([]int64, len(dims))
-	for axis, dim := range dims {
-		if shape[axis], ok = dim.(int64); !ok {
-			return nil, false
-		}
-	}
-	return shape, true
 }
 
 func sameCount(a, b []int64) bool {

@@ -35,8 +35,8 @@ type chunked struct {
 	chunkSize        int64
 	filters          pipeline
 
-	mu     sync.Mutex
-	loaded *loadedChunks
+	// load reads the index of chunks at the first read.
+	load func() (*loadedChunks, error)
 }
 
 type loadedChunks struct {
@@ -47,6 +47,7 @@ type loadedChunks struct {
 
 func (r *reader) chunked(d *dataset, o object, version int64, layout *fields, stored *model.Stored) mmapio.Source {
 	c := &chunked{dataset: d, file: r.file, cache: r.cache}
+	c.load = mmapio.Once(c.readIndex)
 	if m := o.find(msgFilters); m != nil {
 		c.filters = r.body(m).pipeline()
 	}
@@ -75,19 +76,10 @@ func (r *reader) chunked(d *dataset, o object, version int64, layout *fields, st
 	return tiles.Assemble(append(slices.Clone(d.shape), d.element.size), c.cover)
 }
 
-// load reads the index of chunks at the first read. It keeps no error, which may be a network's.
-func (c *chunked) load() (*loadedChunks, error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.loaded == nil {
-		p := newParser(c.file)
-		chunks := c.list(p)
-		if p.err != nil {
-			return nil, p.err
-		}
-		c.loaded = &loadedChunks{chunks, c.decoder(chunks)}
-	}
-	return c.loaded, nil
+func (c *chunked) readIndex() (*loadedChunks, error) {
+	p := newParser(c.file)
+	chunks := c.list(p)
+	return &loadedChunks{chunks, c.decoder(chunks)}, p.err
 }
 
 func (c *chunked) decoder(chunks []chunk) func(i int) (mmapio.Source, error) {

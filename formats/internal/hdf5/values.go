@@ -2,12 +2,10 @@ package hdf5
 
 import (
 	"cmp"
-	"math"
 	"slices"
 
-	"github.com/x448/float16"
-
 	"ztfs/convert"
+	"ztfs/formats/internal/formatkit"
 	"ztfs/formats/model"
 )
 
@@ -85,22 +83,10 @@ func (f *fields) number(t datatype) any {
 		f.fail(unsupported("it is an attribute that holds neither text nor plain numbers; read it with h5py"))
 		return nil
 	}
-	var raw [8]byte
-	if copy(raw[:], f.bytes(int64(size))); t.bigEndian {
-		slices.Reverse(raw[:size])
+	raw := slices.Clone(f.bytes(int64(size)))
+	if t.bigEndian {
+		slices.Reverse(raw)
 	}
-	n, unused := le.Uint64(raw[:]), 64-8*size
-	switch {
-	case kind == convert.KindBool:
-		return n != 0
-	case kind == convert.KindInt:
-		return int64(n) << unused >> unused
-	case kind == convert.KindUint:
-		return model.Uint(n)
-	case t.dtype == convert.Float16:
-		return float64(float16.Frombits(uint16(n)).Float32())
-	case size < 8: // bfloat16 is the upper half of a float32.
-		return float64(math.Float32frombits(uint32(n << (unused - 32))))
-	}
-	return math.Float64frombits(n)
+	value, _ := formatkit.Number(t.dtype, raw)
+	return value
 }

@@ -120,7 +120,8 @@ func (w *walker) walk(path string, value any) error {
 	if holdsRecord(value) {
 		return w.walkChildren(path+".", value)
 	}
-	if fields, _ := value.(model.Metadata); fields.Get("indices") != nil && (codecID(fields) != "" || text(fields, "endian") != "") {
+	fields, _ := value.(model.Metadata)
+	if fields.Get("indices") != nil && (codecID(fields) != "" || fields.Text("endian") != "") {
 		return fmt.Errorf("tensor %q: its record is incomplete; save or copy the file again", path)
 	}
 	return w.addEntry(model.Entry{Key: path, Value: value})
@@ -144,8 +145,7 @@ func (w *walker) addEntry(entry model.Entry) error {
 }
 
 func (w *walker) addTensor(name string, fields model.Metadata) error {
-	carried, _ := fields.Get(metadataField).(model.Metadata)
-	for _, entry := range model.DecodeMetadata(carried) {
+	for _, entry := range model.DecodeMetadata(fields.Object(metadataField)) {
 		if err := w.addEntry(entry); err != nil {
 			return err
 		}

@@ -1,7 +1,6 @@
 package hpt
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -39,44 +38,27 @@ type chunk struct{ row, offset, stored, decoded int64 }
 func asRecord(value any) (model.Metadata, bool) {
 	fields, _ := value.(model.Metadata)
 	_, hasIndices := fields.Get("indices").([]any)
-	return fields, hasIndices && text(fields, "dtype") != "" && codecID(fields) != ""
+	return fields, hasIndices && fields.Text("dtype") != "" && codecID(fields) != ""
 }
 
 func codecID(fields model.Metadata) string {
-	return cmp.Or(text(fields, "compress_algo"), text(fields, "compression_algo"))
-}
-
-func text(fields model.Metadata, key string) string {
-	value, _ := fields.Get(key).(string)
-	return value
-}
-
-// naturals returns value if it is a list of integers, none negative.
-func naturals(value any) ([]int64, bool) {
-	items, ok := value.([]any)
-	numbers := make([]int64, len(items))
-	for i, item := range items {
-		if numbers[i], ok = item.(int64); !ok || numbers[i] < 0 {
-			return nil, false
-		}
-	}
-	return numbers, ok
+	return fields.Text("compress_algo", "compression_algo")
 }
 
 // parseRecord ignores "begin", which Hpt writes wrong and never reads. file ends where the header starts.
 func parseRecord(fields model.Metadata, file mmapio.Source) (*record, error) {
-	r := &record{file: file, id: text(fields, "dtype"), codec: findCodec(codecID(fields))}
+	r := &record{file: file, id: fields.Text("dtype"), codec: findCodec(codecID(fields))}
 	if r.codec == nil {
 		return nil, fmt.Errorf("its compression %q is not known", codecID(fields))
 	}
 	var ok bool
-	if r.shape, ok = naturals(fields.Get("shape")); !ok {
+	if r.shape, ok = model.Naturals(fields.Get("shape")); !ok {
 		return nil, errors.New("its shape is not a list of dimensions, none negative")
 	}
 	if fields.Get(scalarField) == true && slices.Equal(r.shape, []int64{1}) {
 		r.shape = []int64{}
 	}
-	endian := text(fields, "endian")
+	endian := fields.Text("endian")
 	if r.bigEndian = endian == "Big"; !r.bigEndian && endian != "Little" && endian != "Native" {
 		return nil, fmt.Errorf("its byte order %q is not known", endian)
 	}
@@ -89,7 +71,7 @@ func parseRecord(fields model.Metadata, file mmapio.Source) (*record, error) {
 func (r *record) parseChunks(indices []any) error {
 	var total int64
 	for i, index := range indices {
-		n, _ := naturals(index)
+		n, _ := model.Naturals(index)
 		if len(n) != 4 {
 			return fmt.Errorf("chunk %d is not a list of four numbers, none negative", i)
 		}

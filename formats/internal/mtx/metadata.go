@@ -38,11 +38,10 @@ func (p *preamble) metadata() model.Metadata {
 			comments.WriteString(line)
 		}
 	}
-	value, err := model.ParseJSON([]byte(carrier.String()))
-	carried, ok := value.(model.Metadata)
+	carried, _ := model.ParseObject([]byte(carrier.String()))
 	text := comments.String()
-	if err != nil || !ok {
-		carried, text = nil, string(p.comments)
+	if carried == nil {
+		text = string(p.comments)
 	}
 	m := model.Metadata{{Key: fieldKey, Value: string(p.field)}, {Key: symmetryKey, Value: string(p.symmetry)}}
 	if text != "" {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"slices"
 	"strings"
 
 	"ztfs/convert"
@@ -38,12 +39,8 @@ func detect(head []byte, src mmapio.Source) bool {
 	if err != nil {
 		return false
 	}
-	for _, entry := range archive.Entries {
-		if isArray(entry.Name) {
-			return true
-		}
-	}
-	return len(archive.Entries) == 0 // numpy.savez of no arrays
+	hasArray := slices.ContainsFunc(archive.Entries, func(e *zipfile.Entry) bool { return isArray(e.Name) })
+	return hasArray || len(archive.Entries) == 0 // numpy.savez of no arrays
 }
 
 // isArray passes over the resource forks that macOS adds to an archive.

@@ -76,10 +76,7 @@ func (p *program) withoutTensors() mmapio.Source {
 
 // match finds each tensor of the graph in c, and lists the other tensors of c as unused.
 func (p *program) match(c *model.Container, outline *model.Outline) (map[*tensorProto]*model.Tensor, error) {
-	left := make(map[string]*model.Tensor, len(c.Tensors))
-	for _, t := range c.Tensors {
-		left[t.Name] = t
-	}
+	left := model.ByName(c.Tensors)
 	matched := make(map[*tensorProto]*model.Tensor, len(p.tensors))
 	for _, proto := range p.tensors {
 		if matched[proto] = proto.tensor; proto.tensor == nil {

@@ -36,7 +36,7 @@ func readFile(in model.Input) (*model.Container, error) {
 	if err != nil {
 		return nil, err
 	}
-	return flatten(formatName, in.Cache, checkpoints...)
+	return newWalker(in.Cache, checkpoints...).finish(formatName)
 }
 
 // load reads any layout of torch.save.

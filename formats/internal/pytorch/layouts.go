@@ -40,9 +40,8 @@ func (c *checkpoint) leaveOut(name string, data mmapio.Source, reason string) {
 }
 
 func (c *checkpoint) leaveOutTail(src mmapio.Source, end int64) {
-	if end < src.Size() {
-		c.leaveOut("trailing bytes", mmapio.Slice(src, end, src.Size()-end), "they follow the first saved value; save all values in one dict")
-	}
+	const reason = "they follow the first saved value; save all values in one dict"
+	c.leftOut = append(c.leftOut, formatkit.Trailing("", src, end, reason)...)
 }
 
 func rawRecord(in model.Input, offset, size int64) *record {

@@ -2,12 +2,11 @@ package pytorch
 
 import (
 	"errors"
-	"math"
 	"slices"
 	"strconv"
 	"strings"
 
-	"ztfs/convert"
+	"ztfs/formats/internal/formatkit"
 	"ztfs/formats/internal/pytorch/pickle"
 	"ztfs/formats/model"
 	"ztfs/mmapio"
@@ -116,20 +115,5 @@ func numpyScalar(t *model.Tensor) (any, bool) {
 	if t == nil || t.Size() > 8 || mmapio.ReadFull(t.Data(), raw[:t.Size()], 0) != nil {
 		return nil, false
 	}
-	n, unused := le.Uint64(raw[:]), 64-8*t.Size()
-	switch dtype := t.DType(); {
-	case dtype == convert.Bool:
-		return n != 0, true
-	case dtype.Kind() == convert.KindFloat:
-		widen, ok := convert.New(dtype, convert.Float64)
-		if !ok {
-			return nil, false
-		}
-		var wide [8]byte
-		widen.Convert(wide[:], raw[:t.Size()])
-		return math.Float64frombits(le.Uint64(wide[:])), true
-	case dtype.Kind() == convert.KindInt:
-		return int64(n) << unused >> unused, true
-	}
-	return model.Uint(n), t.DType().Kind() == convert.KindUint
+	return formatkit.Number(t.DType(), raw[:t.Size()])
 }

@@ -53,7 +53,7 @@ func readPickle(in model.Input) (*model.Container, error) {
 			return nil, err
 		}
 	}
-	return flatten(pickleName, in.Cache, checkpoints...)
+	return newWalker(in.Cache, checkpoints...).finish(pickleName)
 }
 
 // loadUnzipped finds the storages and constants of a checkpoint whose archive has been unpacked.

@@ -99,7 +99,7 @@ func (s span) part(want *model.Tensor) (model.Part, error) {
 	checkpoints, err := load(s.Input)
 	var c *model.Container
 	if err == nil {
-		c, err = flatten(formatName, s.Cache, checkpoints...)
+		c, err = newWalker(s.Cache, checkpoints...).finish(formatName)
 	}
 	if err == nil && (len(c.Tensors) != 1 || !c.Tensors[0].Plain() || c.Tensors[0].DType() != want.DType() || !slices.Equal(c.Tensors[0].Shape, want.Shape)) {
 		err = mmapio.Mark(mmapio.ErrCorrupt, errors.New("it is not what .metadata describes; take all files from one save"))

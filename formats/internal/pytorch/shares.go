@@ -18,10 +18,7 @@ var RanksFormat = ranks.Format("pytorch-ranks", func(in model.Input) (ranks.File
 	if err != nil {
 		return ranks.File{}, err
 	}
-	w := newWalker(in.Cache)
-	for _, c := range checkpoints {
-		w.add(c)
-	}
+	w := newWalker(in.Cache, checkpoints...)
 	c, err := w.finish(formatName)
 	return ranks.File{Container: c, Shares: w.shares}, err
 })

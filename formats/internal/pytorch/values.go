@@ -71,14 +71,7 @@ func integers(value any) ([]int64, bool) {
 	if items == nil || len(items) > model.MaxRank {
 		return nil, false
 	}
-	numbers := make([]int64, len(items))
-	for i, item := range items {
-		var ok bool
-		if numbers[i], ok = item.(int64); !ok || numbers[i] < 0 {
-			return nil, false
-		}
-	}
-	return numbers, true
+	return model.Naturals(items)
 }
 
 // plain returns value as metadata, unless it holds a tensor, an object with a state or a cycle.

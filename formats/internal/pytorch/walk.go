@@ -49,22 +49,18 @@ type walker struct {
 	err     error
 }
 
-func newWalker(cache *mmapio.Cache) *walker {
-	return &walker{
+// newWalker goes through the checkpoints of one file, each under its own prefix.
+func newWalker(cache *mmapio.Cache, checkpoints ...*checkpoint) *walker {
+	w := &walker{
 		cache: cache, budget: baseBudget,
 		open: map[any]bool{}, shown: map[*pickle.Object]bool{}, tensorNames: map[string]int{}, keys: map[string]int{},
 		settled: map[*pickle.Object]bool{}, embedded: map[*pickle.Object]storageID{},
 		shares: map[*model.Tensor]ranks.Share{},
 	}
-}
-
-// flatten shows the checkpoints of one file, each under its own prefix.
-func flatten(format string, cache *mmapio.Cache, checkpoints ...*checkpoint) (*model.Container, error) {
-	w := newWalker(cache)
 	for _, c := range checkpoints {
 		w.add(c)
 	}
-	return w.finish(format)
+	return w
 }
 
 func (w *walker) allow(pickleSize int64) {

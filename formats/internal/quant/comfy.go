@@ -38,7 +38,7 @@ func readComfyLayers(metadata model.Metadata) (map[string]any, error) {
 	if err := all.only("format_version layers"); err != nil {
 		return nil, unsupported("the key %s: %w", comfyMetadata, err)
 	}
-	return byKey(all.Object("layers")), nil
+	return all.Object("layers").Map(), nil
 }
 
 // comfyDescription returns what ComfyUI has recorded of the layer, if anything.

@@ -2,6 +2,7 @@ package quant
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"strings"
 
@@ -64,7 +65,7 @@ func Detect(m *model.Model) Quantization {
 
 // findPairs finds the codes that have helpers, or had them before a filter or a rename.
 func (q *Quantization) findPairs(m *model.Model) {
-	tensors := byName(m.Tensors)
+	tensors := model.ByName(m.Tensors)
 	for _, t := range m.Tensors {
 		if leafOf(t.Name) == comfyMarker { // Its type is its message.
 			q.Helpers[t], q.Method = t, "ComfyUI"
@@ -114,11 +115,7 @@ func methodOf(codes, helper *model.Tensor) string {
 
 // lostNames returns the source's names of the tensors that were dropped or renamed.
 func lostNames(m *model.Model) []string {
-	names := slices.Clone(m.Dropped)
-	for _, name := range m.Renamed {
-		names = append(names, name)
-	}
-	return names
+	return slices.AppendSeq(slices.Clone(m.Dropped), maps.Values(m.Renamed))
 }
 
 // codesNames are what quantizers call the codes of a module's weight.

@@ -81,7 +81,7 @@ func (ck *checkpoint) isIdle(name string, done *decoded) bool {
 
 // checkRest refuses what no scheme has taken and yet is part of a quantized weight.
 func (ck *checkpoint) checkRest(rest []*model.Tensor, done *decoded) error {
-	left := byName(rest)
+	left := model.ByName(rest)
 	for _, name := range lostNames(ck.model) {
 		if weight, ok := helpedWeight(name); ok && left[weight] != nil {
 			return fmt.Errorf("tensor %q: a filter or a rename has taken %q, which it needs; "+

@@ -72,7 +72,7 @@ func newCheckpoint(m *model.Model, cache *mmapio.Cache) (*checkpoint, error) {
 	if err != nil {
 		return nil, err
 	}
-	ck := &checkpoint{settings: s, model: m, tensors: byName(m.Tensors), cache: cache, metadata: byKey(m.Metadata)}
+	ck := &checkpoint{settings: s, model: m, tensors: model.ByName(m.Tensors), cache: cache, metadata: m.Metadata.Map()}
 	ck.conv1D, ck.targets = findConv1D(s.config, m.Tensors), readTargets(s)
 	ck.comfyLayers, err = readComfyLayers(m.Metadata)
 	return ck, err
@@ -127,22 +127,6 @@ func (ck *checkpoint) withoutSettings(m *model.Model) (*model.Model, error) {
 		removals = append(removals, model.Setting{Path: path, Value: model.Absent{}})
 	}
 	return m.WithSettings(model.ConfigFile, removals...)
-}
-
-func byName(tensors []*model.Tensor) map[string]*model.Tensor {
-	index := make(map[string]*model.Tensor, len(tensors))
-	for _, t := range tensors {
-		index[t.Name] = t
-	}
-	return index
-}
-
-func byKey(entries model.Metadata) map[string]any {
-	index := make(map[string]any, len(entries))
-	for _, entry := range entries {
-		index[entry.Key] = entry.Value
-	}
-	return index
 }
 
 // moduleOf returns a name up to and with its last dot, and leafOf the rest.

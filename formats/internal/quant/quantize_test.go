@@ -58,7 +58,7 @@ func TestFusedMatricesAreTreatedAlike(t *testing.T) {
 	m := withConfig(llama, normal("m.0.q_proj.weight", 4, 16, 1), normal("m.0.k_proj.weight", 4, 16, 100),
 		normal("m.1.q_proj.weight", 4, 16, 1), normal("m.0.gate_proj.weight", 4, 16, 1), normal("m.0.up_proj.weight", 4, 16, 1))
 	m.Kept = map[string]bool{"m.0.up_proj.weight": true}
-	stored := byName(quantize(t, m, "nvfp4").Tensors)
+	stored := model.ByName(quantize(t, m, "nvfp4").Tensors)
 	global := func(module string) []byte { return modeltest.Bytes(t, stored[module+".weight_global_scale"].Data()) }
 	require.Equal(t, global("m.0.q_proj"), global("m.0.k_proj"))
 	require.NotEqual(t, global("m.0.q_proj"), global("m.1.q_proj"))

@@ -176,11 +176,7 @@ func (s settings) shape(key string) (shape []int64) {
 // parseObject returns the JSON object that value is, or holds as text. It is nil for any other value.
 func parseObject(value any) model.Metadata {
 	if text, ok := value.(string); ok && strings.HasPrefix(strings.TrimSpace(text), "{") {
-		parsed, err := model.ParseJSON([]byte(text))
-		if err != nil {
-			return nil
-		}
-		value = parsed
+		value, _ = model.ParseObject([]byte(text))
 	}
 	object, _ := value.(model.Metadata)
 	return object
@@ -192,9 +188,8 @@ func readObject(t *model.Tensor) (settings, error) {
 	if err != nil {
 		return settings{}, err
 	}
-	parsed, err := model.ParseJSON(text)
-	object, ok := parsed.(model.Metadata)
-	if err != nil || !ok {
+	object, _ := model.ParseObject(text)
+	if object == nil {
 		err = mmapio.Mark(mmapio.ErrCorrupt, fmt.Errorf("%q is not JSON; download or copy the model again", t.Name))
 	}
 	return settings{Metadata: object}, err

@@ -30,16 +30,13 @@ func sharesOf(c *model.Container) map[*model.Tensor]ranks.Share {
 	if text == "" {
 		return nil
 	}
-	parsed, _ := model.ParseJSON([]byte(text)) // Each tensor then lacks its offsets.
-	entries, _ := parsed.(model.Metadata)
-	places := make(map[string]model.Metadata, len(entries))
-	for _, entry := range entries {
-		places[entry.Key], _ = entry.Value.(model.Metadata)
-	}
+	entries, _ := model.ParseObject([]byte(text)) // Each tensor then lacks its offsets.
+	places := entries.Map()
 	shares := map[*model.Tensor]ranks.Share{}
 	for _, t := range c.Tensors {
 		share := ranks.Share{Name: t.Name}
-		offsets, _ := places[t.Name].Get("saved_offsets").([]any)
+		place, _ := places[t.Name].(model.Metadata)
+		offsets, _ := place.Get("saved_offsets").([]any)
 		for _, offset := range offsets {
 			if number, ok := offset.(int64); ok {
 				share.Start = append(share.Start, number)

@@ -79,10 +79,7 @@ func byKey(m model.Metadata) map[string]model.Entry {
 }
 
 func untouchedNames(old, edited []*model.Tensor) map[string]bool {
-	byName := make(map[string]*model.Tensor, len(old))
-	for _, t := range old {
-		byName[t.Name] = t
-	}
+	byName := model.ByName(old)
 	untouched := make(map[string]bool, len(edited))
 	for _, t := range edited {
 		untouched[t.Name] = byName[t.Name] != nil && formatkit.Untouched(byName[t.Name], t)

@@ -79,11 +79,10 @@ func parseFields(in model.Input) (fields, weights model.Metadata, err error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	value, err := model.ParseJSON(text)
+	fields, err = model.ParseObject(text)
 	if err != nil {
 		return nil, nil, fmt.Errorf("the index of shards is damaged or cut off: %w", err)
 	}
-	fields, _ = value.(model.Metadata)
 	weights, ok := fields.Get(weightMapKey).(model.Metadata)
 	if !ok {
 		return nil, nil, errors.New(`the index of shards has no object "weight_map"; download it again`)

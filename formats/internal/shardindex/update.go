@@ -6,7 +6,6 @@ import (
 	"maps"
 	"slices"
 
-	"ztfs/convert"
 	"ztfs/formats/model"
 )
 
@@ -20,8 +19,7 @@ func contentsOf(shards []Shard) contents {
 	c := contents{shardOf: map[string]string{}}
 	for _, shard := range shards {
 		for _, t := range shard.Tensors {
-			elements, _ := convert.Elements(t.Shape) // The shape has been validated.
-			c.shardOf[t.Name], c.bytes, c.elements = shard.Name, c.bytes+t.Size(), c.elements+elements
+			c.shardOf[t.Name], c.bytes, c.elements = shard.Name, c.bytes+t.Size(), c.elements+t.Elements()
 		}
 	}
 	return c

@@ -53,8 +53,8 @@ func Partition(c *model.Container, r, n int) (*model.Container, bool, error) {
 }
 
 func fromPartitions(c *model.Container) *model.Container {
-	shape, ok := globalShape(c.Metadata)
-	if !ok || Partitions(c.Metadata) == 0 {
+	shape, _ := model.Naturals(c.Metadata.Get("shape"))
+	if len(shape) != 2 || Partitions(c.Metadata) == 0 {
 		return nil
 	}
 	tensors := plainByName(c)
@@ -78,14 +78,4 @@ func fromPartitions(c *model.Container) *model.Container {
 			"placement_axis", "partition_method", "partitions")
 	}
 	return matrix
-}
-
-func globalShape(m model.Metadata) ([]int64, bool) {
-	dims, _ := m.Get("shape").([]any)
-	if len(dims) != 2 {
-		return nil, false
-	}
-	rows, rowsOK := dims[0].(int64)
-	cols, colsOK := dims[1].(int64)
-	return []int64{rows, cols}, rowsOK && colsOK
 }

@@ -54,10 +54,9 @@ func readNameMaps(files []model.File, budget int64) (maps nameMaps, err error) {
 }
 
 func parseNameMap(program string, text []byte) *nameMap {
-	parsed, err := model.ParseJSON(text)
-	document, _ := parsed.(model.Metadata)
-	entries, ok := document.Get("blobs").(model.Metadata)
-	if err != nil || !ok {
+	document, _ := model.ParseObject(text)
+	entries := document.Object("blobs")
+	if entries == nil {
 		return nil
 	}
 	m := &nameMap{program: program, document: document}

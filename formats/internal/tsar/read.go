@@ -126,12 +126,11 @@ func readMetadata(archive *zipfile.Archive) (model.Metadata, error) {
 	if err != nil {
 		return nil, err
 	}
-	document, err := model.ParseJSON(text)
+	metadata, err := model.ParseObject(text)
 	if err != nil {
 		return nil, fmt.Errorf("%s is not a JSON object: %w; mend or remove that entry with a zip tool", metadataEntry, err)
 	}
-	metadata, ok := document.(model.Metadata)
-	if !ok {
+	if metadata == nil {
 		return nil, fmt.Errorf("%s is not a JSON object; mend or remove that entry with a zip tool", metadataEntry)
 	}
 	return model.DecodeMetadata(metadata), nil

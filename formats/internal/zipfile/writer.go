@@ -1,6 +1,7 @@
 package zipfile
 
 import (
+	"encoding/binary"
 	"hash/crc32"
 	"io"
 
@@ -116,13 +117,13 @@ func (w *Writer) Close(comment string) error {
 	start, size := uint64(w.out.Offset()), uint64(len(w.directory))
 	tail := w.directory
 	if w.entries >= 0xffff || start+size >= inZip64 {
-		tail = append16(append64(append(tail, end64Magic...), end64Size-12), version64, version64)
-		tail = append64(tail, 0, w.entries, w.entries, size, start)
-		tail = append32(append64(append32(append(tail, locatorMagic...), 0), start+size), 1)
+		tail = put[uint16](put[uint64](append(tail, end64Magic...), end64Size-12), version64, version64)
+		tail = put[uint64](tail, 0, w.entries, w.entries, size, start)
+		tail = put[uint32](put[uint64](put[uint32](append(tail, locatorMagic...), 0), start+size), 1)
 	}
-	count := int(min(w.entries, 0xffff))
-	tail = append16(append(tail, endMagic...), 0, 0, count, count)
-	tail = append16(append32(tail, uint32(min(size, inZip64)), uint32(min(start, inZip64))), len(comment))
+	count := uint16(min(w.entries, 0xffff))
+	tail = put[uint16](append(tail, endMagic...), 0, 0, count, count)
+	tail = put[uint16](put[uint32](tail, uint32(min(size, inZip64)), uint32(min(start, inZip64))), uint16(len(comment)))
 	_, err := w.out.Write(append(tail, comment...))
 	return err
 }
@@ -141,8 +142,8 @@ func (d *Draft) appendCentral(out []byte, storedSize int64) []byte {
 	if d.large || d.header >= inZip64 {
 		extra, offset = zip64Block(uint64(d.Size), uint64(storedSize), uint64(d.header)), inZip64
 	}
-	out = d.appendShared(append16(append(out, centralMagic...), madeByUnix|version64), storedSize, extra)
-	out = append32(append16(out, 0, 0, 0), regularFile, offset)
+	out = d.appendShared(put[uint16](append(out, centralMagic...), madeByUnix|version64), storedSize, extra)
+	out = put[uint32](put[uint16](out, 0, 0, 0), regularFile, offset)
 	return append(append(out, d.Name...), extra...)
 }
 
@@ -152,31 +153,16 @@ func (d *Draft) appendShared(out []byte, storedSize int64, extra []byte) []byte 
 	if extra != nil {
 		sizes = []uint32{inZip64, inZip64}
 	}
-	out = append32(append16(out, version64, utf8Names, int(d.method), 0, earliestDate), d.CRC)
-	return append16(append32(out, sizes...), len(d.Name), len(extra))
+	out = put[uint32](put[uint16](out, version64, utf8Names, uint16(d.method), 0, earliestDate), d.CRC)
+	return put[uint16](put[uint32](out, sizes...), uint16(len(d.Name)), uint16(len(extra)))
 }
 
 func zip64Block(values ...uint64) []byte {
-	return append64(append16(nil, zip64Tag, 8*len(values)), values...)
+	return put[uint64](put[uint16](nil, zip64Tag, uint16(8*len(values))), values...)
 }
 
-func append16(out []byte, values ...int) []byte {
-	for _, v := range values {
-		out = le.AppendUint16(out, uint16(v))
-	}
-	return out
-}
-
-func append32(out []byte, values ...uint32) []byte {
-	for _, v := range values {
-		out = le.AppendUint32(out, v)
-	}
-	return out
-}
-
-func append64(out []byte, values ...uint64) []byte {
-	for _, v := range values {
-		out = le.AppendUint64(out, v)
-	}
+// put appends fields of one width.
+func put[T uint16 | uint32 | uint64](out []byte, fields ...T) []byte {
+	out, _ = binary.Append(out, le, fields) // It fails only for a type of no fixed size.
 	return out
 }

@@ -137,13 +137,8 @@ func restoreInnerOrder(stored model.Metadata) model.Metadata {
 	if !noted {
 		return stored
 	}
-	parsed, _ := model.ParseJSON([]byte(text))
-	notes, _ := parsed.(model.Metadata)
-	exact, _ := notes.Get("exact").(model.Metadata)
-	before := make(map[string]any, len(exact))
-	for _, entry := range exact {
-		before[entry.Key] = entry.Value
-	}
+	notes, _ := model.ParseObject([]byte(text))
+	before := notes.Object("exact").Map()
 	for i, entry := range stored {
 		if value, ok := before[entry.Key]; ok && entry.Equal(model.Entry{Key: entry.Key, Value: generation2.inKeyOrder(value)}) {
 			stored[i].Value = value

@@ -45,7 +45,7 @@ func (g generation) newCompressor(level int) (*compressor, error) {
 // writeStream writes src as the one frame that version 1.2 has.
 func (c *compressor) writeStream(w io.Writer, src mmapio.Source) error {
 	c.encoder.Reset(w)
-	err := eachChunk(src, func(chunk []byte, _ int64) error {
+	err := mmapio.EachChunk(src, chunkSize, func(chunk []byte, _ int64) error {
 		_, err := c.encoder.Write(chunk)
 		return err
 	})

@@ -14,7 +14,7 @@ import (
 	"ztfs/mmapio"
 )
 
-// chunkSize is how much is read at once to hash, compare or check a part.
+// chunkSize is how much is read at once to hash or check a part.
 const chunkSize = 256 << 10
 
 // digester computes a digest as manifests spell it.
@@ -31,7 +31,7 @@ func newCRC32C() digester { return digester{crc32.New(castagnoli), "crc32c:0x%X"
 func (d digester) String() string { return fmt.Sprintf(d.format, d.Sum(nil)) }
 
 func (d digester) readFrom(src mmapio.Source) error {
-	return eachChunk(src, func(chunk []byte, _ int64) error {
+	return mmapio.EachChunk(src, chunkSize, func(chunk []byte, _ int64) error {
 		_, err := d.Write(chunk)
 		return err
 	})
@@ -89,20 +89,6 @@ func verifyDigest(want string, src mmapio.Source) error {
 		return err
 	}
 	return e.Check()
-}
-
-func eachChunk(src mmapio.Source, visit func(chunk []byte, off int64) error) error {
-	buffer := make([]byte, min(src.Size(), chunkSize))
-	for off := int64(0); off < src.Size(); off += chunkSize {
-		chunk := buffer[:min(src.Size()-off, chunkSize)]
-		if err := mmapio.ReadFull(src, chunk, off); err != nil {
-			return err
-		}
-		if err := visit(chunk, off); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // copyDigested appends src to w and feeds it to digest. A large range of a file is

@@ -154,7 +154,8 @@ func read(t testing.TB, format *model.Format, file []byte) *model.Container {
 func verify(c *model.Container) (err error) {
 	for _, t := range c.Tensors {
 		for _, part := range t.Parts {
-			err = errors.Join(err, eachChunk(part.Data, func([]byte, int64) error { return nil }), part.Stored.Verify())
+			read := mmapio.EachChunk(part.Data, chunkSize, func([]byte, int64) error { return nil })
+			err = errors.Join(err, read, part.Stored.Verify())
 		}
 	}
 	if c.Origin.Verify != nil {

@@ -61,19 +61,13 @@ func checkCount(part *model.Part, count int64) error {
 	return err
 }
 
-// elements returns the product of a shape that is known not to overflow.
-func elements(t *model.Tensor) int64 {
-	n, _ := convert.Elements(t.Shape)
-	return n
-}
-
 func (g generation) checkDense(t *model.Tensor) error {
 	if g == generation2 || t.Part(dataRole) == nil {
 		if err := checkRoles(t, dataRole); err != nil {
 			return err
 		}
 	}
-	return checkCount(t.Part(dataRole), elements(t))
+	return checkCount(t.Part(dataRole), t.Elements())
 }
 
 func (g generation) checkIndexType(part *model.Part) error {

@@ -46,7 +46,7 @@ func countGroups(t *model.Tensor, sizeKey string) (count int64, known bool, err 
 	if axis < 0 || axis >= rank || t.Shape[axis]%size != 0 {
 		return 0, false, fmt.Errorf("its shape %s has no axis %d that is a multiple of its %s, %d", convert.FormatShape(t.Shape), axis, sizeKey, size)
 	}
-	return elements(t) / size, true, nil
+	return t.Elements() / size, true, nil
 }
 
 func checkGGUF(t *model.Tensor) error {
@@ -54,7 +54,8 @@ func checkGGUF(t *model.Tensor) error {
 	if perBlock == 0 || blockBytes == 0 || data == nil {
 		return nil
 	}
-	if size := data.Data.Size(); elements(t)%perBlock != 0 || size%blockBytes != 0 || size/blockBytes != elements(t)/perBlock {
+	size := data.Data.Size()
+	if t.Elements()%perBlock != 0 || size%blockBytes != 0 || size/blockBytes != t.Elements()/perBlock {
 		return fmt.Errorf("its size is %d bytes, which is not shape %s in blocks of %d elements and %d bytes",
 			size, convert.FormatShape(t.Shape), perBlock, blockBytes)
 	}
@@ -66,13 +67,12 @@ func checkMX(t *model.Tensor) error {
 	if !known {
 		return err
 	}
-	return cmp.Or(checkPacked(t.Part(dataRole), elements(t), 1), checkPacked(t.Part(scalesRole), blocks, 1))
+	return cmp.Or(checkPacked(t.Part(dataRole), t.Elements(), 1), checkPacked(t.Part(scalesRole), blocks, 1))
 }
 
 func checkQuantGroup(t *model.Tensor) error {
-	packing, _ := t.Attributes.Get("packing").(model.Metadata)
-	perWord := positive(packing, "per_word")
-	if err := checkPacked(t.Part(dataRole), elements(t), perWord); err != nil || t.Attributes.Get("axis") == nil {
+	perWord := positive(t.Attributes.Object("packing"), "per_word")
+	if err := checkPacked(t.Part(dataRole), t.Elements(), perWord); err != nil || t.Attributes.Get("axis") == nil {
 		return err
 	}
 	// For a group_size of 0, the profile's prose and its formula disagree on the number of scales.
@@ -80,8 +80,7 @@ func checkQuantGroup(t *model.Tensor) error {
 	if !known {
 		return err
 	}
-	zeroPoint, _ := t.Attributes.Get("zero_point").(model.Metadata)
-	zerosPacking, _ := zeroPoint.Get("packing").(string)
+	zerosPacking := t.Attributes.Object("zero_point").Text("packing")
 	zerosPerWord := map[string]int64{"plain": 1, "same_as_data": perWord}[zerosPacking]
 	return cmp.Or(checkPacked(t.Part(scalesRole), groups, 1), checkPacked(t.Part(zerosRole), groups, zerosPerWord))
 }

@@ -29,7 +29,7 @@ var le = binary.LittleEndian
 
 // openSeekable reads the seek table at the first read, so that listing a model touches no tensor.
 func openSeekable(cache *mmapio.Cache, stored mmapio.Source, size int64) mmapio.Source {
-	frames := mmapio.Once(func() (mmapio.Source, error) {
+	return mmapio.Defer(size, func() (mmapio.Source, error) {
 		starts, ends, err := readSeekTable(stored, size)
 		return cache.Frames(ends, func(i int, dst []byte) error {
 			if err := mmapio.DecodeZstd(dst, mmapio.Slice(stored, starts[i], starts[i+1]-starts[i])); err != nil {
@@ -37,13 +37,6 @@ func openSeekable(cache *mmapio.Cache, stored mmapio.Source, size int64) mmapio.
 			}
 			return nil
 		}), err
-	})
-	return mmapio.Func(size, func(p []byte, off int64) error {
-		src, err := frames()
-		if err != nil {
-			return err
-		}
-		return mmapio.ReadFull(src, p, off)
 	})
 }
 

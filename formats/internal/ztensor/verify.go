@@ -35,7 +35,7 @@ func (g generation) verifyPart(t *model.Tensor, part model.Part) error {
 	case part.DType == convert.Bool:
 		return verifyBools(part.Data)
 	case part.DType == convert.Float4E2M1FN && t.Plain():
-		return verifySpareNibble(part.Data, elements(t))
+		return verifySpareNibble(part.Data, t.Elements())
 	case part.DType == convert.Float4E2M1FN && t.Sparse():
 		return verifySpareNibble(part.Data, storedValues(t))
 	}
@@ -43,7 +43,7 @@ func (g generation) verifyPart(t *model.Tensor, part model.Part) error {
 }
 
 func verifyBools(src mmapio.Source) error {
-	return eachChunk(src, func(chunk []byte, off int64) error {
+	return mmapio.EachChunk(src, chunkSize, func(chunk []byte, off int64) error {
 		if i := slices.IndexFunc(chunk, func(b byte) bool { return b > 1 }); i >= 0 {
 			return fmt.Errorf("element %d is %d, but a bool must be 0 or 1", off+int64(i), chunk[i])
 		}

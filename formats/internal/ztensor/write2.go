@@ -1,9 +1,7 @@
 package ztensor
 
 import (
-	"bytes"
 	"encoding/binary"
-	"errors"
 	"io"
 	"slices"
 
@@ -138,7 +136,7 @@ func (w *writer2) store(p *payload) error {
 		w.byContent[key] = p
 		return nil
 	}
-	if same, err := sameBytes(first.content, p.content); !same || first.compress != p.compress {
+	if same, err := mmapio.Equal(first.content, p.content); !same || first.compress != p.compress {
 		return err
 	}
 	p.blob = first.blob
@@ -168,21 +166,4 @@ func (w *writer2) writeBlob(p *payload) (err error) {
 	}
 	p.blob = []uint64{uint64(start), uint64(w.Offset() - start)}
 	return err
-}
-
-var errDiffers = errors.New("the bytes differ")
-
-// sameBytes compares two sources of one size.
-func sameBytes(a, b mmapio.Source) (bool, error) {
-	other := make([]byte, min(b.Size(), chunkSize))
-	err := eachChunk(a, func(chunk []byte, off int64) error {
-		if err := mmapio.ReadFull(b, other[:len(chunk)], off); err != nil || bytes.Equal(chunk, other[:len(chunk)]) {
-			return err
-		}
-		return errDiffers
-	})
-	if errors.Is(err, errDiffers) {
-		return false, nil
-	}
-	return err == nil, err
 }

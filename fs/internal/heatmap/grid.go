@@ -3,7 +3,6 @@ package heatmap
 import (
 	"math"
 
-	"ztfs/convert"
 	"ztfs/formats/model"
 	"ztfs/formats/values"
 	"ztfs/mmapio"
@@ -39,8 +38,7 @@ func (g *grid) read(t *model.Tensor, cache *mmapio.Cache) error {
 	if err != nil {
 		return err
 	}
-	elements, _ := convert.Elements(t.Shape)
-	return values.Walk(plain, 0, elements, g.add)
+	return values.Walk(plain, 0, t.Elements(), g.add)
 }
 
 // add takes in consecutive values, from the element numbered first on.

@@ -50,7 +50,7 @@ type axis struct {
 
 func (a axis) pixels() int { return a.cells * a.zoom }
 
-// axesOf sees a tensor as the matrix, of those that it can be reshaped to by merging axes, that is nearest to a square.
+// axesOf reshapes a tensor of more than two axes to the squarest matrix.
 func axesOf(shape []int64) (rows, columns axis) {
 	elements, _ := convert.Elements(shape)
 	height, width := int64(1), max(elements, 1)

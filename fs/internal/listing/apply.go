@@ -54,7 +54,7 @@ func (l *Listing) Apply(changes []Change) (*model.Model, *Edit) {
 		case change.Path == MetadataFile:
 			c.Metadata, metadataEdited = l.applyMetadata(change.Data, &result.Findings), true
 		case change.Data == nil && (l.tensor(stem) == nil || !isTensorFile(change.Path)):
-		case isScratch(change.Path):
+		case Ignored(change.Path):
 			result.Aside = append(result.Aside, model.File{Name: change.Path, Data: change.Data})
 		case !isTensorFile(change.Path):
 			strays = append(strays, model.File{Name: change.Path, Data: change.Data})

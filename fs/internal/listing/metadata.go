@@ -37,10 +37,7 @@ func parseMetadata(src mmapio.Source) (model.Metadata, error) {
 	if !ok && fields.Get("types") != nil {
 		return nil, errors.New(`"types" must be an object such as {"KEY": "uint32"}`)
 	}
-	spellings := make(map[string]any, len(types))
-	for _, entry := range types {
-		spellings[entry.Key] = entry.Value
-	}
+	spellings := types.Map()
 	for i := range m {
 		entry := &m[i]
 		if spellings[entry.Key] == nil {

@@ -114,8 +114,8 @@ func splitName(file string) (stem, suffix string) {
 	return stem, suffix
 }
 
-// isScratch reports whether a path outside __files__/ is what editors and copying tools leave behind.
-func isScratch(path string) bool {
+// Ignored reports whether a path outside __files__/ is what editors and copying tools leave behind.
+func Ignored(path string) bool {
 	first, _, _ := strings.Cut(path, "/")
 	return strings.HasPrefix(first, ".") || strings.HasSuffix(first, "~") ||
 		strings.HasSuffix(first, ".swp") || strings.HasSuffix(first, ".tmp")

@@ -33,7 +33,7 @@ func FuzzStem(f *testing.F) {
 	f.Fuzz(func(t *testing.T, name string) {
 		stem := Stem(name)
 		require.LessOrEqual(t, len(partStem(stem, false, name)+dataSuffix), 255)
-		require.True(t, utf8.ValidString(stem) && !strings.ContainsAny(stem, "/@\x00") && !isScratch(stem+dataSuffix))
+		require.True(t, utf8.ValidString(stem) && !strings.ContainsAny(stem, "/@\x00") && !Ignored(stem+dataSuffix))
 		if !strings.Contains(stem, cutMark) {
 			require.Equal(t, name, unescape(stem))
 		}

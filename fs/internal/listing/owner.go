@@ -15,6 +15,3 @@ func StemOf(file string) string {
 
 // Owner returns the tensor that a file is named after, or nil.
 func (l *Listing) Owner(file string) *model.Tensor { return l.tensor(StemOf(file)) }
-
-// Ignored reports whether [Listing.Apply] leaves a file out as scratch.
-func Ignored(path string) bool { return isScratch(path) }

@@ -182,12 +182,11 @@ func parseObject(src mmapio.Source, example string, known ...string) (model.Meta
 	if err != nil {
 		return nil, err
 	}
-	value, err := model.ParseJSON(text)
+	fields, err := model.ParseObject(text)
 	if err != nil {
 		return nil, fmt.Errorf("%w; correct it", err)
 	}
-	fields, ok := value.(model.Metadata)
-	if !ok {
+	if fields == nil {
 		return nil, errors.New("it must be a JSON object such as " + example)
 	}
 	for i, field := range fields {

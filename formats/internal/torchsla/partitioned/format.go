@@ -80,7 +80,5 @@ func readMetadata(src mmapio.Source) (model.Metadata, error) {
 	if err != nil {
 		return nil, err
 	}
-	value, err := model.ParseJSON(text)
-	metadata, _ := value.(model.Metadata)
-	return metadata, err
+	return model.ParseObject(text)
 }
