@@ -111,11 +111,16 @@ func (d *daemon) serve(v *fs.Editor) error {
 	return nil
 }
 
+// ballast is never touched, so it takes no memory. It keeps the collector from running all the time
+// on the small heap of a small model, and from emptying the pools of request buffers when it does.
+var ballast []byte //nolint:unused // Only its size matters.
+
 // tuneRuntime suits Go's defaults to serving, unless the user has chosen.
 func tuneRuntime() {
 	if os.Getenv("GOGC") == "" {
 		// From here on the heap is the index and the cache, and Go would let garbage double them.
 		debug.SetGCPercent(30)
+		ballast = make([]byte, 32<<20)
 	}
 	if os.Getenv("GOMAXPROCS") == "" {
 		// Threads that wait on the FUSE device hold their slots, and without a spare
