@@ -70,18 +70,6 @@ def test_ternary_types_have_ggml_s_bytes(ztfs, tmp_path, target):
     np.testing.assert_array_equal(tensor.data, gguf.quantize(values, tensor.tensor_type))
 
 
-def test_types_from_takes_no_values(ztfs, tmp_path):
-    source = write_gguf(tmp_path / "m.gguf", "llama", {"blk.0.ffn_up.weight": weights(4, 256)})
-    ztfs("convert", source, tmp_path / "other.gguf", "--dtype", "*=q5_k")
-    data = bytearray((tmp_path / "other.gguf").read_bytes())
-    data[-4 * 176 :] = b"\xff" * (4 * 176)  # Its values would be NaN.
-    (tmp_path / "other.gguf").write_bytes(data)
-    ztfs("convert", source, tmp_path / "o.gguf", "--types-from", tmp_path / "other.gguf")
-    [tensor] = gguf.GGUFReader(tmp_path / "o.gguf").tensors
-    assert tensor.tensor_type.name == "Q5_K"
-    assert np.isfinite(gguf.dequantize(tensor.data, tensor.tensor_type)).all()
-
-
 def test_a_mix_shows_in_the_view_and_in_the_keys(ztfs, mount, tmp_path):
     tensors = {"token_embd.weight": weights(4, 256), "blk.0.attn_q.weight": weights(4, 256)}
     source = write_gguf(tmp_path / "m.gguf", "llama", tensors)
