@@ -40,7 +40,7 @@ func TestWeighedSearchesGiveTheSameBytesEverywhere(t *testing.T) {
 	src := slices.Concat(floatsForDigest()[1<<18:][:1<<14], float32Bytes(bellValues(1<<13, 0.02)...), roughBytes(1<<12))
 	importance := NewImportance(skewedImportance(1024), int64(len(src)/4/1024), 1024)
 	digests := map[DType]string{
-		Q4_0: "4f91f64161363497", Q4_1: "6979498c49adf5d9", Q5_0: "a571192919dfa1f9", Q5_1: "1158f8f3368bdde3",
+		Q4_0: "4f91f64161363497", Q4_1: "6979498c49adf5d9", Q5_0: "8c8d936d17597f47", Q5_1: "1158f8f3368bdde3",
 		Q2K: "c5ebaf25bc1f8e60", Q3K: "d17c96d36a44432d", Q4K: "1035443c13e345f4", Q5K: "a7088a4e3bb7fe3a",
 		Q6K: "3e3f09edc03a5125", IQ4NL: "0dd73493349f25e5", IQ4XS: "bc94f7f3ddc0a864",
 		IQ1S: "dc875528307465e9", IQ1M: "9da3c72887f5f4a3", IQ2XXS: "7c4eb214e33c18b7", IQ2XS: "4a5ccee2e9220ff9",

@@ -65,7 +65,7 @@ var weighedSchemes = map[DType]*scheme{
 	IQ4NL: schemes[IQ4NL].with(1, weighedIQ4Trials),
 	IQ4XS: schemes[IQ4XS].with(1, weighedIQ4Trials),
 	Q4_0:  smallBlocks(ladder{lowest: -8, highest: 7}, extremesFrom(-8, -9.4, -6.4, 12)),
-	Q5_0:  smallBlocks(ladder{lowest: -16, highest: 15}, extremesFrom(-16, -17.4, -13.6, 12)),
+	Q5_0:  smallBlocks(ladder{lowest: -16, highest: 15}, extremesFrom(-16, -16.8, -14.2, 6)),
 	Q4_1:  smallBlocks(ladder{highest: 15, biased: true}, slices.Concat(spans(15), wideSpans(15, 0.35, 3, 4))),
 	Q5_1:  smallBlocks(ladder{highest: 31, biased: true}, slices.Concat(spans(31), wideSpans(31, 0.35, 3, 4))),
 }
