@@ -12,7 +12,9 @@ LINEAR = {"target_modules": "all-linear"}
 PROJECTIONS = ["q_proj", "k_proj", "o_proj", "gate", "gate_proj", "up_proj", "down_proj"]
 ADAPTERS = {
     "llama": {"target_modules": [*PROJECTIONS, "embed_tokens", "lm_head"], "use_rslora": True},
+    "llama3": LINEAR,
     "gpt2": {**LINEAR, "alpha_pattern": {"c_fc": 2}},
+    "qwen3_next": {"target_modules": ["in_proj_qkvz", "in_proj_ba", "shared_expert_gate", "q_proj"]},
     "qwen3_moe": {"target_modules": PROJECTIONS},
     "mixtral-fused": {"target_modules": ["k_proj"], "target_parameters": STACKS},
 }
@@ -48,6 +50,12 @@ def test_each_kind_of_adapter_on_each_kind_of_base(ztfs, tiny_model, tmp_path, c
         assert error(llama_outputs(tmp_path / "merged.gguf", text, tmp_path, False), want) < tolerance
     ztfs("convert", base, f"{tmp_path}/merged/", "--lora", adapter)
     assert error(torch_outputs(tmp_path / "merged", ids), want) < 2e-4
+
+
+def test_factors_that_llama_cpp_would_pass_over_are_refused(ztfs, tiny_model, tmp_path):
+    trained(tiny_model("deepseek_v3"), tmp_path / "peft", target_modules=["q_b_proj"])
+    done = ztfs("ls", tmp_path / "peft", "--base", tiny_model("deepseek_v3"), check=False)
+    assert (done.returncode, "q_b_proj" in done.stderr) == (1, True)
 
 
 def test_a_gguf_takes_what_only_peft_can_hold(ztfs, tiny_model, tmp_path):

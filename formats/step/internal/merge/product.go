@@ -47,6 +47,7 @@ func (c change) apply(values mmapio.Source, t *model.Tensor) (mmapio.Source, err
 	p.transposed, p.scale = c.transposed, mmapio.Once(c.readScale)
 	// A convolution is a matrix of its outputs by all else. Some 1x1 kernels are saved as plain matrices.
 	fits := len(t.Shape) >= 2 && t.Shape[0] == outputs && t.Shape[1] == down.Shape[1] && elements(t.Shape[1:]) == inputs
+	fits = fits || outputs == 1 && slices.Equal(t.Shape, []int64{inputs}) // GGUF keeps a single row as a vector.
 	if c.transposed {
 		p.rows, p.columns = inputs, outputs
 		fits = slices.Equal(t.Shape, []int64{inputs, outputs})

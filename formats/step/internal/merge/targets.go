@@ -31,7 +31,7 @@ const clipPrefix = "text_model."
 // The first prefix that fits decides, so one that starts another comes after it, across rows too.
 var movedParts = [][]string{
 	{"model.vision_tower.vision_model.", "vision_tower.vision_model.", "model.vision_tower.", "vision_tower."},
-	{"model.language_model.", "language_model.model.", "model."},
+	{"model.language_model.", "language_model.model.", "model.", "backbone."},
 	{"language_model.lm_head.", "lm_head."},
 }
 

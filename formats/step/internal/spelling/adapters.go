@@ -2,6 +2,7 @@ package spelling
 
 import (
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -56,6 +57,7 @@ func AdapterForLlamaCpp(base *model.Model, factors map[string]Factors, env Env) 
 	if err := t.readSettings(); err != nil {
 		return nil, err
 	}
+	t.result = nil // The settings may have made tensors, such as rope_freqs, which are the base's.
 	pending := map[string]Factors{}
 	for name, f := range factors {
 		pending[t.canonical(name)] = f
@@ -123,12 +125,12 @@ func (t *translation) factorsToGGUF(s slot, f Factors) {
 		return
 	case s.stacked:
 		s.shape, s.stacked = s.places()[0].shape, false
+	case len(s.shape) == 1: // A matrix of one row.
+		s.shape = s.stored
 	}
-	// llama.cpp adapts only the matrices that it multiplies by, and takes a part that it transposes for none.
 	isTransposed := func(part slot) bool { return part.flags&transposed != 0 }
-	isLayers := strings.HasPrefix(s.places()[0].name, "blk.") || s.flags&anyHead != 0
 	fits := slices.Equal(withColumns(s.shape, rank), f.Up.Shape) && s.shape[len(s.shape)-1] == inputs
-	if !isLayers || !fits || slices.ContainsFunc(s.parts, isTransposed) || strings.Contains(s.gguf, "conv") {
+	if !fits || slices.ContainsFunc(s.parts, isTransposed) || !t.isAdaptable(s.places()[0].name) {
 		t.failToAdapt(s.torch[0])
 		return
 	}
@@ -139,6 +141,25 @@ func (t *translation) factorsToGGUF(s slot, f Factors) {
 	for _, up := range t.slotToGGUF(s.ofRank(inputs, rank), []*model.Tensor{f.Up}) {
 		t.addAdapted(up.Name, f.Down, up)
 	}
+}
+
+// unadaptable matches, by architecture, the weights whose factors llama.cpp would pass over in silence, or abort on.
+var unadaptable = map[string]*regexp.Regexp{
+	"deepseek2":      regexp.MustCompile(`^output\.|\.attn_(q|q_a|q_b|kv_a_mqa|kv_b)\.`),
+	"nemotron_h_moe": regexp.MustCompile(`\.ffn_latent_`),
+	"glm4":           widenedProducts,
+	"glm4moe":        widenedProducts,
+	"jais2":          widenedProducts,
+}
+
+var (
+	widenedProducts = regexp.MustCompile(`\.(attn_output|ffn_down|ffn_down_shexp)\.`)
+	lookupTables    = regexp.MustCompile(`_embd\.|^token_types\.|attn_rel_b`)
+)
+
+func (t *translation) isAdaptable(name string) bool {
+	own := unadaptable[t.family.architecture]
+	return !lookupTables.MatchString(name) && (own == nil || !own.MatchString(name))
 }
 
 // ofRank returns the slot of a weight's left factor, which has the same rows.
