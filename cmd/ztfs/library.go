@@ -145,7 +145,7 @@ func printLibrary(library *fs.Library, predict func(*fs.Reader) (*model.Model, e
 			}
 			rows.Add(style, printable.Name(name), r.Model.Format.Name, table.CutEnd(about.Family, longestValue),
 				formatCount(about.Parameters), fmt.Sprintf("%.3g", about.BitsPerWeight), printable.Size(about.Bytes),
-				printable.Name(note))
+				note)
 			return nil
 		})
 		if err != nil {

@@ -112,3 +112,13 @@ def test_a_model_that_no_longer_fits_is_not_written(ztfs, mount, folder, tmp_pat
     assert "--allow mismatch" in refusal(
         "convert", folder, f"{tmp_path}/unknown/", "--exclude", "*.up_proj.*"
     )
+
+
+@pytest.mark.parametrize("dtype", ["q4_k", "float16"])
+def test_info_gives_the_size_that_convert_writes(ztfs, folder, tmp_path, dtype):
+    wide, narrow = tmp_path / "wide.gguf", tmp_path / "narrow.gguf"
+    ztfs("convert", folder, wide)
+    ztfs("convert", folder, narrow, "--dtype", dtype)
+    written = sum(len(data) for _, data in blocks(narrow).values())
+    for source in ([wide], [folder, "--format", "gguf"], [folder, "--for", "llama.cpp"]):
+        assert json.loads(ztfs("info", "--json", *source, "--dtype", dtype).stdout)["bytes"] == written
