@@ -106,7 +106,7 @@ func (e *Editor) prepare(request Request) (*pack.Plan, error) {
 	}
 	if e.outdated != "" {
 		warning := e.outdated + " has changed since it was mounted, and is taken as it is now"
-		plan.Report.Warnings = append(plan.Report.Warnings, warning)
+		plan.Notify(warning)
 	}
 	return plan, nil
 }

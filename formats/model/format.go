@@ -1,8 +1,6 @@
 package model
 
 import (
-	"fmt"
-
 	"ztfs/mmapio"
 )
 
@@ -44,9 +42,9 @@ type Format struct {
 	OnlyStrings bool
 	// KeyType, if set, returns the type that the format's runtime demands of a key in m with such a value, or "".
 	KeyType func(m Metadata, key string, value any) Type
-	// Check adds to findings each tensor or key that the format cannot hold, and
+	// Check adds to report each tensor or key that the format cannot hold, and
 	// what its usual reader will refuse. It reads no tensor data.
-	Check  func(c *Container, options Options, findings *Findings)
+	Check  func(c *Container, options Options, report *Report)
 	Layout Layout
 	// Exported says that, without compression, Layout gives Data. The format is then in .export/.
 	Exported bool
@@ -107,26 +105,3 @@ type Compression struct {
 
 // NoCodec is the codec that a user chooses to have no compression.
 const NoCodec = "none"
-
-// Findings collects what stands in the way of a pack, and what the user should know of it.
-type Findings struct {
-	Problems []string
-	Warnings []string
-	// Losses are problems, unless the user accepts them.
-	Losses []*LossError
-}
-
-// Lossf records a loss that the pack would cause. It names any remedy that loses nothing.
-func (f *Findings) Lossf(loss Loss, format string, args ...any) {
-	f.Losses = append(f.Losses, &LossError{Loss: loss, Cause: fmt.Errorf(format, args...)})
-}
-
-// Problemf records something that prevents the pack. It names the remedy.
-func (f *Findings) Problemf(format string, args ...any) {
-	f.Problems = append(f.Problems, fmt.Sprintf(format, args...))
-}
-
-// Warnf records something that does not prevent the pack.
-func (f *Findings) Warnf(format string, args ...any) {
-	f.Warnings = append(f.Warnings, fmt.Sprintf(format, args...))
-}

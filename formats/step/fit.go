@@ -30,7 +30,7 @@ func CheckFit(m *model.Model) Fit {
 
 // CheckStillFits records a mismatch if result, which is about to be written with its files, fits less than source.
 // removed are the tensors that edits have taken out. source is nil for a new container.
-func CheckStillFits(source, result *model.Model, removed []string, findings *model.Findings) {
+func CheckStillFits(source, result *model.Model, removed []string, report *model.Report) {
 	if source == nil || len(result.Tensors) == 0 {
 		return
 	}
@@ -63,7 +63,7 @@ func CheckStillFits(source, result *model.Model, removed []string, findings *mod
 	if len(edited.Dropped) > 0 {
 		remedy = "; --layers drops whole layers, and a lone .safetensors file may hold any part"
 	}
-	findings.Lossf(model.Mismatch, "the result would not load as it should: %s%s", strings.Join(faults, "; "), remedy)
+	report.Lossf(model.Mismatch, "the result would not load as it should: %s%s", strings.Join(faults, "; "), remedy)
 }
 
 // modelType returns transformers' name for the family of a model that holds its own config.json, or "".

@@ -35,7 +35,7 @@ func (chain Chain) SpelledFor(format *model.Format, asFolder bool) (Chain, error
 
 // CheckRuntime reports a model that crosses into or out of GGUF in a spelling that the other side does not read.
 // What was copied into a new container shows where it came from only by its metadata.
-func CheckRuntime(m *model.Model, to *model.Format, findings *model.Findings) {
+func CheckRuntime(m *model.Model, to *model.Format, report *model.Report) {
 	fromGGUF := spelling.SpelledForLlamaCpp(m) || m.Origin.Format == gguf.Format.Name
 	const untranslated = "only the container is converted: tensors are neither renamed nor permuted for another " +
 		"runtime; " +
@@ -43,15 +43,15 @@ func CheckRuntime(m *model.Model, to *model.Format, findings *model.Findings) {
 	switch translated := spelling.Translated(m); {
 	case fromGGUF == (to == gguf.Format):
 	case translated && fromGGUF:
-		findings.Lossf(model.Mismatch, "the model is spelled for llama.cpp, which reads only GGUF; "+
+		report.Lossf(model.Mismatch, "the model is spelled for llama.cpp, which reads only GGUF; "+
 			"write a .gguf, or give --format gguf")
 	case translated:
-		findings.Lossf(model.Mismatch, "the model is spelled for transformers, so no runtime takes it as a GGUF; "+
+		report.Lossf(model.Mismatch, "the model is spelled for transformers, so no runtime takes it as a GGUF; "+
 			"write a folder, whose name ends in /")
 	case m.SpellingChosen:
 	case fromGGUF:
-		findings.Warnf(untranslated, transformers)
+		report.Addf(untranslated, transformers)
 	default:
-		findings.Warnf(untranslated, llamaCpp)
+		report.Addf(untranslated, llamaCpp)
 	}
 }

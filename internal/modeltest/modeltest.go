@@ -51,9 +51,9 @@ func Read(t testing.TB, format *model.Format, data []byte) (*model.Container, er
 // Write returns c as a file of format, which must be able to hold it.
 func Write(t testing.TB, format *model.Format, c *model.Container, options model.Options) []byte {
 	t.Helper()
-	var findings model.Findings
-	format.Check(c, options, &findings)
-	require.Empty(t, findings.Problems)
+	var report model.Report
+	format.Check(c, options, &report)
+	require.Empty(t, report.Problems)
 	data, err := TryWrite(format, c, options)
 	require.NoError(t, err)
 	return data

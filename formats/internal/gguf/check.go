@@ -15,20 +15,20 @@ const (
 	ggmlMaxRank = 4
 )
 
-func check(c *model.Container, _ model.Options, findings *model.Findings) {
+func check(c *model.Container, _ model.Options, report *model.Report) {
 	// Only llama.cpp reads FP8 from a GGUF, so other models are not given it.
 	takesFP8 := architectureOf(c.Metadata) != "" || c.Origin.Format == formatName
 	for _, t := range c.Tensors {
 		if err := checkTensor(t, takesFP8); err != nil {
-			findings.Problemf("tensor %q: %v", t.Name, err)
+			report.Problemf("tensor %q: %v", t.Name, err)
 		}
 	}
 	stored := encodeMetadata(c.Metadata)
-	checkMetadata(stored, findings)
+	checkMetadata(stored, report)
 
 	warn := func(applies func(*model.Tensor) bool, warning string) {
 		if i := slices.IndexFunc(c.Tensors, applies); i >= 0 {
-			findings.Warnf("%s: %s", nameSome(c.Tensors[i:], applies), warning)
+			report.Addf("%s: %s", nameSome(c.Tensors[i:], applies), warning)
 		}
 	}
 	warn(func(t *model.Tensor) bool { return len(t.Name) > ggmlMaxName },
@@ -42,24 +42,24 @@ func check(c *model.Container, _ model.Options, findings *model.Findings) {
 	if architecture := architectureOf(stored); architecture != "" {
 		warn(func(t *model.Tensor) bool { return tooNarrow(t, architecture) },
 			"llama.cpp needs float32 here, and a patch cannot widen a tensor; pack without --in-place")
-		checkKeyTypes(stored, findings)
-		checkFileType(c, stored, findings)
+		checkKeyTypes(stored, report)
+		checkFileType(c, stored, report)
 		warn(func(t *model.Tensor) bool { return t.DType() == convert.Float8E4M3FN },
 			"only recent builds of llama.cpp load float8_e4m3fn")
 	}
 }
 
-func checkKeyTypes(stored model.Metadata, findings *model.Findings) {
+func checkKeyTypes(stored model.Metadata, report *model.Report) {
 	architecture := architectureOf(stored)
 	for _, entry := range stored {
 		if demanded := demandedType(architecture, entry.Key, entry.Value); demanded != "" && demanded != entry.Type && entry.Key != alignmentKey {
-			findings.Warnf("metadata key %q is a %s, but llama.cpp demands a %s; set it again with `ztfs meta set`", entry.Key, entry.Type, demanded)
+			report.Addf("metadata key %q is a %s, but llama.cpp demands a %s; set it again with `ztfs meta set`", entry.Key, entry.Type, demanded)
 		}
 	}
 }
 
 // checkFileType catches the key that stays behind when converted tensors are copied in.
-func checkFileType(c *model.Container, stored model.Metadata, findings *model.Findings) {
+func checkFileType(c *model.Container, stored model.Metadata, report *model.Report) {
 	if !slices.ContainsFunc(c.Tensors, func(t *model.Tensor) bool { return len(t.Shape) >= 2 }) {
 		return
 	}
@@ -68,7 +68,7 @@ func checkFileType(c *model.Container, stored model.Metadata, findings *model.Fi
 		// Small models may have no rows that fit a block of 256, and mxfp4's number is also that of a mix for experts.
 		small := dtype.Block().Elements == 1 || dtype.Block().Elements == 32
 		if small && dtype != convert.MXFP4 && stored.Get(fileTypeKey) == any(fileType) && !slices.ContainsFunc(c.Tensors, has) {
-			findings.Warnf("%s says %s, but no matrix has that type; correct the key, or convert with --dtype, which sets it", fileTypeKey, dtype)
+			report.Addf("%s says %s, but no matrix has that type; correct the key, or convert with --dtype, which sets it", fileTypeKey, dtype)
 		}
 	}
 }
@@ -103,22 +103,22 @@ func checkTensor(t *model.Tensor, takesFP8 bool) error {
 	return fmt.Errorf("GGUF cannot hold %s; remove the tensor, or write another format", t.DType())
 }
 
-func checkMetadata(stored model.Metadata, findings *model.Findings) {
+func checkMetadata(stored model.Metadata, report *model.Report) {
 	values := 0
 	for _, entry := range stored {
 		values += countValues(entry.Value)
 		if strings.HasPrefix(string(entry.Type), "array<array") {
-			findings.Warnf("metadata key %q: llama.cpp refuses nested arrays; remove the key, or make it a string", entry.Key)
+			report.Addf("metadata key %q: llama.cpp refuses nested arrays; remove the key, or make it a string", entry.Key)
 		}
 	}
 	if values > maxValues {
-		findings.Problemf("the metadata has %d values, over the limit of %d; remove some", values, maxValues)
+		report.Problemf("the metadata has %d values, over the limit of %d; remove some", values, maxValues)
 	}
 	alignment, err := alignmentOf(stored)
 	if err != nil {
-		findings.Problemf("%v; correct or remove the key", err)
+		report.Problemf("%v; correct or remove the key", err)
 	} else if entry, found := stored.Find(alignmentKey); found && (entry.Type != "uint32" || alignment&(alignment-1) != 0) {
-		findings.Warnf("%s is the %s %d: llama.cpp refuses all but a uint32 that is a power of two", alignmentKey, entry.Type, alignment)
+		report.Addf("%s is the %s %d: llama.cpp refuses all but a uint32 that is a power of two", alignmentKey, entry.Type, alignment)
 	}
 }
 

@@ -171,13 +171,13 @@ func TestCheck(t *testing.T) {
 			modeltest.Random("mask", convert.Bool, 4),
 		},
 	}
-	var findings model.Findings
-	check(c, model.Options{}, &findings)
-	require.Equal(t, []string{`tensor "mask": GGUF cannot hold bool; remove the tensor, or write another format`}, findings.Problems)
+	var report model.Report
+	check(c, model.Options{}, &report)
+	require.Equal(t, []string{`tensor "mask": GGUF cannot hold bool; remove the tensor, or write another format`}, report.Problems)
 	warnings := []string{"nested arrays", "power of two", `n": llama.cpp refuses names`, `n": llama.cpp refuses a rank`, `"norm.0" and 1 more`}
-	require.Len(t, findings.Warnings, len(warnings))
+	require.Len(t, report.All(), len(warnings))
 	for i, warning := range warnings {
-		require.Contains(t, findings.Warnings[i], warning)
+		require.Contains(t, report.All()[i], warning)
 	}
 }
 

@@ -122,10 +122,10 @@ func TestCheckWarnsOfWhatLlamaCppCannotRun(t *testing.T) {
 	} {
 		c := skeleton("llama", 32, "output.weight")
 		change(c)
-		var findings model.Findings
-		check(c, model.Options{}, &findings)
-		require.Len(t, findings.Warnings, 1, want)
-		assert.Contains(t, findings.Warnings[0], want)
+		var report model.Report
+		check(c, model.Options{}, &report)
+		require.Len(t, report.All(), 1, want)
+		assert.Contains(t, report.All()[0], want)
 	}
 }
 

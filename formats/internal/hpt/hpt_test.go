@@ -77,7 +77,7 @@ func TestStructFieldsAreNamedByTheirPath(t *testing.T) {
 		model.NewTensor("gains.0", convert.Int16, []int64{2}, mmapio.Bytes([]byte("abcd"))),
 	}, c.Tensors)
 	require.Equal(t, `{"name": "tiny", "pool": {"shape": [1], "size": 2}, "body.layers.0.bias": null}`, string(model.AppendJSON(nil, c.Metadata)))
-	var inPlace, elsewhere model.Findings
+	var inPlace, elsewhere model.Report
 	check(c, model.Options{Replaces: c}, &inPlace)
 	check(c, model.Options{}, &elsewhere)
 	require.ErrorContains(t, inPlace.Losses[0], "--allow left-out")
@@ -259,14 +259,14 @@ func TestMetadataSurvivesWithOrWithoutTensors(t *testing.T) {
 func TestCheckNamesWhatCannotBeHeld(t *testing.T) {
 	sparse := modeltest.Random("sparse", convert.Float32, 2)
 	sparse.Layout = model.SparseCOO
-	var findings model.Findings
+	var report model.Report
 	check(&model.Container{Tensors: []*model.Tensor{
 		sparse, modeltest.Random("q", convert.Q8_0, 32), modeltest.Random("\xff", convert.Int8, 1), striped("empty", 0, 4),
-	}}, model.Options{Compression: model.Compression{Codec: "gzip", Level: 10}}, &findings)
-	require.Len(t, findings.Warnings, 1)
-	require.Len(t, findings.Problems, 4)
+	}}, model.Options{Compression: model.Compression{Codec: "gzip", Level: 10}}, &report)
+	require.Len(t, report.All(), 1)
+	require.Len(t, report.Problems, 4)
 	for i, remedy := range []string{"--compress", ".dense/", "--dtype", "rename"} {
-		require.Contains(t, findings.Problems[i], remedy)
+		require.Contains(t, report.Problems[i], remedy)
 	}
 }
 

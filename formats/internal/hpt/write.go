@@ -17,28 +17,28 @@ import (
 // chunkLimit is the most that Hpt puts in a chunk of several rows.
 const chunkLimit = 1<<20 - 1
 
-func check(c *model.Container, options model.Options, findings *model.Findings) {
+func check(c *model.Container, options model.Options, report *model.Report) {
 	if options.Replaces != nil && options.Replaces.Origin.Native == (savedStruct{}) {
-		findings.Lossf(model.LeftOut, "an hpt struct would be rewritten as named tensors, which TensorLoader reads "+
+		report.Lossf(model.LeftOut, "an hpt struct would be rewritten as named tensors, which TensorLoader reads "+
 			"and the struct's own load does not; write another file with --output")
 	}
 	chosen := compression(c, options)
 	if findCodec(chosen.Codec) == nil || chosen.Level < 0 || chosen.Level > flate.BestCompression {
-		findings.Problemf("hpt takes the codecs gzip, deflate and zlib, with levels from 1 to %d; change --compress", flate.BestCompression)
+		report.Problemf("hpt takes the codecs gzip, deflate and zlib, with levels from 1 to %d; change --compress", flate.BestCompression)
 	}
 	for _, t := range c.Tensors {
 		_, known := idOf(t.DType())
 		switch {
 		case !utf8.ValidString(t.Name):
-			findings.Problemf("tensor %q: hpt needs names in UTF-8; rename it", t.Name)
+			report.Problemf("tensor %q: hpt needs names in UTF-8; rename it", t.Name)
 		case !t.Plain():
-			findings.Problemf("tensor %q: %v", t.Name, formatkit.LayoutError(formatName, t))
+			report.Problemf("tensor %q: %v", t.Name, formatkit.LayoutError(formatName, t))
 		case !known && t.DType().Kind() != convert.KindUnknown:
-			findings.Problemf("tensor %q: hpt has no %s; convert it with --dtype float32 or .as/float32/", t.Name, t.DType())
+			report.Problemf("tensor %q: hpt has no %s; convert it with --dtype float32 or .as/float32/", t.Name, t.DType())
 		case !known && nativeRecord(t) == nil:
-			findings.Problemf("tensor %q: hpt has no %s; remove it, or keep its own format", t.Name, t.DType())
+			report.Problemf("tensor %q: hpt has no %s; remove it, or keep its own format", t.Name, t.DType())
 		case t.Size() == 0:
-			findings.Warnf("tensor %q is empty, and Hpt's TensorLoader panics when asked for an empty tensor, as by load_all", t.Name)
+			report.Addf("tensor %q is empty, and Hpt's TensorLoader panics when asked for an empty tensor, as by load_all", t.Name)
 		}
 	}
 }

@@ -31,14 +31,14 @@ func plan(c *model.Container) (m *matrix, comments []byte, err error) {
 	return m, comments, nil
 }
 
-func check(c *model.Container, options model.Options, findings *model.Findings) {
+func check(c *model.Container, options model.Options, report *model.Report) {
 	if level := options.Compression.Level; level < 0 || level > gzip.BestCompression {
-		findings.Problemf("gzip has levels from 1 to %d; change --compress", gzip.BestCompression)
+		report.Problemf("gzip has levels from 1 to %d; change --compress", gzip.BestCompression)
 	}
 	if m, _, err := plan(c); err != nil {
-		findings.Problemf("%v", err)
+		report.Problemf("%v", err)
 	} else if m.name != torchsla.MatrixName {
-		findings.Warnf("tensor %q will be read back as %q: Matrix Market has no names", m.name, torchsla.MatrixName)
+		report.Addf("tensor %q will be read back as %q: Matrix Market has no names", m.name, torchsla.MatrixName)
 	}
 }
 

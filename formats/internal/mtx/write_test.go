@@ -118,10 +118,10 @@ func TestOtherContainersAreRefusedWithoutReading(t *testing.T) {
 		`the field "7"`:    set(holding(unread(convert.Int8, 1, 2)), fieldKey, int64(7)),
 		"do not match":     coo([]float32{1}, 0),
 	} {
-		var findings model.Findings
-		check(c, model.Options{}, &findings)
-		require.Len(t, findings.Problems, 1)
-		require.Contains(t, findings.Problems[0], want)
+		var report model.Report
+		check(c, model.Options{}, &report)
+		require.Len(t, report.Problems, 1)
+		require.Contains(t, report.Problems[0], want)
 		_, err := lay(c)
 		require.ErrorContains(t, err, want)
 	}

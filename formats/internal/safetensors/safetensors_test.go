@@ -110,11 +110,11 @@ func TestCheckAndLayRefuseAlike(t *testing.T) {
 		"unknown:200":    model.NewTensor("u", convert.Unknown("200"), nil, mmapio.Zeros(1)),
 		".dense/":        sparse,
 	} {
-		c, findings := &model.Container{Tensors: []*model.Tensor{tensor}}, &model.Findings{}
-		check(c, model.Options{}, findings)
+		c, report := &model.Container{Tensors: []*model.Tensor{tensor}}, &model.Report{}
+		check(c, model.Options{}, report)
 		_, err := layOut(c, "", model.Options{})
 		require.ErrorContains(t, err, cause)
-		require.Equal(t, []string{err.Error()}, findings.Problems)
+		require.Equal(t, []string{err.Error()}, report.Problems)
 	}
 }
 

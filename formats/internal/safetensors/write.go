@@ -18,17 +18,17 @@ import (
 // ownID is how the format spells its types, and so tells its unknown ones from those of other formats.
 var ownID = regexp.MustCompile(`^[A-Z][A-Z0-9_]*$`)
 
-func check(c *model.Container, _ model.Options, findings *model.Findings) {
+func check(c *model.Container, _ model.Options, report *model.Report) {
 	c = torchsla.Lower(c)
 	for _, t := range c.Tensors {
 		if err := checkTensor(t, c.Origin); err != nil {
-			findings.Problemf("tensor %q: %v", t.Name, err)
+			report.Problemf("tensor %q: %v", t.Name, err)
 		} else if t.DType().Kind() == convert.KindUnknown {
-			findings.Warnf("tensor %q has the type %s, which the safetensors library may refuse", t.Name, t.DType())
+			report.Addf("tensor %q has the type %s, which the safetensors library may refuse", t.Name, t.DType())
 		}
 	}
 	if _, err := encodeHeader(c); err != nil {
-		findings.Problemf("%v", err)
+		report.Problemf("%v", err)
 	}
 }
 

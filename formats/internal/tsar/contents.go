@@ -89,59 +89,59 @@ func (all *contents) name() error {
 	return nil
 }
 
-func check(c *model.Container, _ model.Options, findings *model.Findings) {
+func check(c *model.Container, _ model.Options, report *model.Report) {
 	all, err := arrange(c)
 	if err != nil {
-		findings.Problemf("%v", err)
+		report.Problemf("%v", err)
 		return
 	}
 	for i, t := range all.tensors {
-		checkTensor(t, all.blobs[i], findings)
+		checkTensor(t, all.blobs[i], report)
 	}
 	places := targets(all.tensors)
 	for _, file := range all.files {
 		if strings.HasPrefix(file.Name+"/", reservedFolder) || !utf8.ValidString(file.Name) || len(file.Name) > math.MaxUint16 {
-			findings.Problemf("file %q: tsar needs a name in UTF-8, outside %s; rename it", file.Name, reservedFolder)
+			report.Problemf("file %q: tsar needs a name in UTF-8, outside %s; rename it", file.Name, reservedFolder)
 		}
 		if places[file.Name] != nil {
-			findings.Problemf("file %q is also the target file of tensor %q; rename or remove it", file.Name, places[file.Name][0].tensor.Name)
+			report.Problemf("file %q is also the target file of tensor %q; rename or remove it", file.Name, places[file.Name][0].tensor.Name)
 		}
 	}
 	for _, file := range slices.Sorted(maps.Keys(places)) {
 		if err := mmapio.Err(assemble(file, places[file])); err != nil {
-			findings.Problemf("%v", err)
+			report.Problemf("%v", err)
 		}
 	}
-	all.checkPrograms(c, findings)
+	all.checkPrograms(c, report)
 }
 
-func checkTensor(t *model.Tensor, b *blob, findings *model.Findings) {
+func checkTensor(t *model.Tensor, b *blob, report *model.Report) {
 	_, held := dataTypeOf(t.DType())
 	switch kind := t.DType().Kind(); {
 	case !t.Plain():
-		findings.Problemf("tensor %q: %v", t.Name, formatkit.LayoutError(formatName, t))
+		report.Problemf("tensor %q: %v", t.Name, formatkit.LayoutError(formatName, t))
 	case !held && (kind == convert.KindFloat || kind == convert.KindQuantized):
-		findings.Problemf("tensor %q: tsar has no %s; convert it with --dtype float32, or write a .zt", t.Name, t.DType())
+		report.Problemf("tensor %q: tsar has no %s; convert it with --dtype float32, or write a .zt", t.Name, t.DType())
 	case !held && storedAs(t) == nil:
-		findings.Problemf("tensor %q: tsar has no %s; describe its bytes as uint8, or write a .zt", t.Name, t.DType())
+		report.Problemf("tensor %q: tsar has no %s; describe its bytes as uint8, or write a .zt", t.Name, t.DType())
 	}
 	if !utf8.ValidString(t.Name) || !utf8.ValidString(b.target) {
-		findings.Problemf("tensor %q: tsar needs names in UTF-8; rename it", t.Name)
+		report.Problemf("tensor %q: tsar needs names in UTF-8; rename it", t.Name)
 	}
 	if _, _, err := targetOf(t); err != nil {
-		findings.Problemf("%v", err)
+		report.Problemf("%v", err)
 	}
 }
 
 // checkPrograms finds the edits after which a program no longer finds what it expects in a target file.
-func (all *contents) checkPrograms(c *model.Container, findings *model.Findings) {
+func (all *contents) checkPrograms(c *model.Container, report *model.Report) {
 	const remedy = "; keep them as they were, or write the weights in another format"
 	var gone, changed []string
 	for _, l := range all.dropped {
 		gone = append(gone, l.key)
 	}
 	if len(gone) > 0 {
-		findings.Lossf(model.LeftOut, "the graph %q would no longer load, since it expects tensors that are gone "+
+		report.Lossf(model.LeftOut, "the graph %q would no longer load, since it expects tensors that are gone "+
 			"or have lost their attributes: %s"+remedy, all.dropped[0].program, printable.Some(gone))
 	}
 	old, ok := c.Origin.Native.(*storedArchive)
@@ -159,7 +159,7 @@ func (all *contents) checkPrograms(c *model.Container, findings *model.Findings)
 		}
 	}
 	if len(changed) > 0 {
-		findings.Lossf(model.LeftOut, "the archive's graph would no longer load, since it expects the former type "+
+		report.Lossf(model.LeftOut, "the archive's graph would no longer load, since it expects the former type "+
 			"and shape of %s"+remedy, printable.Some(changed))
 	}
 }

@@ -172,9 +172,9 @@ func TestCheck(t *testing.T) {
 	} {
 		c := open(t, twoModels().bytes(t))
 		edit(c)
-		var findings model.Findings
-		check(c, model.Options{}, &findings)
-		require.Contains(t, fmt.Sprint(findings), want)
+		var report model.Report
+		check(c, model.Options{}, &report)
+		require.Contains(t, fmt.Sprint(report.Problems, report.All()), want)
 	}
 }
 

@@ -55,25 +55,25 @@ func (g generation) fileAttributes(c *model.Container) item {
 	return g.encodeAttributes(c.Metadata, original)
 }
 
-func (g generation) check(c *model.Container, options model.Options, findings *model.Findings) {
+func (g generation) check(c *model.Container, options model.Options, report *model.Report) {
 	p := g.plan(c, options)
 	if level := p.compression.Level; p.compresses() && (level < 0 || level > maxLevel) {
-		findings.Problemf("zstd has no level %d; choose one from 1 to %d", level, maxLevel)
+		report.Problemf("zstd has no level %d; choose one from 1 to %d", level, maxLevel)
 	}
 	// An unknown type's id means something only in the format that it came from.
 	native := c.Origin.Format == "" || layoutIDs[generation(c.Origin.Format)] != nil
 	var data, padding int64
 	for _, t := range c.Tensors {
 		if err := p.checkObject(g.object(t), native); err != nil {
-			findings.Problemf("tensor %q: %v", t.Name, err)
+			report.Problemf("tensor %q: %v", t.Name, err)
 		}
 		for _, part := range t.Parts {
-			g.warnOfPart(t, part, findings)
+			g.warnOfPart(t, part, report)
 			data, padding = data+part.Data.Size(), padding+-part.Data.Size()&(canonicalAlignment-1)
 		}
 	}
 	if g == generation2 && !p.compresses() && padding > max(data, wastefulPadding) {
-		findings.Warnf("a canonical .zt starts each tensor at a multiple of 64 KiB, which adds up to %d MiB here; --compress zstd or --format zt1 packs small tensors closer", padding>>20)
+		report.Addf("a canonical .zt starts each tensor at a multiple of 64 KiB, which adds up to %d MiB here; --compress zstd or --format zt1 packs small tensors closer", padding>>20)
 	}
 }
 
@@ -101,13 +101,13 @@ func (p plan) checkObject(object *model.Tensor, native bool) error {
 	return nil
 }
 
-func (g generation) warnOfPart(t *model.Tensor, part model.Part, findings *model.Findings) {
+func (g generation) warnOfPart(t *model.Tensor, part model.Part, report *model.Report) {
 	switch unsigned, signed := unsignedIndex[part.DType]; {
 	case g == generation2 && isIndex(t, part) && signed:
-		findings.Warnf("tensor %q: its %s part is stored as %s, since ztensor has no signed indices", t.Name, part.Role, unsigned)
+		report.Addf("tensor %q: its %s part is stored as %s, since ztensor has no signed indices", t.Name, part.Role, unsigned)
 	case g == generation1 && isIndex(t, part) && part.DType.Block().Bytes != 8:
-		findings.Warnf("tensor %q: its %s part is %s, but ztensor 1.2 expects 64-bit indices; --format zt has no such limit", t.Name, part.Role, part.DType)
+		report.Addf("tensor %q: its %s part is %s, but ztensor 1.2 expects 64-bit indices; --format zt has no such limit", t.Name, part.Role, part.DType)
 	case g == generation1 && part.DType == convert.Float4E2M1FN:
-		findings.Warnf("tensor %q: ztensor 1.2 does not know %s; --format zt does", t.Name, part.DType)
+		report.Addf("tensor %q: ztensor 1.2 does not know %s; --format zt does", t.Name, part.DType)
 	}
 }

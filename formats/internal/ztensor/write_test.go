@@ -142,9 +142,9 @@ func TestWhatTheModelCannotSayIsKept(t *testing.T) {
 	require.Equal(t, "lz", string(file[4096:4098]))
 	require.True(t, bytes.Contains(file, encode(t, manifest["attributes"])))
 
-	var findings model.Findings
-	Format.Check(c, withNone, &findings)
-	require.Len(t, findings.Problems, 1)
+	var report model.Report
+	Format.Check(c, withNone, &report)
+	require.Len(t, report.Problems, 1)
 }
 
 func TestDeepValuesBecomeText(t *testing.T) {
@@ -177,10 +177,10 @@ func TestCheck(t *testing.T) {
 		"has no axis 1":            holding(shaped(mx(t), 4, 16)),
 		"size of its data":         holding(shaped(quantGroup(t), 3, 16)),
 	} {
-		var findings model.Findings
-		Format.Check(c, asStored, &findings)
-		require.Len(t, findings.Problems, 1, want)
-		require.Contains(t, findings.Problems[0], want)
+		var report model.Report
+		Format.Check(c, asStored, &report)
+		require.Len(t, report.Problems, 1, want)
+		require.Contains(t, report.Problems[0], want)
 	}
 }
 
@@ -195,9 +195,9 @@ func TestQuantizedLayoutsMaySayTooLittle(t *testing.T) {
 func TestSignedIndicesBecomeUnsignedWithAWarning(t *testing.T) {
 	tensor := coo(1, 2)
 	tensor.Part("coords").DType = convert.Int64
-	var findings model.Findings
-	Format.Check(holding(tensor), asStored, &findings)
-	require.Len(t, findings.Warnings, 1)
+	var report model.Report
+	Format.Check(holding(tensor), asStored, &report)
+	require.Len(t, report.All(), 1)
 	modeltest.RequireSameTensors(t, []*model.Tensor{coo(1, 2)}, read(t, Format, modeltest.Write(t, Format, holding(tensor), asStored)).Tensors)
 }
 

@@ -24,9 +24,7 @@ type Change struct {
 
 // Edit is what [Listing.Apply] learns besides the container.
 type Edit struct {
-	model.Findings
-	// Notices gathers what only reading the new tensors shows.
-	Notices *model.Notices
+	model.Report
 	// Files are the changes to __files__/. A removed file is nil.
 	Files map[string]mmapio.Source
 	// Aside are files that were written but are no part of the model, such as scratch.
@@ -37,7 +35,7 @@ type Edit struct {
 // describe. If there are problems it is fit only for views: a tensor that makes no
 // sense keeps its old description, and cannot be read if its data was edited.
 func (l *Listing) Apply(changes []Change) (*model.Model, *Edit) {
-	result := &Edit{Notices: &model.Notices{}, Files: map[string]mmapio.Source{}}
+	result := &Edit{Files: map[string]mmapio.Source{}}
 	if len(changes) == 0 {
 		return l.Model, result
 	}
@@ -52,7 +50,7 @@ func (l *Listing) Apply(changes []Change) (*model.Model, *Edit) {
 		case isFile:
 			result.Files[inFiles] = change.Data
 		case change.Path == MetadataFile:
-			c.Metadata, metadataEdited = l.applyMetadata(change.Data, &result.Findings), true
+			c.Metadata, metadataEdited = l.applyMetadata(change.Data, &result.Report), true
 		case change.Data == nil && (l.tensor(stem) == nil || !isTensorFile(change.Path)):
 		case Ignored(change.Path):
 			result.Aside = append(result.Aside, model.File{Name: change.Path, Data: change.Data})
@@ -69,23 +67,23 @@ func (l *Listing) Apply(changes []Change) (*model.Model, *Edit) {
 	c.Files = applyFiles(c.Files, maps.Clone(result.Files))
 	c.Tensors = l.applyTensors(edits, result)
 	if len(imports) > 0 {
-		l.checkRemovals(imports, edits, &result.Findings)
+		l.checkRemovals(imports, edits, &result.Report)
 		if isWholeModel(imports, changes) {
 			dropReplaced(&c, imports, edits)
 		}
-		importTensors(&c, imports, edits, &result.Findings)
+		importTensors(&c, imports, edits, &result.Report)
 		c.Metadata = importMetadata(c.Metadata, imports, metadataEdited)
 	}
 	return &c, result
 }
 
-func (l *Listing) applyMetadata(data mmapio.Source, findings *model.Findings) model.Metadata {
+func (l *Listing) applyMetadata(data mmapio.Source, report *model.Report) model.Metadata {
 	if data == nil {
 		return nil
 	}
 	m, err := parseMetadata(data)
 	if err != nil {
-		findings.Problemf("%s: %v", MetadataFile, err)
+		report.Problemf("%s: %v", MetadataFile, err)
 		return l.Model.Metadata
 	}
 	return m

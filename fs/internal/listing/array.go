@@ -39,19 +39,19 @@ func (e *tensorEdit) fromArray(result *Edit) (*model.Tensor, error) {
 		t.Parts[0].DType = wanted
 	case untyped && width == 2 && !e.hasNewSidecar():
 		t.Parts[0].DType = convert.BFloat16
-		result.Warnf("%s holds untyped pairs of bytes (V2), which are stored as bfloat16", file)
+		result.Addf("%s holds untyped pairs of bytes (V2), which are stored as bfloat16", file)
 	case untyped:
 		return nil, fmt.Errorf(`%s holds untyped elements of %d bytes, as NumPy saves bfloat16 and FP8; name their type in %s%s, as in {"dtype": "bfloat16"}`,
 			file, width, e.stem, sidecarSuffix)
 	case e.hasNewSidecar():
-		env := step.Env{Notices: result.Notices, Allowed: e.listing.Allowed, Written: true}
+		env := step.Env{Notices: &result.Notices, Allowed: e.listing.Allowed, Written: true}
 		t = step.As(model.Of(t), wanted, env).Tensors[0]
 		if t.DType() != wanted {
 			return nil, fmt.Errorf("%s is %s of shape %s, which does not convert to the %s that %s%s states; change or remove that",
 				file, t.DType(), convert.FormatShape(t.Shape), wanted, e.stem, sidecarSuffix)
 		}
 	case wanted != "":
-		result.Warnf(`%s changes its tensor from %s to %s; to keep the type, write {"dtype": "%[2]s"} to %[4]s%[5]s`,
+		result.Addf(`%s changes its tensor from %s to %s; to keep the type, write {"dtype": "%[2]s"} to %[4]s%[5]s`,
 			file, wanted, t.DType(), e.stem, sidecarSuffix)
 	}
 	return t, nil

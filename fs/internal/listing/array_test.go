@@ -42,7 +42,7 @@ func TestTheTypeOfAnArray(t *testing.T) {
 		{append(array("new", "<f4", one), put("new.json", `{"dtype": "f32", "shape": [2]}`)...), "", "", "of shape [1]"},
 	} {
 		c, edit := l.Apply(test.changes)
-		said := strings.Join(slices.Concat(edit.Problems, edit.Warnings), "\n")
+		said := strings.Join(slices.Concat(edit.Problems, edit.All()), "\n")
 		assert.Contains(t, said, test.about)
 		assert.Equal(t, test.about == "", said == "", said)
 		require.Equal(t, test.dtype == "", len(edit.Problems) > 0, said)

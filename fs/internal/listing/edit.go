@@ -82,7 +82,7 @@ func (e *tensorEdit) tensor(result *Edit) (*model.Tensor, error) {
 		return nil, err
 	}
 	if e.sidecar == nil && e.old != nil && t.Plain() && e.origin() != e.old {
-		result.Warnf("%s%s was replaced without its sidecar, so it is taken to be %s of shape %s",
+		result.Addf("%s%s was replaced without its sidecar, so it is taken to be %s of shape %s",
 			e.stem, dataSuffix, t.DType(), convert.FormatShape(t.Shape))
 	}
 	return t, nil

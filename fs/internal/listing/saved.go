@@ -60,7 +60,7 @@ func (l *Listing) takeSaved(strays []model.File, edits map[string]*tensorEdit, r
 			result.addFile(file)
 		}
 		if len(s.Container.Origin.LeftOut) > 0 {
-			result.Warnf("%s holds more than tensors, such as %s, so it is also kept whole", s.Files[0], printable.Name(s.Container.Origin.LeftOut[0].Name))
+			result.Addf("%s holds more than tensors, such as %s, so it is also kept whole", s.Files[0], printable.Name(s.Container.Origin.LeftOut[0].Name))
 			result.Aside = append(result.Aside, slices.DeleteFunc(slices.Clone(candidates), func(f model.File) bool { return !slices.Contains(s.Files, f.Name) })...)
 		}
 	}
@@ -109,7 +109,7 @@ func dropReplaced(c *model.Model, imports []formats.Saved, edits map[string]*ten
 
 // checkRemovals refuses to guess whether a tensor was removed before or after a container brought it again.
 // Removing all of them can only have been to make room.
-func (l *Listing) checkRemovals(imports []formats.Saved, edits map[string]*tensorEdit, findings *model.Findings) {
+func (l *Listing) checkRemovals(imports []formats.Saved, edits map[string]*tensorEdit, report *model.Report) {
 	isRemoved := func(t *model.Tensor) bool {
 		edit := edits[Stem(t.Name)]
 		return edit != nil && edit.old != nil && len(edit.data) == 0 && edit.array == nil
@@ -125,7 +125,7 @@ func (l *Listing) checkRemovals(imports []formats.Saved, edits map[string]*tenso
 			}
 		}
 		if len(removed) > 0 {
-			findings.Problemf("%s has tensors that were removed: %s; to drop them, replace it by a copy made with "+
+			report.Problemf("%s has tensors that were removed: %s; to drop them, replace it by a copy made with "+
 				"`ztfs convert --exclude`; to have them, move it out, pack, and copy it in again",
 				s.Files[0], printable.Some(removed))
 		}
@@ -158,7 +158,7 @@ func (e *Edit) addFile(file model.File) {
 }
 
 // importTensors adds the saved tensors to c, or puts them in the place of their namesakes.
-func importTensors(c *model.Model, imports []formats.Saved, edits map[string]*tensorEdit, findings *model.Findings) {
+func importTensors(c *model.Model, imports []formats.Saved, edits map[string]*tensorEdit, report *model.Report) {
 	places := make(map[string]int, len(c.Tensors))
 	for i, t := range c.Tensors {
 		places[t.Name] = i
@@ -186,7 +186,7 @@ func importTensors(c *model.Model, imports []formats.Saved, edits map[string]*te
 			givenBy[Stem(t.Name)] = s.Files[0]
 		}
 		for _, other := range slices.Sorted(maps.Keys(conflicts)) {
-			findings.Problemf("%s gives other values than %s to: %s; remove one of the two", s.Files[0], other, printable.Some(conflicts[other]))
+			report.Problemf("%s gives other values than %s to: %s; remove one of the two", s.Files[0], other, printable.Some(conflicts[other]))
 		}
 	}
 }

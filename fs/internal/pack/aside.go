@@ -28,7 +28,7 @@ func (p *Plan) withoutFiles(c *model.Model) *model.Model {
 	}
 	p.setAside(written, p.format.Name+" cannot carry the files of "+listing.FilesDir+"/")
 	if len(left) > 0 {
-		p.findings.Warnf("%s cannot carry the files of %s/, so these are left out: %s; "+
+		p.findings.Addf("%s cannot carry the files of %s/, so these are left out: %s; "+
 			"a DEST that ends in / would have them", p.format.Name, listing.FilesDir, printable.Some(left))
 	}
 	return c.WithoutFiles()
@@ -51,7 +51,7 @@ func (p *Plan) setAside(files []model.File, reason string) {
 		}
 		if err == nil {
 			earlier := p.keep(model.File{Name: file.Name, Data: mmapio.OpenOnEachRead(path, info)}, path, true)
-			p.findings.Warnf("the earlier %s is kept as %s", path, earlier)
+			p.findings.Addf("the earlier %s is kept as %s", path, earlier)
 		}
 		p.addAside(file)
 	}
@@ -114,7 +114,7 @@ func (p *Plan) addAside(file model.File) {
 
 func (p *Plan) tellOfAside(names []string, reason string) {
 	if len(names) > 0 {
-		p.findings.Warnf("%s, so these are kept in %s/: %s", reason, p.asideDir(), printable.Some(names))
+		p.findings.Addf("%s, so these are kept in %s/: %s", reason, p.asideDir(), printable.Some(names))
 	}
 }
 

@@ -23,7 +23,7 @@ func (p *Plan) keepAttributes(c *model.Model) {
 	if len(left) == 0 {
 		return
 	}
-	p.findings.Warnf("%s cannot carry the attributes of these tensors: %s", p.format.Name, printable.Some(left))
+	p.findings.Addf("%s cannot carry the attributes of these tensors: %s", p.format.Name, printable.Some(left))
 
 	before := map[string]model.Metadata{}
 	for _, t := range p.job.Base.Model.Tensors {

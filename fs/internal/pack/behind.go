@@ -15,7 +15,7 @@ func (p *Plan) leaveBehind(c *model.Model) *model.Model {
 		return c
 	}
 	if source.Origin.Program != nil && !p.format.HoldsFiles {
-		p.findings.Warnf("left out the ONNX graph (%s): %s holds only the weights; a .tsar would have both",
+		p.findings.Addf("left out the ONNX graph (%s): %s holds only the weights; a .tsar would have both",
 			printable.Size(source.Origin.Program().Size()), p.format.Name)
 	}
 	if hasSteps := p.job.Base.Model != source.Model || p.job.DType != ""; !hasSteps {
@@ -31,7 +31,7 @@ func (p *Plan) leaveBehind(c *model.Model) *model.Model {
 		return isStale
 	})
 	if len(left) > 0 {
-		p.findings.Warnf("left out %s: a trainer's state belongs to the weights as they were", printable.Some(left))
+		p.findings.Addf("left out %s: a trainer's state belongs to the weights as they were", printable.Some(left))
 	}
 	return &kept
 }

@@ -1,8 +1,6 @@
 package pack
 
 import (
-	"slices"
-
 	"ztfs/formats/model"
 )
 
@@ -18,6 +16,6 @@ func (p *Plan) Outputs() []model.Output {
 // Delivered returns the report once those files have been written, with the notices that arose meanwhile.
 func (p *Plan) Delivered() *Report {
 	report := p.Report
-	report.Warnings = slices.Concat(report.Warnings, p.edit.Notices.All())
+	report.Warnings = p.findings.All()
 	return &report
 }

@@ -48,7 +48,7 @@ type Plan struct {
 	format   *model.Format
 	options  model.Options
 	edit     *listing.Edit
-	findings *model.Findings
+	findings *model.Report
 	outputs  []output
 	// aside has the names that are planned in FILE.files/.
 	aside map[string]bool
@@ -80,7 +80,7 @@ func Prepare(job Job) (*Plan, error) {
 	base := *job.Base
 	base.Allowed = job.Allowed
 	edited, edit := base.Apply(job.Changes)
-	p := &Plan{job: job, edit: edit, findings: &edit.Findings, aside: map[string]bool{}}
+	p := &Plan{job: job, edit: edit, findings: &edit.Report, aside: map[string]bool{}}
 	p.options.Compression, p.options.MaxError = job.Compression, job.MaxError
 	p.options.MaxShardSize, p.options.Partitions = job.MaxShardSize, job.Partitions
 	p.problem(edited.Validate())
@@ -110,7 +110,7 @@ func Prepare(job Job) (*Plan, error) {
 	for _, out := range p.outputs {
 		p.Report.Written = append(p.Report.Written, out.path)
 	}
-	p.Report.Warnings = append([]string{}, p.findings.Warnings...)
+	p.Report.Warnings = p.findings.All()
 	if len(p.findings.Problems) > 0 {
 		return nil, Problems(p.findings.Problems)
 	}
@@ -127,6 +127,12 @@ func (p *Plan) problem(err error) {
 	if err != nil {
 		p.findings.Problemf("%v", err)
 	}
+}
+
+// Notify adds a notice to the report.
+func (p *Plan) Notify(notice string) {
+	p.findings.Addf("%s", notice)
+	p.Report.Warnings = p.findings.All()
 }
 
 // StagedBeside returns the file whose staging folder the pack needs.
@@ -181,15 +187,8 @@ func (p *Plan) replacesAnything() bool {
 
 // retype applies an implied --for and --dtype, and gives the tensors the form that they have in the new format.
 func (p *Plan) retype(c *model.Model) (*model.Model, error) {
-	env := step.Env{Notices: p.edit.Notices, Allowed: p.job.Allowed}
-	chain, err := step.Start(c, env).SpelledFor(p.format, p.job.Folder != "")
-	if err == nil && p.job.DType != "" {
-		chain, err = chain.Then(step.ByFlag("dtype"), p.job.DType.Arguments()...)
-	}
-	if err != nil {
-		return nil, err
-	}
-	return chain.For(p.format)
+	env := step.Env{Notices: &p.edit.Notices, Allowed: p.job.Allowed}
+	return step.Start(c, env).Written(p.format, p.job.Folder != "", p.job.DType.Arguments())
 }
 
 func (p *Plan) prepareOverSource(c *model.Model) error {
@@ -213,7 +212,7 @@ func (p *Plan) prepareOverSource(c *model.Model) error {
 		return nil
 	}
 	if notice := source.Origin.Rewrite; notice != "" {
-		p.findings.Warnf("%s", notice)
+		p.findings.Addf("%s", notice)
 	}
 	if p.job.Patch {
 		return p.preparePatches(c)

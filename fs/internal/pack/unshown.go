@@ -40,7 +40,7 @@ func (p *Plan) checkUnshown() {
 		switch names := strings.Join(lost, ", "); {
 		case lost == nil:
 		case p.job.Allowed.Has(model.LeftOut):
-			p.findings.Warnf("%s loses what ztfs does not show of it: %s", out.path, names)
+			p.findings.Addf("%s loses what ztfs does not show of it: %s", out.path, names)
 		default:
 			p.refuse(model.LeftOut, "%s would lose what ztfs does not show of it: %s; write another file",
 				out.path, names)

@@ -31,7 +31,7 @@ func (p *Plan) Write(d disk.Disk, folder *staging.Folder, progress Progress) err
 		_ = replace.RemoveTemporaries(d, moves) // The next attempt removes them too.
 		return err
 	}
-	p.Report.Warnings = append(p.Report.Warnings, p.edit.Notices.All()...)
+	p.Report.Warnings = p.findings.All() // Reading the data may have added some.
 	return folder.Plan().Run(moves)
 }
 

@@ -73,9 +73,9 @@ func (s *stage) layOut(format *model.Format) (mmapio.Source, error) {
 }
 
 func layOut(c *model.Model, format *model.Format) (mmapio.Source, error) {
-	var findings model.Findings
-	if format.Check(&c.Container, model.Options{}, &findings); len(findings.Problems) > 0 {
-		return nil, errors.New(findings.Problems[0])
+	var report model.Report
+	if format.Check(&c.Container, model.Options{}, &report); len(report.Problems) > 0 {
+		return nil, errors.New(report.Problems[0])
 	}
 	outputs, err := format.Layout(&c.Container, "", model.Options{})
 	if err != nil {

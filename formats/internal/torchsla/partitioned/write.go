@@ -10,14 +10,14 @@ import (
 // Writer partitions a matrix. It is apart from [Format], since it cannot write an edit of a save back.
 var Writer = &model.Format{Name: formatName, Check: check, Layout: layOut}
 
-func check(c *model.Container, options model.Options, findings *model.Findings) {
+func check(c *model.Container, options model.Options, report *model.Report) {
 	if err := torchsla.CheckSplit(c, options.Partitions); err != nil {
-		findings.Problemf("%v", err)
+		report.Problemf("%v", err)
 		return
 	}
 	matrix := torchsla.Matrix(c).Tensors[0]
 	values := model.NewTensor(matrix.Name, matrix.DType(), []int64{0}, mmapio.Zeros(0))
-	safetensors.Format.Check(&model.Container{Tensors: []*model.Tensor{values}}, model.Options{}, findings)
+	safetensors.Format.Check(&model.Container{Tensors: []*model.Tensor{values}}, model.Options{}, report)
 }
 
 func layOut(c *model.Container, _ string, options model.Options) ([]model.Output, error) {

@@ -154,10 +154,10 @@ func (t *translation) projectorOf(s *seeing, tensors []*model.Tensor) (mmapio.So
 	}
 	keys := typed(gguf.WithFileType(v.keys.Entries, mainType(v.result)))
 	projector := &model.Container{Tensors: v.result, Metadata: keys}
-	var findings model.Findings
-	gguf.Format.Check(projector, model.Options{}, &findings)
-	if len(findings.Problems) > 0 {
-		return nil, errors.New(findings.Problems[0])
+	var report model.Report
+	gguf.Format.Check(projector, model.Options{}, &report)
+	if len(report.Problems) > 0 {
+		return nil, errors.New(report.Problems[0])
 	}
 	outputs, err := gguf.Format.Layout(projector, "", model.Options{})
 	if err != nil {

@@ -9,6 +9,24 @@ import (
 	"ztfs/internal/printable"
 )
 
+// Report is all that the user is told of a piece of work: notices of a right result, and what would make it wrong.
+type Report struct {
+	Notices
+	Problems []string
+	// Losses are problems, unless the user accepts them.
+	Losses []*LossError
+}
+
+// Problemf records something that prevents the work. It names the remedy.
+func (r *Report) Problemf(format string, args ...any) {
+	r.Problems = append(r.Problems, fmt.Sprintf(format, args...))
+}
+
+// Lossf records a loss that the work would cause. It names any remedy that loses nothing.
+func (r *Report) Lossf(loss Loss, format string, args ...any) {
+	r.Losses = append(r.Losses, &LossError{Loss: loss, Cause: fmt.Errorf(format, args...)})
+}
+
 // Notices gathers what the user should know of a result that is not wrong. Some
 // arise only as data is read, so it is safe for concurrent use. A nil one drops them.
 type Notices struct {
