@@ -9,11 +9,43 @@ from transformers import AutoTokenizer
 
 from runtimes import tiny
 from runtimes.cases import KINDS
-from runtimes.compare import check_back, check_both_ways, run, sample, torch_outputs
+from runtimes.compare import (
+    check_back,
+    check_both_ways,
+    encoder_of,
+    error,
+    llama_ids,
+    llama_outputs,
+    run,
+    sample,
+    torch_outputs,
+)
+from runtimes.test_t5 import check_t5
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
-# llama.cpp's converter drops Gemma 3's pattern of layers, and refuses Mixtral's fused experts.
-CONVERTED = [*(case for case in tiny.CASES if case not in ("gemma3-odd-pattern", "mixtral-fused")), "smollm"]
+# llama.cpp's converter loses a setting of these, or writes a file that llama.cpp cannot run.
+MISCONVERTED = {
+    *(
+        "gemma3-odd-pattern",
+        "gemma3-no-window",
+        "qwen3-attention-factor",
+        "qwen3_vl_moe",
+        "mistral",
+        "roberta",
+    ),
+    *("granitemoehybrid", "granitemoehybrid-dense", "nemotron_h", "nemotron_h_moe"),
+}
+# It refuses these as transformers 5 saves them, or for lack of the published tokenizer.
+REFUSED = {
+    "mixtral-fused",
+    "mistral-alternating",
+    "gpt_neox",
+    "hunyuan_v1_dense",
+    "glm4",
+    "glm4_moe",
+    "glm4_moe_lite",
+}
+CONVERTED = [*(case for case in tiny.CASES if case not in MISCONVERTED | REFUSED), "smollm"]
 
 
 @pytest.fixture(scope="module")
@@ -62,6 +94,23 @@ def test_smollm_loads_with_other_layers(ztfs, cache_folder, tmp_path, spec):
 
 def test_minilm_embeds_alike(ztfs, cache_folder, tmp_path):
     check_both_ways(ztfs, cache_folder("sentence-transformers/all-MiniLM-L6-v2"), tmp_path)
+
+
+def test_xlm_roberta_embeds_alike(ztfs, cache_folder, tmp_path):
+    folder, model = cache_folder("FacebookAI/xlm-roberta-base"), tmp_path / "model.gguf"
+    text = "The capital of France is Paris, 東京 naïve."
+    ids = encoder_of(folder)(text)
+    want = torch_outputs(folder, ids)
+    ztfs("convert", folder, model)
+    assert llama_ids(model, text) == ids
+    assert error(llama_outputs(model, text, tmp_path, embeddings=True), want) < 5e-3
+    ztfs("convert", model, f"{tmp_path}/back/")
+    assert encoder_of(tmp_path / "back")(text) == ids
+    assert error(torch_outputs(tmp_path / "back", ids), want) < 1e-5
+
+
+def test_t5_small_runs_alike(ztfs, cache_folder, tmp_path):
+    check_t5(ztfs, cache_folder("google-t5/t5-small"), tmp_path, "T5ForConditionalGeneration")
 
 
 def test_llama_generates_from_the_mount(mount, cache_folder):

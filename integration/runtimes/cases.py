@@ -163,6 +163,11 @@ CASES: dict[str, tuple[str, str, dict[str, Any]]] = {
         },
     ),
     "gemma3-no-window": ("gemma3_text", "gemma", {**GEMMA, "layer_types": ["full_attention"] * 2}),
+    "qwen3-attention-factor": (
+        "qwen3",
+        "qwen",
+        {**DECODER, "rope_parameters": {**YARN, "attention_factor": 1.3}},
+    ),
     "qwen3_5": (
         "qwen3_5",
         "qwen",
@@ -221,7 +226,12 @@ CASES: dict[str, tuple[str, str, dict[str, Any]]] = {
     "deepseek_v3": (
         "deepseek_v3",
         "gpt2",
-        {**LATENT, **GROUPS, "rope_parameters": {**YARN, "mscale": 0.707, "mscale_all_dim": 0.707}},
+        {
+            **LATENT,
+            **GROUPS,
+            "scoring_func": "sigmoid",
+            "rope_parameters": {**YARN, "mscale": 0.707, "mscale_all_dim": 0.707},
+        },
     ),
     "glm4_moe_lite": ("glm4_moe_lite", "gpt2", {**LATENT, **ROUTED, "rms_norm_eps": 1e-6}),
     "glm4_moe": (
@@ -302,11 +312,11 @@ CASES: dict[str, tuple[str, str, dict[str, Any]]] = {
     "smollm3": ("smollm3", "llama3", {**DECODER, "num_hidden_layers": 5}),
     "olmo": ("olmo", "gpt2", {**DECODER, "clip_qkv": 1.5}),
     "olmo2": ("olmo2", "gpt2", DECODER),
-    "olmo3": ("olmo3", "gpt2", {**WINDOWED, "rope_scaling": {**YARN, "attention_factor": 1.3}}),
+    "olmo3": ("olmo3", "gpt2", {**WINDOWED, "rope_scaling": YARN}),
     "olmoe": ("olmoe", "gpt2", {**UNGROUPED, "num_experts": 6, "num_experts_per_tok": 2}),
     "cohere": ("cohere", "gpt2", DECODER),
     "cohere-plus": ("cohere", "gpt2", {**DECODER, "num_hidden_layers": 64, "use_qk_norm": True}),
-    "cohere2": ("cohere2", "gpt2", WINDOWED),
+    "cohere2": ("cohere2", "gpt2", {**WINDOWED, "rotary_pct": 1.0}),
     "ernie4_5": ("ernie4_5", "sentence_piece", {**DECODER, "head_dim": 32}),
     "ernie4_5_moe": (
         "ernie4_5_moe",
@@ -333,7 +343,7 @@ CASES: dict[str, tuple[str, str, dict[str, Any]]] = {
     "stablelm": ("stablelm", "gpt2", {**DECODER, "use_qkv_bias": True}),
     "starcoder2": ("starcoder2", "gpt2", DECODER),
     "jais2": ("jais2", "gpt2", UNGROUPED),
-    "phi": ("phi", "gpt2", UNGROUPED),
+    "phi": ("phi", "gpt2", {**UNGROUPED, "intermediate_size": 256}),
     "gpt_neox": ("gpt_neox", "gpt2", {**ENCODER, "rotary_pct": 0.5, "rotary_emb_base": 500}),
     "gpt_bigcode": ("gpt_bigcode", "gpt2", {"n_embd": 64, "n_layer": 2, "n_head": 4, "n_positions": 256}),
     "bloom": ("bloom", "gpt2", {"hidden_size": 64, "n_layer": 2, "n_head": 4}),
@@ -346,9 +356,16 @@ CASES: dict[str, tuple[str, str, dict[str, Any]]] = {
     "modernbert": (
         "modernbert",
         "word_piece",
-        {**ENCODER, "num_hidden_layers": 4, "local_attention": 8, "cls_token_id": 2, "sep_token_id": 3},
+        {
+            **ENCODER,
+            "num_hidden_layers": 4,
+            "local_attention": 8,
+            "layer_norm_eps": 1e-5,
+            "cls_token_id": 2,
+            "sep_token_id": 3,
+        },
     ),
-    "eurobert": ("eurobert", "llama3", {**DECODER, "mask_token_id": 3}),
+    "eurobert": ("eurobert", "llama3", {**DECODER, "classifier_pooling": "mean", "mask_token_id": 3}),
 }
 
 # One family of each kind, which every change must pass. `make real-models` runs them all.

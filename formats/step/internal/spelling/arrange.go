@@ -99,6 +99,9 @@ func (t *translation) arrangeForGGUF(tensor *model.Tensor, s slot) *model.Tensor
 		tensor = t.mapped(tensor, func(x float32) float32 { return x + 1 })
 	case s.flags&logarithmic != 0:
 		tensor = t.mapped(tensor, func(x float32) float32 { return float32(-math.Exp(float64(x))) })
+	case s.scale != nil:
+		by := s.scale(t)
+		tensor = t.mapped(tensor, func(x float32) float32 { return x * by })
 	}
 	return t.reshaped(tensor, s.shape)
 }
@@ -109,6 +112,9 @@ func (t *translation) arrangeForTorch(tensor *model.Tensor, s slot) *model.Tenso
 		tensor = t.mapped(tensor, func(x float32) float32 { return x - 1 })
 	case s.flags&logarithmic != 0:
 		tensor = t.mapped(tensor, func(x float32) float32 { return float32(math.Log(float64(-x))) })
+	case s.scale != nil:
+		by := s.scale(t)
+		tensor = t.mapped(tensor, func(x float32) float32 { return x / by })
 	}
 	if s.down != 0 {
 		tensor = t.swap(tensor, s.across, s.down, s.run)

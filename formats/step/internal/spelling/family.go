@@ -19,7 +19,7 @@ var families = []*family{
 	granite, graniteMoE, graniteHybrid, nemotron, nemotronHMoE, nemotronH, lfm2, lfm2MoE, mamba, mamba2,
 	olmo, olmo3, olmo2, olmoe, cohere, cohere2, stableLM, starcoder2, jais2,
 	gpt2, starcoder, gptNeoX, bloom,
-	distilBERT, bert, roberta, modernBERT, euroBERT,
+	distilBERT, bert, roberta, modernBERT, euroBERT, umT5Encoder, t5Encoder, t5,
 }
 
 // A family is a kind of model, as both runtimes know it.
@@ -55,7 +55,10 @@ type family struct {
 
 type values = map[string]any
 
-func (f *family) namePrefix() string { return cmp.Or(f.prefix, "model.") }
+// noPrefix is the prefix of a family that has none.
+const noPrefix = "."
+
+func (f *family) namePrefix() string { return strings.TrimPrefix(cmp.Or(f.prefix, "model."), noPrefix) }
 
 // torchName returns the name under which the family's class stores a slot. An encoder's class is the bare model.
 func (f *family) torchName(s slot, name string) string {

@@ -1,6 +1,7 @@
 package spelling
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -33,6 +34,10 @@ func TestPickingLayersCommutesWithSpelling(t *testing.T) {
 			withoutLast = keeping(3, 0, 3)
 		}
 		before, err := PickLayers(source, withoutLast)
+		if strings.HasPrefix(f.architecture, "t5") {
+			assert.ErrorContains(t, err, "cannot be moved")
+			return
+		}
 		require.NoError(t, err)
 		after, err := PickLayers(toGGUF(t, source), withoutLast)
 		require.NoError(t, err)

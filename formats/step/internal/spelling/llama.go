@@ -56,7 +56,8 @@ var llama = &family{
 var exceptEveryFourth = rule(func(_ *translation, layer int) bool { return (layer+1)%4 != 0 })
 
 var someWithoutRope = all(inert("no_rope_layer_interval"),
-	byLayer(rotary, numbered("no_rope_layers", exceptEvery("no_rope_layer_interval", 4)), exceptEveryFourth))
+	byLayer(rotary, numbered("no_rope_layers", exceptEvery("no_rope_layer_interval", 4)),
+		listed("attention.rope_pattern", exceptEveryFourth)))
 
 const stepKey = "interleave_moe_layer_step"
 

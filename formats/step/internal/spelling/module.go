@@ -13,6 +13,8 @@ type module struct {
 	flags  flags
 	// order moves rows or columns.
 	order *order
+	// scale is what GGUF holds the values multiplied by.
+	scale func(*translation) float32
 	// bias is empty for none, always, or the key of config.json that decides.
 	bias string
 	// when must all hold for the module to exist.
@@ -111,6 +113,10 @@ func (list modules) each(change func(*module)) modules {
 func (list modules) with(more flags) modules { return list.each(func(m *module) { m.flags |= more }) }
 
 func (list modules) ordered(o *order) modules { return list.each(func(m *module) { m.order = o }) }
+
+func (list modules) scaled(by func(*translation) float32) modules {
+	return list.each(func(m *module) { m.scale = by })
+}
 
 func (list modules) storedAs(shape ...size) modules {
 	return list.each(func(m *module) { m.stored = shape })

@@ -8,7 +8,7 @@ import (
 var nemotron = &family{
 	modelType: "nemotron", class: "NemotronForCausalLM", architecture: "nemotron", partialRotary: true,
 	defaults: values{"norm_eps": 1e-5, partialSetting: 0.5},
-	settings: all(layerNormDecoder("norm_eps"), squaredReLU, rope(linear)),
+	settings: all(layerNormDecoder("norm_eps"), squaredReLU, rope(linear), unread("attention.layer_norm_rms_epsilon")),
 	modules: join(embeddings, output.with(headRequired), norms.with(offByOne).biased(always),
 		attention.biased("attention_bias"), ungatedMLP.biased("mlp_bias")),
 }

@@ -23,6 +23,7 @@ type slot struct {
 	// stacked says that GGUF holds the experts along a first axis, and outside that the prefix does not apply.
 	stacked, outside bool
 	flags            flags
+	scale            func(*translation) float32
 	// down, across and run are those of the module's order, with run in elements. down is 0 if it has none.
 	down, across, run int64
 
@@ -78,7 +79,7 @@ func (t *translation) slots() (slots []slot) {
 
 // slotOf returns a module's weight or bias, in the layer at hand.
 func (t *translation) slotOf(m module, suffix string) slot {
-	s := slot{shape: lengths(t, m.shape), flags: m.flags, outside: m.flags&anyHead != 0}
+	s := slot{shape: lengths(t, m.shape), flags: m.flags, scale: m.scale, outside: m.flags&anyHead != 0}
 	if suffix == ".bias" {
 		s.shape, s.flags, m.stored = s.shape[:1], 0, nil
 	}

@@ -40,10 +40,14 @@ var anyFamily = object{
 	"rope_parameters": object{},
 }
 
+var t5Sizes = object{"num_layers": 2, "d_model": 64, "d_ff": 32, "d_kv": 4, model.TieKey: false}
+
 var ownSettings = map[string]object{
 	"gpt_bigcode":       {"n_embd": 32},
 	"qwen3_vl_moe_text": {"norm_topk_prob": true},
 	"minimax_m2":        {"shared_intermediate_size": 0},
+	"t5":                t5Sizes,
+	"umt5":              t5Sizes,
 	"exaone4":           {"sliding_window": nil},
 	"lfm2":              {"full_attn_idxs": []int{1}},
 	"nemotron_h":        {lettersKey: "M-*-"},
@@ -57,6 +61,8 @@ var ownSettings = map[string]object{
 // eachFamily calls test with a model of each family.
 func eachFamily(t *testing.T, test func(t *testing.T, f *family, source *model.Model)) {
 	chosen := map[*family]object{
+		t5Encoder:      {"architectures": []string{t5Encoder.class}},
+		umT5Encoder:    {"architectures": []string{umT5Encoder.class}},
 		gemmaEmbedding: {"use_bidirectional_attention": true},
 		nemotronHMoE:   {lettersKey: "ME*E", "moe_shared_expert_intermediate_size": 16, "routed_scaling_factor": 2},
 	}
@@ -344,7 +350,7 @@ func TestPoolingComesBack(t *testing.T) {
 func FuzzConfig(f *testing.F) {
 	var sources []*model.Model
 	for i, family := range families {
-		sources = append(sources, checkpoint(f, family.modelType, nil))
+		sources = append(sources, checkpoint(f, family.modelType, object{"architectures": []string{family.class}}))
 		f.Add(uint8(i), string(modeltest.Bytes(f, sources[i].Files[0].Data)))
 	}
 	f.Fuzz(func(t *testing.T, i uint8, config string) {

@@ -88,6 +88,9 @@ func (t *translation) leaveOut(slots []slot) {
 func (t *translation) take(name string, shape []int64) *model.Tensor {
 	tensor := t.source[name]
 	delete(t.source, name)
+	if tensor != nil && t.fromGGUF && tensor.Plain() && slices.Equal(significant(tensor.Shape), significant(shape)) {
+		tensor = t.reshaped(tensor, shape)
+	}
 	switch {
 	case tensor == nil:
 		t.missing = append(t.missing, name)
@@ -101,6 +104,14 @@ func (t *translation) take(name string, shape []int64) *model.Tensor {
 		return tensor
 	}
 	return nil
+}
+
+// significant returns a shape without its first axes of length 1, which ggml does not count.
+func significant(shape []int64) []int64 {
+	for len(shape) > 0 && shape[0] == 1 {
+		shape = shape[1:]
+	}
+	return shape
 }
 
 func isWeight(tensor *model.Tensor) bool {
