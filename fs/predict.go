@@ -5,6 +5,7 @@ import (
 
 	"ztfs/formats"
 	"ztfs/formats/model"
+	"ztfs/formats/step"
 )
 
 // Predict returns the model that [Convert] would write in the named format, or else in the model's own.
@@ -21,5 +22,7 @@ func (r *Reader) Predict(formatName string, types []string) (*model.Model, error
 	if format == nil { // ztfs only reads the model's own.
 		format = formats.ForFolder(0)
 	}
-	return r.chain.Written(format, false, types)
+	// Nothing is written, so a model that lacks tensors loses nothing.
+	env := step.Env{Cache: r.cache, Notices: r.Notices, Allowed: r.options.Allowed.With(model.Incomplete)}
+	return step.Start(m, env).Written(format, false, types)
 }

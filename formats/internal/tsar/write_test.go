@@ -174,7 +174,7 @@ func TestCheck(t *testing.T) {
 		edit(c)
 		var report model.Report
 		check(c, model.Options{}, &report)
-		require.Contains(t, fmt.Sprint(report.Problems, report.All()), want)
+		require.Contains(t, fmt.Sprint(report.Problems, report.Losses), want)
 	}
 }
 
