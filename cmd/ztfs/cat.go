@@ -24,9 +24,8 @@ func catCommand() *cobra.Command {
 			})
 		})
 	command.Example = "  ztfs cat model.gguf .as/float32/output.weight.bin > output.f32"
-	addStepFlags(command, o)
+	addSourceFlags(command, o)
 	addLibraryFlag(command, o)
-	addCacheFlags(command, o)
 	return command
 }
 

@@ -35,8 +35,7 @@ DEST may be s3://BUCKET/KEY, or a prefix that ends in /. There, and with --share
 		return err
 	}}, "share", "write only the shards of worker K of N, counting from 0")
 	command.Flags().BoolVar(&o.Finish, "resume", false, "keep the shards that are finished, and write the rest")
-	addStepFlags(command, o)
+	addSourceFlags(command, o)
 	addLibraryFlag(command, o)
-	addCacheFlags(command, o)
 	return command
 }

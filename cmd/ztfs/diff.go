@@ -54,8 +54,7 @@ compared, and 2 for trouble.`,
 			return nil
 		})
 	addJSONFlag(command, &asJSON)
-	addStepFlags(command, o)
-	addCacheFlags(command, o)
+	addSourceFlags(command, o)
 	return command
 }
 

@@ -22,9 +22,8 @@ func extractCommand() *cobra.Command {
 			_, err = fmt.Fprintf(results(), "%s: %d tensors in %d files\n", args[1], report.Tensors, report.Files)
 			return err
 		})
-	addStepFlags(command, o)
 	command.Flags().BoolVar(&o.Settings.Force, "force", false, "write into a folder that is not empty, replacing files")
-	addCacheFlags(command, o)
+	addSourceFlags(command, o)
 	return command
 }
 

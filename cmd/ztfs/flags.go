@@ -57,6 +57,12 @@ func addPathFlag(command *cobra.Command, path *string, name, placeholder, usage 
 	}}, name, usage)
 }
 
+// addSourceFlags adds the flags of whatever reads a SOURCE.
+func addSourceFlags(command *cobra.Command, o *fs.Options) {
+	addStepFlags(command, o)
+	addCacheFlags(command, o)
+}
+
 func addCacheFlags(command *cobra.Command, o *fs.Options) {
 	if command.Flags().Lookup("allow") == nil { // Reading can meet a loss too, such as a missing tensor.
 		addAllowFlag(command, &o.Allowed)

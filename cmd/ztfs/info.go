@@ -70,9 +70,8 @@ folded, and its files. Only the index and the config are read. With a step or
 		})
 	addJSONFlag(command, &asJSON)
 	command.Flags().StringVar(&format, "format", "", "give the sizes that the model would have in `FORMAT`")
-	addStepFlags(command, o)
+	addSourceFlags(command, o)
 	addLibraryFlag(command, o)
-	addCacheFlags(command, o)
 	return command
 }
 

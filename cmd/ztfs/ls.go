@@ -31,9 +31,8 @@ func lsCommand() *cobra.Command {
 			})
 		})
 	addJSONFlag(command, &asJSON)
-	addStepFlags(command, o)
+	addSourceFlags(command, o)
 	addLibraryFlag(command, o)
-	addCacheFlags(command, o)
 	return command
 }
 

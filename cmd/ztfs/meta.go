@@ -44,8 +44,7 @@ func metaGetCommand() *cobra.Command {
 		})
 	command.Flags().BoolVar(&raw, "raw", false, "add no line break")
 	takeNegativeOperands(command)
-	addStepFlags(command, o)
-	addCacheFlags(command, o)
+	addSourceFlags(command, o)
 	return command
 }
 

@@ -33,8 +33,7 @@ func metaListCommand() *cobra.Command {
 			})
 		})
 	addJSONFlag(command, &asJSON)
-	addStepFlags(command, o)
-	addCacheFlags(command, o)
+	addSourceFlags(command, o)
 	return command
 }
 

@@ -39,8 +39,7 @@ shown as float32, and sparse ones as dense.`,
 	command.Example = "  ztfs show model.gguf token_embd.weight -1,:8"
 	command.Flags().BoolVar(&all, "all", false, "print every value")
 	takeNegativeOperands(command)
-	addStepFlags(command, o)
-	addCacheFlags(command, o)
+	addSourceFlags(command, o)
 	return command
 }
 

@@ -36,9 +36,8 @@ sparse tensors count as the values that they stand for.`,
 	command.Example = "  ztfs stats hf://openai-community/gpt2 --include 'h.0.*'"
 	command.Flags().BoolVar(&check, "check", false, "exit 1 if there is a NaN or an infinity, or a tensor that cannot be checked")
 	addJSONFlag(command, &asJSON)
-	addStepFlags(command, o)
+	addSourceFlags(command, o)
 	addLibraryFlag(command, o)
-	addCacheFlags(command, o)
 	return command
 }
 
@@ -175,13 +174,8 @@ func printFindings(out table.Screen, all []inspect.Stats) error {
 			err = errors.Join(err, out.Line(table.Plain, fmt.Sprintf("  and %d more", len(found)-most)))
 		}
 	}
-	where := func(holds func(inspect.Stats) bool) (found []inspect.Stats) {
-		for _, s := range all {
-			if holds(s) {
-				found = append(found, s)
-			}
-		}
-		return found
+	where := func(holds func(inspect.Stats) bool) []inspect.Stats {
+		return slices.DeleteFunc(slices.Clone(all), func(s inspect.Stats) bool { return !holds(s) })
 	}
 	outliers := where(func(s inspect.Stats) bool { return s.Outlier != nil })
 	slices.SortStableFunc(outliers, func(a, b inspect.Stats) int { return cmp.Compare(b.Outlier.Deviations, a.Outlier.Deviations) })

@@ -31,9 +31,8 @@ func verifyCommand() *cobra.Command {
 			})
 		})
 	addJSONFlag(command, &asJSON)
-	addStepFlags(command, o)
+	addSourceFlags(command, o)
 	addLibraryFlag(command, o)
-	addCacheFlags(command, o)
 	return command
 }
 

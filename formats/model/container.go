@@ -165,6 +165,13 @@ func (t *Tensor) Elements() int64 {
 	return count
 }
 
+// WithName returns a copy of t that has another name and shares its parts.
+func (t *Tensor) WithName(name string) *Tensor {
+	renamed := *t
+	renamed.Name = name
+	return &renamed
+}
+
 // ByName indexes tensors by their names.
 func ByName(tensors []*Tensor) map[string]*Tensor {
 	index := make(map[string]*Tensor, len(tensors))

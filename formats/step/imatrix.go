@@ -14,18 +14,11 @@ import (
 var imatrixStep = &Step{
 	Flag: "imatrix", Argument: "FILE", Absolute: absoluteSource,
 	Help: "quantize so that the error is least where llama-imatrix found that it counts",
-	parse: func(arguments []string) (function, error) {
-		return func(m *model.Model, env Env) (*model.Model, error) {
-			file, err := openCompanion(arguments[0], env)
-			if err != nil {
-				return nil, err
-			}
-			weighed := *m
-			weighed.Importance = file
-			_, err = imatrix.New(file)
-			return &weighed, err
-		}, nil
-	},
+	parse: withCompanion(func(m *model.Model, file *model.Companion) error {
+		m.Importance = file
+		_, err := imatrix.New(file)
+		return err
+	}),
 }
 
 // A weigher finds the importance of each tensor that is quantized in one model.

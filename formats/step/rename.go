@@ -53,9 +53,9 @@ func rename(c *model.Model, substitutions []*substitution, notices *model.Notice
 		} else if name == "" && t.Name != "" {
 			return nil, fmt.Errorf("%q would be left without a name; change the pattern", t.Name)
 		}
-		if oldNames[name], renamed.Tensors[i] = t.Name, t; name != t.Name {
-			changed := *t
-			changed.Name, renamed.Tensors[i] = name, &changed
+		oldNames[name], renamed.Tensors[i] = t.Name, t
+		if name != t.Name {
+			renamed.Tensors[i] = t.WithName(name)
 		}
 	}
 	renamed.Metadata = gguf.RenameShapes(c.Metadata, newName)

@@ -110,9 +110,7 @@ type storedWeights map[string][]*model.Tensor
 // effectOn returns the codes that already have the type that the rules ask for, and whether other codes are to change.
 func (rules typeRules) effectOn(m *model.Model, q Quantization) (staying storedWeights, changes bool, _ error) {
 	named := mapTensors(m, func(t *model.Tensor) *model.Tensor {
-		renamed := *t
-		renamed.Name = cmp.Or(q.Codes[t], t.Name)
-		return &renamed
+		return t.WithName(cmp.Or(q.Codes[t], t.Name))
 	})
 	own, err := rules.ownTypes(named, nil)
 	staying = storedWeights{}

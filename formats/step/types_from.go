@@ -7,7 +7,7 @@ import (
 
 	"ztfs/convert"
 	"ztfs/formats/model"
-	"ztfs/mmapio"
+	"ztfs/formats/step/internal/merge"
 )
 
 // fromOther is the argument by which --types-from has --dtype do the converting. That may
@@ -17,29 +17,29 @@ const fromOther = "@types-from"
 var typesFromStep = &Step{
 	Flag: "types-from", Argument: "OTHER", Absolute: absoluteSource, Implies: Flags{"dtype": {fromOther}},
 	Help: "give each tensor the type that it has in the model OTHER",
-	parse: func(arguments []string) (function, error) {
-		return func(m *model.Model, env Env) (*model.Model, error) {
-			other, err := openCompanion(arguments[0], env)
-			marked := *m
-			marked.TypesFrom = other
-			return &marked, err
-		}, nil
-	},
+	parse: withCompanion(func(m *model.Model, other *model.Companion) error {
+		m.TypesFrom = other
+		return nil
+	}),
 }
 
 func absoluteSource(argument string, absolute func(source string) string) string {
 	return absolute(argument)
 }
 
-func openCompanion(source string, env Env) (*model.Companion, error) {
-	if env.Open == nil {
-		return nil, errors.New("no other model can be opened here")
+// withCompanion returns the parse of a step that opens the model in its argument, for attach to add to a copy of m.
+func withCompanion(attach func(m *model.Model, other *model.Companion) error) func([]string) (function, error) {
+	return func(arguments []string) (function, error) {
+		return func(m *model.Model, env Env) (*model.Model, error) {
+			opened, err := openWeighted([]merge.Other{{Source: arguments[0]}}, env)
+			if err != nil {
+				return nil, err
+			}
+			result := *m
+			err = attach(&result, &model.Companion{Source: opened[0].Source, Container: opened[0].Container})
+			return &result, err
+		}, nil
 	}
-	opened, err := env.Open(source)
-	if err != nil {
-		return nil, err
-	}
-	return &model.Companion{Source: mmapio.Redact(source), Container: opened.Container}, nil
 }
 
 // typesInOther returns the types that the tensors of m have in the model of --types-from.
@@ -48,15 +48,12 @@ func typesInOther(m *model.Model, notices *model.Notices) (map[*model.Tensor]con
 	if other == nil {
 		return nil, errors.New("no model gives the types; add --types-from")
 	}
-	byName := make(map[string]convert.DType, len(other.Tensors))
-	for _, t := range other.Tensors {
-		byName[t.Name] = t.DType()
-	}
+	byName := model.ByName(other.Tensors)
 	types := map[*model.Tensor]convert.DType{}
 	var absent []string
 	for _, t := range m.Tensors {
-		if dtype, found := byName[t.Name]; found {
-			types[t] = dtype
+		if namesake := byName[t.Name]; namesake != nil {
+			types[t] = namesake.DType()
 		} else {
 			absent = append(absent, t.Name)
 		}

@@ -35,7 +35,7 @@ func (d *distance) merge(other *distance) {
 func measure(a, b *model.Tensor, report func(share float64)) (*distance, error) {
 	var total distance
 	queue := queueFor(a.Data(), b.Data())
-	elements, _ := convert.Elements(a.Shape)
+	elements := a.Elements()
 	for first := int64(0); first < elements; first += spanElements {
 		var span distance
 		end := first + min(spanElements, elements-first)

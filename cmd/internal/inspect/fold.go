@@ -7,7 +7,6 @@ import (
 	"strconv"
 	"strings"
 
-	"ztfs/convert"
 	"ztfs/formats/model"
 )
 
@@ -112,11 +111,10 @@ type Totals struct {
 
 // add counts, of a sparse tensor, only the values that are stored.
 func (totals *Totals) add(t *model.Tensor) {
-	shape := t.Shape
+	elements := t.Elements()
 	if t.Sparse() {
-		shape = storedValues(t).Shape
+		elements = storedValues(t).Elements()
 	}
-	elements, _ := convert.Elements(shape)
 	totals.Tensors, totals.Parameters, totals.Bytes = totals.Tensors+1, totals.Parameters+elements, totals.Bytes+t.Size()
 }
 

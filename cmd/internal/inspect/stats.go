@@ -123,7 +123,7 @@ func (m *measurer) start(t *model.Tensor, stats *Stats) error {
 	var whole tally
 	whole.Histogram.Whole = !isFractional(t)
 	blank := whole
-	elements, _ := convert.Elements(t.Shape)
+	elements := t.Elements()
 	enqueue := func(share float64, read func(*tally) error) error {
 		span := blank
 		return m.queue.Go(func() error {

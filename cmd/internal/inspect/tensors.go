@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"ztfs/cmd/internal/inspect/reduce"
-	"ztfs/convert"
 	"ztfs/formats/model"
 	"ztfs/formats/values"
 	"ztfs/mmapio"
@@ -58,8 +57,7 @@ func (c *comparer) tensors(a, b *model.Tensor) (*Change, error) {
 		return change, err
 	}
 	d, err := measure(x, y, func(share float64) { c.report(int64(share * float64(a.Size()))) })
-	elements, _ := convert.Elements(a.Shape)
-	d.describe(change, elements)
+	d.describe(change, a.Elements())
 	c.gaps = c.gaps.Join(d.finite)
 	return change, err
 }
@@ -93,7 +91,7 @@ func (c *comparer) sameBytes(a, b mmapio.Source, report func(int64)) (bool, erro
 
 // arrays returns plain tensors of one shape that differ as the values of a and b do, if there are any.
 func (c *comparer) arrays(a, b *model.Tensor) (x, y *model.Tensor, ok bool, err error) {
-	if elements, _ := convert.Elements(a.Shape); elements > maxDense && a.Sparse() && b.Sparse() {
+	if a.Elements() > maxDense && a.Sparse() && b.Sparse() {
 		if ok, err = c.sameParts(a.Parts[1:], b.Parts[1:], quiet); !ok || a.Layout != b.Layout {
 			return nil, nil, false, err
 		}

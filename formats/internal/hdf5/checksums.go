@@ -1,6 +1,7 @@
 package hdf5
 
 import (
+	"cmp"
 	"math/bits"
 
 	"ztfs/mmapio"
@@ -61,19 +62,16 @@ func withoutFletcher32(src mmapio.Source) (mmapio.Source, error) {
 		return nil, damaged("a chunk is shorter than its checksum")
 	}
 	var f fletcher32
-	buffer := make([]byte, min(size, fletcherStep))
-	for off := int64(0); off < size; off += fletcherStep {
-		step, _ := mmapio.Clip(buffer, off, size)
-		if err := mmapio.ReadFull(src, step, off); err != nil {
-			return nil, err
-		}
+	data := mmapio.Slice(src, 0, size)
+	err := mmapio.EachChunk(data, fletcherStep, func(step []byte, _ int64) error {
 		f.add(step)
-	}
-	if err := mmapio.ReadFull(src, stored[:], size); err != nil {
+		return nil
+	})
+	if err := cmp.Or(err, mmapio.ReadFull(src, stored[:], size)); err != nil {
 		return nil, err
 	}
 	if uint64(le.Uint16(stored[:])%0xffff) != f.sum || uint64(le.Uint16(stored[2:])%0xffff) != f.sumOfSums {
 		return nil, damaged("a chunk fails its Fletcher-32 checksum")
 	}
-	return mmapio.Slice(src, 0, size), nil
+	return data, nil
 }

@@ -80,7 +80,7 @@ func (m *Matrix) foreign(format string, args ...any) error {
 // Has reports whether there is a value for each column of t, and in a stack of experts for each of those.
 func (m *Matrix) Has(t *model.Tensor) bool {
 	sums := m.sums[t.Name]
-	elements, _ := convert.Elements(t.Shape) // The shape has been validated.
+	elements := t.Elements()
 	return sums != nil && len(t.Shape) >= 2 && elements > 0 && sums.Size()/4 == elements/t.Shape[len(t.Shape)-2]
 }
 

@@ -38,9 +38,7 @@ func Partition(c *model.Container, r, n int) (*model.Container, bool, error) {
 	for _, t := range c.Tensors {
 		partitioned = partitioned || strings.HasPrefix(t.Name, partitionPrefix)
 		if name, ok := strings.CutPrefix(t.Name, prefix); ok {
-			renamed := *t
-			renamed.Name = name
-			tensors = append(tensors, &renamed)
+			tensors = append(tensors, t.WithName(name))
 		}
 	}
 	switch {

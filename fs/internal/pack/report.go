@@ -90,10 +90,7 @@ func keepUnchanged(old, edited *model.Model) *model.Model {
 	if old == edited {
 		return edited
 	}
-	byName := make(map[string]*model.Tensor, len(old.Tensors))
-	for _, t := range old.Tensors {
-		byName[t.Name] = t
-	}
+	byName := model.ByName(old.Tensors)
 	tensors := slices.Clone(edited.Tensors)
 	for i, t := range tensors {
 		if before := byName[t.Name]; before != nil && before != t && listing.SameValues(before, t) {

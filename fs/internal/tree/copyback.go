@@ -1,7 +1,6 @@
 package tree
 
 import (
-	"bytes"
 	"slices"
 	"strings"
 	"sync"
@@ -15,8 +14,8 @@ import (
 const (
 	// maxOpened is far more than the files that a copy opens before it writes the first.
 	maxOpened = 1 << 16
-	// compareStep is how much of two files is compared at once, and all that is compared of an unfinished copy.
-	compareStep = 256 << 10
+	// comparedStart is all that is compared of an unfinished copy.
+	comparedStart = 256 << 10
 )
 
 // viewFile is a file as one snapshot of a view has it.
@@ -148,16 +147,10 @@ func startsWith(source, written mmapio.Source) bool {
 	if size > source.Size() {
 		return false
 	} else if size < source.Size() {
-		size = min(size, compareStep)
+		size = min(size, comparedStart)
 	}
-	want, got := make([]byte, min(size, compareStep)), make([]byte, min(size, compareStep))
-	for off := int64(0); off < size; off += compareStep {
-		n := min(size-off, compareStep)
-		if mmapio.ReadFull(source, want[:n], off) != nil || mmapio.ReadFull(written, got[:n], off) != nil || !bytes.Equal(want[:n], got[:n]) {
-			return false
-		}
-	}
-	return true
+	same, _ := mmapio.Equal(mmapio.Slice(source, 0, size), mmapio.Slice(written, 0, size))
+	return same
 }
 
 // halfCopied returns the file at p if its tensor has been copied back in part, or else nil.

@@ -133,7 +133,7 @@ func (s *snapshot) cached(folder string, build func() (*stage, error)) (*stage, 
 		found = cachedStage{folder, mmapio.Once(build)}
 		limit := min(max(keptTensors/(len(s.root.chain.Model.Tensors)+1), minStages), maxStages)
 		if len(s.recent) >= limit {
-			// Folders that are read in turn would each lose the oldest just before its turn.
+			// Evict at random: LRU thrashes on a cyclic scan.
 			i := rand.IntN(limit - minStages/2)
 			s.recent = slices.Delete(s.recent, i, i+1)
 		}

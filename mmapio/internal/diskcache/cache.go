@@ -25,6 +25,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"ztfs/internal/paths"
+	"ztfs/mmapio/internal/errkind"
 )
 
 const (
@@ -219,7 +220,7 @@ type File struct {
 func (c *Cache) List() ([]File, error) {
 	files := []File{}
 	if err := c.check(); err != nil {
-		return files, unlessMissing(err)
+		return files, errkind.UnlessMissing(err)
 	}
 	segments, err := c.segments()
 	places := map[string]int{}
@@ -248,14 +249,7 @@ func (c *Cache) labelOf(segment fs.FileInfo) label {
 // Clear removes every segment. Processes that use the cache meanwhile fetch again.
 func (c *Cache) Clear() error {
 	if err := c.check(); err != nil {
-		return unlessMissing(err)
+		return errkind.UnlessMissing(err)
 	}
 	return c.updateUsage(func(int64) (int64, error) { return c.shrink(0) })
-}
-
-func unlessMissing(err error) error {
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	return err
 }

@@ -4,6 +4,7 @@ package errkind
 import (
 	"errors"
 	"io"
+	"io/fs"
 )
 
 // See the variables of the same names in package mmapio.
@@ -29,3 +30,11 @@ type marked struct{ cause, kind error }
 
 func (m marked) Error() string   { return m.cause.Error() }
 func (m marked) Unwrap() []error { return []error{m.cause, m.kind} }
+
+// UnlessMissing returns err, or nil if it only says that a file does not exist.
+func UnlessMissing(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}

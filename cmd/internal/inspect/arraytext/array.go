@@ -22,7 +22,7 @@ const (
 
 // Format returns the text of a plain tensor whose elements are whole bytes. It reads only those that it shows, which is every one if all is set.
 func Format(t *model.Tensor, width int, all bool) (string, error) {
-	elements, _ := convert.Elements(t.Shape)
+	elements := t.Elements()
 	if elements == 0 {
 		return "[]", nil
 	}

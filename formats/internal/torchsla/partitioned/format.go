@@ -52,9 +52,7 @@ func read(in model.Input) (*model.Container, error) {
 	}
 	for r, partition := range partitions {
 		for _, t := range partition.Tensors {
-			renamed := *t
-			renamed.Name = torchsla.Prefix(r) + t.Name
-			c.Tensors = append(c.Tensors, &renamed)
+			c.Tensors = append(c.Tensors, t.WithName(torchsla.Prefix(r)+t.Name))
 		}
 	}
 	return c, nil

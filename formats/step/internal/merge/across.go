@@ -93,10 +93,7 @@ func intoLlamaCpp(m *model.Model, adapters []Other, env Env) (*model.Model, erro
 
 // overlayTensors returns a GGUF's tensors with the changed ones in their places, and then those that are new.
 func overlayTensors(stored, translated []*model.Tensor, changed map[string]bool) (tensors []*model.Tensor, _ error) {
-	fresh := map[string]*model.Tensor{}
-	for _, t := range translated {
-		fresh[t.Name] = t
-	}
+	fresh := model.ByName(translated)
 	for _, t := range stored {
 		switch {
 		case changed[t.Name] && t.DType().Kind() == convert.KindQuantized:

@@ -92,7 +92,7 @@ func weightedSum(all []*model.Tensor, allWeights []float64, env Env) *model.Tens
 			terms, weights = append(terms, all[i]), append(weights, weight)
 		}
 	}
-	count, _ := convert.Elements(all[0].Shape)
+	count := all[0].Elements()
 	if slices.ContainsFunc(all, func(t *model.Tensor) bool { return t.DType() == convert.Float64 }) {
 		return withValues(all[0], convert.Float64, sumFloat64s(terms, weights, count), terms, env)
 	}

@@ -40,14 +40,10 @@ func newBase(m *model.Model, env Env) (*base, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &base{
+	return &base{
 		Model: m, env: env, config: config, head: m.Head(config),
-		tensors: map[string]*model.Tensor{}, quantized: quant.Detect(m).Weights, changes: map[string][]change{},
-	}
-	for _, t := range m.Tensors {
-		b.tensors[t.Name] = t
-	}
-	return b, nil
+		tensors: model.ByName(m.Tensors), quantized: quant.Detect(m).Weights, changes: map[string][]change{},
+	}, nil
 }
 
 // intoSameSpelling merges adapters that have the names and the row order of m.

@@ -58,11 +58,10 @@ func readPEFTConfig(m *model.Model) (peftConfig, error) {
 // settingsByComponent returns an adapter's settings by the prefix of the modules that they are for.
 func settingsByComponent(m *model.Model) (map[string]model.Metadata, error) {
 	if text := m.Metadata.Text(diffusersKey); text != "" {
-		parsed, err := model.ParseJSON([]byte(text))
+		all, err := model.ParseObject([]byte(text))
 		if err != nil {
 			return nil, fmt.Errorf("its %s: %w; save the adapter again", diffusersKey, err)
 		}
-		all, _ := parsed.(model.Metadata)
 		components := map[string]model.Metadata{}
 		for _, entry := range all {
 			cut := strings.LastIndexByte(entry.Key, '.') + 1

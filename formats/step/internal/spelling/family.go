@@ -153,9 +153,7 @@ func (t *translation) enterTextConfig() {
 func (t *translation) readKeys() {
 	t.keys = fields.New("the metadata", t.model.Metadata, t.Report)
 	architecture := t.keys.Text(architectureKey)
-	for _, tensor := range t.model.Tensors {
-		t.source[tensor.Name] = tensor
-	}
+	t.source = model.ByName(t.model.Tensors)
 	for _, t.family = range families {
 		if t.family.architecture == architecture && (t.family.markedBy == nil || t.family.markedBy(t)) {
 			t.config = fields.New(model.ConfigFile, nil, t.Report)

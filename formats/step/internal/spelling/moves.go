@@ -52,13 +52,6 @@ func bytesOf(tensor *model.Tensor, count int64) int64 {
 	return count / int64(block.Elements) * int64(block.Bytes)
 }
 
-func (t *translation) strided(src mmapio.Source, offset, item int64, shape, strides []int64) mmapio.Source {
-	if t.cache == nil {
-		return mmapio.Strided(src, offset, int(item), shape, strides)
-	}
-	return t.cache.Strided(src, offset, int(item), shape, strides)
-}
-
 func (t *translation) reshaped(tensor *model.Tensor, shape []int64) *model.Tensor {
 	if slices.Equal(tensor.Shape, shape) {
 		return tensor
@@ -78,7 +71,7 @@ func (t *translation) swap(tensor *model.Tensor, down, across, run int64) *model
 	tensor = t.cuttable(tensor, run)
 	cell := bytesOf(tensor, run)
 	grid := down * across * cell
-	data := t.strided(tensor.Data(), 0, cell, []int64{tensor.Size() / grid, across, down},
+	data := t.cache.Strided(tensor.Data(), 0, int(cell), []int64{tensor.Size() / grid, across, down},
 		[]int64{grid, cell, across * cell})
 	return withData(tensor, tensor.DType(), tensor.Shape, data)
 }

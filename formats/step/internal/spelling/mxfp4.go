@@ -24,10 +24,7 @@ const (
 // KeepMXFP4 returns dense, which is source dequantized, with the experts marked by the blocks that they came from.
 // It reports whether those are all the weights that were dequantized.
 func KeepMXFP4(source, dense *model.Model) (_ *model.Model, all bool) {
-	stored := map[string]*model.Tensor{}
-	for _, tensor := range source.Tensors {
-		stored[tensor.Name] = tensor
-	}
+	stored := model.ByName(source.Tensors)
 	tensors, all := slices.Clone(dense.Tensors), true
 	for i, tensor := range tensors {
 		codes, scales := stored[tensor.Name+codesSuffix], stored[tensor.Name+scalesSuffix]

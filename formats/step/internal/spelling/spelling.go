@@ -227,8 +227,8 @@ func mainType(tensors []*model.Tensor) convert.DType {
 		if tensor.DType() == convert.Uint8 { // Codes are no type of weight.
 			continue
 		}
-		count, _ := convert.Elements(tensor.Shape)
-		if elements[tensor.DType()] += count; elements[tensor.DType()] > elements[main] {
+		elements[tensor.DType()] += tensor.Elements()
+		if elements[tensor.DType()] > elements[main] {
 			main = tensor.DType()
 		}
 	}

@@ -3,7 +3,8 @@ package s3
 import (
 	"context"
 	"errors"
-	"io/fs"
+
+	"ztfs/mmapio/internal/errkind"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
@@ -27,7 +28,7 @@ func (f *Folder) Label(ctx context.Context, name string) (label string, err erro
 
 // Remove deletes an object. It is no error if there is none.
 func (f *Folder) Remove(ctx context.Context, name string) error {
-	return unlessMissing(f.call(ctx, func(client *s3.Client) error {
+	return errkind.UnlessMissing(f.call(ctx, func(client *s3.Client) error {
 		_, err := client.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: &f.bucket, Key: new(f.key(name))})
 		return err
 	}))
@@ -67,17 +68,10 @@ func (f *Folder) AbortUploads(ctx context.Context, name string) error {
 }
 
 func (f *Folder) abort(ctx context.Context, name string, id *string) error {
-	return unlessMissing(f.call(ctx, func(client *s3.Client) error {
+	return errkind.UnlessMissing(f.call(ctx, func(client *s3.Client) error {
 		_, err := client.AbortMultipartUpload(ctx, &s3.AbortMultipartUploadInput{
 			Bucket: &f.bucket, Key: new(f.key(name)), UploadId: id,
 		})
 		return err
 	}))
-}
-
-func unlessMissing(err error) error {
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	return err
 }

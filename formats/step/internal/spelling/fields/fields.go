@@ -72,9 +72,9 @@ func (f *Fields) Set(key string, value any) {
 	case int:
 		value = int64(v)
 	case []string:
-		value = list(v)
+		value = List(v)
 	case []float64:
-		value = list(v)
+		value = List(v)
 	}
 	f.Entries = f.Entries.With(model.Entry{Key: key, Value: value})
 }
@@ -86,7 +86,8 @@ func (f *Fields) Default(key string, value any) {
 	}
 }
 
-func list[T any](items []T) []any {
+// List returns items as a value for [Fields.Set].
+func List[T any](items []T) []any {
 	values := make([]any, len(items))
 	for i, item := range items {
 		values[i] = item

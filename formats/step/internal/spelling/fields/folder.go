@@ -79,8 +79,11 @@ func (f *Folder) Text(name string) string {
 
 // Decode takes a JSON file and fills value from it, if the file is there.
 func (f *Folder) Decode(name string, value any) {
-	if f.Has(name) {
-		f.damaged(name, json.Unmarshal(model.ToUTF8(f.Bytes(name)), value))
+	if !f.Has(name) {
+		return
+	}
+	if err := json.Unmarshal(model.ToUTF8(f.Bytes(name)), value); err != nil {
+		f.report.Failf("%s: %w; correct the file, or get it again", name, err)
 	}
 }
 
@@ -95,12 +98,6 @@ func (f *Folder) Object(name string) *Fields {
 		f.report.Failf("%w", err)
 	}
 	return New(name, object, f.report)
-}
-
-func (f *Folder) damaged(name string, err error) {
-	if err != nil {
-		f.report.Failf("%s: %w; correct the file, or get it again", name, err)
-	}
 }
 
 // Write adds or replaces a JSON file. value is [Fields], or anything that encoding/json takes.

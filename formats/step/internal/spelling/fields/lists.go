@@ -34,6 +34,3 @@ func (f *Fields) IsList(key string) bool {
 	_, is := f.Get(key).([]any)
 	return is
 }
-
-// List returns items as a value for [Fields.Set].
-func List[T any](items []T) []any { return list(items) }
