@@ -60,7 +60,8 @@ func (f *folder) sibling(name string) *sibling {
 // Open implements [model.Folder].
 func (f *folder) Open(name string) (mmapio.Source, error) {
 	if clean := path.Clean(name); path.IsAbs(clean) || strings.HasPrefix(clean+"/", "../") {
-		return nil, fmt.Errorf("the path %q leads outside the model's folder, and ztfs does not follow it; export the model again", name)
+		return nil, fmt.Errorf("the path %q leads outside the model's folder, and ztfs does not follow it; "+
+			"export the model again", name)
 	}
 	if !f.onlyShards {
 		if err := f.confine(path.Join(f.dir, name)); err != nil {

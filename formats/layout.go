@@ -52,7 +52,8 @@ func isAdapter(m *model.Model) bool {
 		return false
 	}
 	return m.File(model.ConfigFile) == nil || slices.ContainsFunc(m.Tensors, func(t *model.Tensor) bool {
-		return strings.HasPrefix(t.Name, "base_model.") || strings.Contains(t.Name, "lora_") || t.Name == "prompt_embeddings"
+		return strings.HasPrefix(t.Name, "base_model.") || strings.Contains(t.Name, "lora_") ||
+			t.Name == "prompt_embeddings"
 	})
 }
 

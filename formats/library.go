@@ -167,7 +167,9 @@ func (l Library) Folder(ctx context.Context, dir string) (*LibraryFolder, error)
 }
 
 // findInCache returns the snapshot that dir lies in and the rest of dir, or else the folders in dir.
-func findInCache(f *locate.Finder, repositories map[string]string, dir string) (snapshot, rest string, folders []string) {
+func findInCache(
+	f *locate.Finder, repositories map[string]string, dir string,
+) (snapshot, rest string, folders []string) {
 	for name, repository := range repositories {
 		if owner, _, hasOwner := strings.Cut(name, "/"); hasOwner && dir == "." {
 			folders = append(folders, owner)

@@ -140,7 +140,7 @@ func (m *member) location() location {
 }
 
 func (l *Library) open(m formats.Member, notices *model.Notices) (_ *Reader, err error) {
-	r := l.owner.Resources.newReader(l.owner.ctx, l.owner.steps, notices)
+	r := l.owner.newReader(l.owner.ctx, l.owner.steps, notices)
 	r.member, err = l.newMember(m)
 	if err == nil {
 		err = r.load(r.member.location().address(), "")

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"path"
-	"path/filepath"
 	"strings"
 
 	"ztfs/formats"
@@ -108,7 +107,7 @@ func (c *libraryCopy) copyModel(m formats.Member, name string) (err error) {
 	if err != nil {
 		return err
 	}
-	o.Source, o.Output, o.Library = o.member.location().address(), c.folder.Path+string(filepath.Separator)+name, NoLibrary
+	o.Source, o.Output = o.member.location().address(), c.folder.Path+"/"+name
 	report, err := packOnce(c.owner.ctx, o, c.progress, func(*Editor) (Request, error) { return Request{}, nil })
 	if err != nil {
 		return fmt.Errorf("%s: %w", m.Path, err)

@@ -9,6 +9,8 @@ import (
 const (
 	// maxAhead bounds the reads that a check remembers for having come before their turn.
 	maxAhead = 256
+	// maxHeader is how much the first read may skip, and still have its bytes hashed as they pass.
+	maxHeader = 4 << 10
 	// hashStep is how much is read at once for a digest alone. It stays in the processor's cache.
 	hashStep = 128 << 10
 )
@@ -108,6 +110,11 @@ func (c *check) see(p []byte, off int64) error {
 	defer c.mu.Unlock()
 	if c.passed.Load() || c.damage != nil {
 		return c.damage
+	}
+	if c.hashed == 0 && off <= maxHeader && c.due < c.whole.Size() {
+		if err := c.hashUpTo(off); err != nil {
+			return err
+		}
 	}
 	end := off + int64(len(p))
 	if off <= c.hashed && c.hashed < end {

@@ -55,8 +55,9 @@ func (e failedDownload) Error() string { return string(e) }
 func IsFailedDownload(err error) bool { return errors.As(err, new(failedDownload)) }
 
 const (
-	legacyGGML = "it is a legacy %s file, which predates GGUF; convert it with llama.cpp's convert_llama_ggml_to_gguf.py"
-	archive    = "it is a %s archive, not a model; unpack it first"
+	legacyGGML = "it is a legacy %s file, which predates GGUF; " +
+		"convert it with llama.cpp's convert_llama_ggml_to_gguf.py"
+	archive = "it is a %s archive, not a model; unpack it first"
 )
 
 var foreignMagics = []struct {
@@ -78,7 +79,8 @@ var (
 	markup    = regexp.MustCompile(`(?i)^<(!doctype|!--|\?xml|html|head|body|script|meta|title|h1|div|error)`)
 	oldPickle = regexp.MustCompile(`(?s)^(?:[(\]}].*)?c(?:numpy|torch|collections|copy_reg)[\w.]*\n\w+\n`)
 	errorBody = regexp.MustCompile(`(?i)^\{[^\x00]*"(errors?|message|detail)"\s*:`)
-	errorText = regexp.MustCompile(`(?i)^[ -~]{0,200}(not found|unauthorized|forbidden|denied|restricted|invalid username)`)
+	errorText = regexp.MustCompile(
+		`(?i)^[ -~]{0,200}(not found|unauthorized|forbidden|denied|restricted|invalid username)`)
 )
 
 func describeForeign(head []byte, src mmapio.Source) error {
@@ -94,15 +96,19 @@ func describeForeign(head []byte, src mmapio.Source) error {
 	case bytes.HasPrefix(text, []byte("version https://git-lfs")):
 		return failedDownload("it is a Git LFS pointer, not the model itself; run `git lfs pull`")
 	case oldPickle.Match(head):
-		return errors.New("it is a pickle of protocol 0 or 1, and ztfs reads 2 to 5; if you trust it, load it in Python and dump it again")
+		return errors.New("it is a pickle of protocol 0 or 1, and ztfs reads 2 to 5; " +
+			"if you trust it, load it in Python and dump it again")
 	case markup.Match(text):
-		return failedDownload("it is a web page (HTML or XML), not a model; download the file itself, with a token if it needs one")
+		return failedDownload("it is a web page (HTML or XML), not a model; " +
+			"download the file itself, with a token if it needs one")
 	case errorBody.Match(text), errorText.Match(text):
-		return failedDownload(fmt.Sprintf("it is a server's error message, not a model: %.200q; download it again", text))
+		return failedDownload(fmt.Sprintf("it is a server's error message, not a model: %.200q; "+
+			"download it again", text))
 	case bytes.HasPrefix(text, []byte("{")):
 		return errors.New("it is JSON, but no index of shards; name the model's file or its folder")
 	case src.Size() < 16:
-		return fmt.Errorf("its %d bytes are too short for a model; if it was cut off, download or copy it again", src.Size())
+		return fmt.Errorf("its %d bytes are too short for a model; "+
+			"if it was cut off, download or copy it again", src.Size())
 	case !slices.ContainsFunc(head, func(b byte) bool { return b != 0 }):
 		return errors.New("it starts with nothing but zeros, as an incomplete download does; download or copy it again")
 	}
@@ -118,7 +124,8 @@ func describeZip(src mmapio.Source) error {
 	}
 	if i := bytes.LastIndex(tail, []byte("PK\x05\x06")); i < 0 || len(tail)-i < 22 {
 		return failedDownload(fmt.Sprintf(
-			"it is a zip file that is cut off: its %d bytes end before its directory does; download or copy it again", src.Size()))
+			"it is a zip file that is cut off: its %d bytes end before its directory does; "+
+				"download or copy it again", src.Size()))
 	}
 	return errors.New("it is a zip archive, but no tsar, PyTorch checkpoint or .npz; unpack it first")
 }

@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	// maxSubfolderEntries bounds the walk through a subfolder that is no part of a model, such as a virtual environment.
+	// maxSubfolderEntries bounds the walk through a subfolder such as a virtual environment.
 	maxSubfolderEntries = 10_000
 	// maxRemoteListings bounds the requests that opening a remote folder takes.
 	maxRemoteListings = 128
@@ -209,7 +209,8 @@ func (o *others) reasonBesideModel(c Candidate) string {
 	}
 	// Beside a whole model, it would have transformers look for an adapter that a copy of the folder lacks.
 	if c.base() == AdapterConfig && slices.Contains(weightsStems, o.chosen.stem()) && o.has(o.Root, model.ConfigFile) {
-		return "it belongs to an adapter, and the folder's whole model was opened; give the folder to --lora to apply it"
+		return "it belongs to an adapter, and the folder's whole model was opened; " +
+			"give the folder to --lora to apply it"
 	}
 	if c.isProjector() && o.chosen.format == gguf.Format && !o.chosen.isProjector() {
 		return ""

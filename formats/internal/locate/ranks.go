@@ -21,7 +21,8 @@ var (
 	pickledRank = regexp.MustCompile(`^(.*?rank[-_]?)(\d{1,5})(.*\.(?:pt|pth|bin|ckpt))$`)
 	worldSize   = regexp.MustCompile(`world_size_(\d{1,5})_`)
 	// parallelRank matches the files and folders of model-parallel ranks, which do not say how tensors were split.
-	parallelRank = regexp.MustCompile(`^(consolidated\.|[mt]p_rank_)(\d{2})((?:\.pth|_model_states\.pt|_\d+|_pp_rank_\d+)?)$`)
+	parallelRank = regexp.MustCompile(
+		`^(consolidated\.|[mt]p_rank_)(\d{2})((?:\.pth|_model_states\.pt|_\d+|_pp_rank_\d+)?)$`)
 )
 
 // groupRanks replaces the files of one model's ranks by the first of them.
@@ -106,7 +107,8 @@ func (f *Finder) OtherRanks(c Candidate, format *model.Format) string {
 		}
 		entries, _ := f.list(path.Dir(name)) // What cannot be listed shows no other rank.
 		for _, entry := range entries {
-			if other := parallelRank.FindStringSubmatch(entry.Name); other != nil && other[1] == own[1] && other[0] != own[0] {
+			other := parallelRank.FindStringSubmatch(entry.Name)
+			if other != nil && other[1] == own[1] && other[0] != own[0] {
 				return fmt.Sprintf("%s and %s are parts of one model that was split among ranks, and do not say how; "+
 					"join them with the program that saved them, such as transformers' convert_llama_weights_to_hf.py "+
 					"or Megatron's tools/checkpoint/convert.py", own[0], other[0])

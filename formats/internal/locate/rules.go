@@ -22,7 +22,10 @@ import (
 const WeightsKey = "transformers_weights"
 
 // PEFT's names for the weights of an adapter, and for its settings.
-const adapterStem, AdapterConfig = "adapter_model", "adapter_config.json"
+const (
+	adapterStem   = "adapter_model"
+	AdapterConfig = "adapter_config.json"
+)
 
 // A rule matches the files that may be the model of their folder.
 type rule func(Candidate) bool

@@ -30,7 +30,9 @@ var NemoFormat = &model.Format{
 			return false
 		}
 		members, _ := nemoMembers(src) // Reading reports it.
-		return slices.ContainsFunc(members, func(m nemoMember) bool { return m.Name == nemoConfig || m.Name == nemoWeights })
+		return slices.ContainsFunc(members, func(m nemoMember) bool {
+			return m.Name == nemoConfig || m.Name == nemoWeights
+		})
 	},
 	Read: readNemo,
 }
@@ -76,7 +78,8 @@ func readNemo(in model.Input) (*model.Container, error) {
 	}
 	weights, found := last[nemoWeights]
 	if !found {
-		return nil, fmt.Errorf("the archive has no %s; unpack it with tar, and name the folder of its weights", nemoWeights)
+		return nil, fmt.Errorf("the archive has no %s; "+
+			"unpack it with tar, and name the folder of its weights", nemoWeights)
 	}
 	in.Source = weights.Data
 	c, err := readFile(in)

@@ -48,7 +48,8 @@ func startIn(mesh []int64, p piece) ([]int64, error) {
 			if axis >= int64(len(size)) {
 				return nil, ErrPlacement
 			}
-			if isStrided && (cut.SplitFactor != made[axis] || p.share.Shape[axis]%made[axis] != 0 || size[axis]%mesh[i] != 0) {
+			isEven := p.share.Shape[axis]%made[axis] == 0 && size[axis]%mesh[i] == 0
+			if isStrided && (cut.SplitFactor != made[axis] || !isEven) {
 				return nil, ErrPlacement
 			}
 			full := (size[axis] + mesh[i] - 1) / mesh[i]

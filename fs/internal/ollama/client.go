@@ -14,6 +14,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -94,7 +95,7 @@ func layersOf(source *model.Model) (map[string]any, error) {
 	var licenses []string
 	for _, file := range source.Files {
 		kind, _, _ := strings.Cut(file.Name, ".")
-		isLayer := kind == file.Name && (kind == templateFile || kind == systemFile || kind == paramsFile || kind == messagesFile)
+		isLayer := slices.Contains([]string{templateFile, systemFile, paramsFile, messagesFile}, file.Name)
 		if !isLayer && kind != licenseFile {
 			continue
 		}
@@ -160,7 +161,8 @@ func (c *Client) do(ctx context.Context, method, path string, body io.Reader) ([
 	}
 	response, err := http.DefaultClient.Do(request)
 	if errors.Is(err, syscall.ECONNREFUSED) {
-		return nil, fmt.Errorf("Ollama is not running at %s; start it with `ollama serve`, or set OLLAMA_HOST", //nolint:staticcheck // It is a name.
+		//nolint:staticcheck // The capital is that of a name.
+		return nil, fmt.Errorf("Ollama is not running at %s; start it with `ollama serve`, or set OLLAMA_HOST",
 			c.base.Redacted())
 	}
 	if err != nil {

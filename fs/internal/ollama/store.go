@@ -129,7 +129,8 @@ func readManifest(store, path string) (*Model, error) {
 	for _, layer := range manifest.Layers {
 		digest := digestPattern.FindStringSubmatch(layer.Digest)
 		if digest == nil {
-			return nil, fmt.Errorf("its manifest has the digest %.80q, which names no blob; pull it again", layer.Digest)
+			return nil, fmt.Errorf("its manifest has the digest %.80q, which names no blob; "+
+				"pull it again", layer.Digest)
 		}
 		blob := filepath.Join(store, "blobs", "sha256-"+digest[1])
 		info, err := os.Stat(blob)

@@ -101,7 +101,8 @@ func (p place) enter(folder *formats.LibraryFolder, name, rest string) (place, e
 	return p, nil
 }
 
-// lookupInLibrary opens no model for its folder alone. The kernel keeps no name, since a trainer may add or replace one.
+// lookupInLibrary opens no model for its folder alone.
+// The kernel keeps no name, since a trainer may add or replace one.
 func (t *Tree) lookupInLibrary(name string) (Node, error) {
 	p, err := t.Shelf.resolve(name)
 	if err != nil {
@@ -112,7 +113,9 @@ func (t *Tree) lookupInLibrary(name string) (Node, error) {
 	switch {
 	case p.rest == ".":
 	case p.file != nil:
-		file = &shelvedFile{size: p.file.Data.Size(), modTime: p.file.ModTime, version: p.file.Version, data: p.file.Data}
+		file = &shelvedFile{
+			size: p.file.Data.Size(), modTime: p.file.ModTime, version: p.file.Version, data: p.file.Data,
+		}
 	case p.member != nil:
 		file, p.damage, err = t.Shelf.lookup(*p.member, p.inner())
 	}
@@ -200,5 +203,6 @@ func (s *Shelf) listModel(p place) (names []string, damage, err error) {
 		return nil, err, nil
 	}
 	names, err = m.Tree.List(p.views)
-	return slices.DeleteFunc(names, func(name string) bool { return name != weights && formats.IsWeights(name) }), nil, err
+	isOtherForm := func(name string) bool { return name != weights && formats.IsWeights(name) }
+	return slices.DeleteFunc(names, isOtherForm), nil, err
 }
