@@ -59,8 +59,8 @@ interop: ztfs $(MINIO) build/venv-interop/ready build/venv-ztensor1/ready
 runtimes: ztfs $(LLAMA) $(MINIO) build/venv-runtimes/ready
 	PATH="$(CURDIR)/$(dir $(LLAMA)):$(CURDIR)/$(dir $(MINIO)):$$PATH" build/venv-runtimes/bin/pytest -q integration/runtimes
 
-real-models: ztfs $(LLAMA) $(OLLAMA) build/venv-realmodels/ready
-	PATH="$(CURDIR)/$(dir $(LLAMA)):$(CURDIR)/$(dir $(OLLAMA)):$$PATH" build/venv-realmodels/bin/pytest -q integration/realmodels
+real-models: ztfs $(LLAMA) $(MINIO) $(OLLAMA) build/venv-realmodels/ready
+	PATH="$(CURDIR)/$(dir $(LLAMA)):$(CURDIR)/$(dir $(MINIO)):$(CURDIR)/$(dir $(OLLAMA)):$$PATH" build/venv-realmodels/bin/pytest -q integration/realmodels
 
 bench: ztfs $(MINIO) build/venv-bench/ready
 	cd integration && PATH="$(CURDIR)/$(dir $(MINIO)):$$PATH" ../build/venv-bench/bin/python -m bench $(BENCHFLAGS)

@@ -2,8 +2,12 @@
 
 import json
 import os
+import shutil
+import socket
 import subprocess
 import sys
+import time
+import urllib.request
 from pathlib import Path
 
 import gguf
@@ -83,3 +87,40 @@ def quantized_gguf(real_gguf):
     path = real_gguf.with_name("smollm-q4_k_m.gguf")
     subprocess.run(["llama-quantize", real_gguf, path, "Q4_K_M"], check=True, capture_output=True)
     return path
+
+
+@pytest.fixture
+def ollama_address(tmp_path, monkeypatch):
+    """Points ztfs and Ollama to a free port of the loopback, and a store of their own."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        host = f"127.0.0.1:{listener.getsockname()[1]}"
+    monkeypatch.setenv("OLLAMA_HOST", host)
+    monkeypatch.setenv("OLLAMA_MODELS", str(tmp_path / "store"))
+    return host
+
+
+@pytest.fixture
+def ollama(ollama_address, tmp_path):
+    """ollama(path, **fields) posts to the API of a running Ollama."""
+    if not shutil.which("ollama"):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("ollama is not on the PATH")
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+    def post(path, **fields):
+        with opener.open(
+            f"http://{ollama_address}/api/{path}", json.dumps(fields).encode(), timeout=240
+        ) as reply:
+            return json.load(reply)
+
+    environment = os.environ | {"HOME": str(tmp_path), "OLLAMA_NO_CLOUD": "1"}
+    with subprocess.Popen(["ollama", "serve"], env=environment) as server:
+        try:
+            for _ in range(600):
+                try:
+                    opener.open(f"http://{ollama_address}/api/version", timeout=60).close()
+                    break
+                except OSError:
+                    time.sleep(0.1)
+            yield post
+        finally:
+            server.terminate()

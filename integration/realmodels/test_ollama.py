@@ -1,51 +1,6 @@
 """Ollama runs what ztfs gives it, and ztfs reads that back from its store."""
 
-import json
-import os
-import shutil
-import socket
-import subprocess
-import time
-import urllib.request
-
-import pytest
-
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
-
-
-@pytest.fixture
-def address(tmp_path, monkeypatch):
-    """Points ztfs and Ollama to a free port of the loopback, and a store of their own."""
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        host = f"127.0.0.1:{listener.getsockname()[1]}"
-    monkeypatch.setenv("OLLAMA_HOST", host)
-    monkeypatch.setenv("OLLAMA_MODELS", str(tmp_path / "store"))
-    return host
-
-
-@pytest.fixture
-def ollama(address, tmp_path):
-    """ollama(path, **fields) posts to the API of a running Ollama."""
-    if not shutil.which("ollama"):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("ollama is not on the PATH")
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-
-    def post(path, **fields):
-        with opener.open(f"http://{address}/api/{path}", json.dumps(fields).encode(), timeout=240) as reply:
-            return json.load(reply)
-
-    environment = os.environ | {"HOME": str(tmp_path), "OLLAMA_NO_CLOUD": "1"}
-    with subprocess.Popen(["ollama", "serve"], env=environment) as server:
-        try:
-            for _ in range(600):
-                try:
-                    opener.open(f"http://{address}/api/version", timeout=60).close()
-                    break
-                except OSError:
-                    time.sleep(0.1)
-            yield post
-        finally:
-            server.terminate()
 
 
 def test_ollama_answers_a_chat(ztfs, ollama, cache_folder, tmp_path):
@@ -68,6 +23,6 @@ def test_ollama_answers_a_chat(ztfs, ollama, cache_folder, tmp_path):
     assert all(own[field] == copy[field] for field in ("template", "system", "license", "parameters"))
 
 
-def test_ollama_must_be_running(ztfs, address, cache_folder):
+def test_ollama_must_be_running(ztfs, ollama_address, cache_folder):
     done = ztfs("convert", cache_folder(SMOLLM), "ollama:tuned", check=False)
-    assert f"Ollama is not running at http://{address}" in done.stderr
+    assert f"Ollama is not running at http://{ollama_address}" in done.stderr
