@@ -13,6 +13,7 @@ PROJECTIONS = ["q_proj", "k_proj", "o_proj", "gate", "gate_proj", "up_proj", "do
 ADAPTERS = {
     "llama": {"target_modules": [*PROJECTIONS, "embed_tokens", "lm_head"], "use_rslora": True},
     "llama3": LINEAR,
+    "gemma4": {"target_modules": [*PROJECTIONS, "v_proj", "per_layer_input_gate", "per_layer_projection"]},
     "gpt2": {**LINEAR, "alpha_pattern": {"c_fc": 2}},
     "qwen3_next": {"target_modules": ["in_proj_qkvz", "in_proj_ba", "shared_expert_gate", "q_proj"]},
     "qwen3_moe": {"target_modules": PROJECTIONS},
@@ -38,7 +39,7 @@ def trained(base, folder, **settings):
 def test_each_kind_of_adapter_on_each_kind_of_base(ztfs, tiny_model, tmp_path, case):
     base, peft, model, adapter = tiny_model(case), *(tmp_path / name for name in ("peft", "m.gguf", "a.gguf"))
     want, (text, ids) = trained(base, peft, **ADAPTERS[case]), sample(base)
-    tolerance = 5e-3 if case == "gpt2" else 2e-4
+    tolerance = 5e-3 if case in {"gpt2", "gemma4"} else 2e-4
     ztfs("convert", base, model, "--for", "llama.cpp")
     ztfs("convert", peft, adapter, "--for", "llama.cpp", "--base", base)
     assert error(llama_logits(model, adapter, text, tmp_path), want) < tolerance

@@ -147,6 +147,7 @@ func (t *translation) factorsToGGUF(s slot, f Factors) {
 var unadaptable = map[string]*regexp.Regexp{
 	"deepseek2":      regexp.MustCompile(`^output\.|\.attn_(q|q_a|q_b|kv_a_mqa|kv_b)\.`),
 	"nemotron_h_moe": regexp.MustCompile(`\.ffn_latent_`),
+	"gemma4":         regexp.MustCompile(`^per_layer_model_proj\.`),
 	"glm4":           widenedProducts,
 	"glm4moe":        widenedProducts,
 	"jais2":          widenedProducts,
