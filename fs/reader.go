@@ -309,5 +309,8 @@ func (r *Reader) Close() (err error) {
 // Sidecar returns the fields of a tensor's NAME.json.
 func Sidecar(t *model.Tensor) model.Metadata { return listing.Describe(t) }
 
+// Stem returns the NAME of a tensor's NAME.bin and NAME.json.
+func Stem(tensor string) string { return listing.Stem(tensor) }
+
 // FileViews returns the folders that show a model as other files. Each ends a chain of views.
 func FileViews() []string { return tree.FileViews() }

@@ -45,6 +45,14 @@ def ztfs(state_dir, tmp_path_factory):
 
 
 @pytest.fixture
+def ztfs_on_path(ztfs, state_dir, monkeypatch):
+    """Lets the Python package find the binary under test, and its own workers find the package."""
+    monkeypatch.setenv("PATH", str(Path(ztfs("--version").args[0]).parent), prepend=os.pathsep)
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1] / "cmd/python"))
+    monkeypatch.setenv("ZTFS_STATE_DIR", state_dir)
+
+
+@pytest.fixture
 def mount_points(ztfs):
     """A list of the folders that the test mounts on. Any that it leaves is unmounted, unpacked."""
     as_root = os.geteuid() == 0

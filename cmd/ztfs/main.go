@@ -114,13 +114,21 @@ hf://OWNER/NAME[@REV][/PATH], https://HOST/FILE or s3://BUCKET/KEY.`,
 	}
 	root.SetVersionTemplate("ztfs {{.Version}}\n")
 	cobra.EnableCommandSorting = false
-	root.AddCommand(
-		mountCommand(), umountCommand(), runCommand(), statusCommand(), commitCommand(), discardCommand(),
-		infoCommand(), lsCommand(), statsCommand(), showCommand(),
-		catCommand(), convertCommand(), extractCommand(), packCommand(),
-		metaCommand(), verifyCommand(), diffCommand(), cacheCommand(), manualCommand(root),
-	)
+	addGroup(root, "Look at a model:",
+		infoCommand(), lsCommand(), statsCommand(), showCommand(), catCommand(), verifyCommand(), diffCommand())
+	addGroup(root, "Write or change a model:", convertCommand(), metaCommand(), extractCommand(), packCommand())
+	addGroup(root, "Mount a model:",
+		mountCommand(), umountCommand(), runCommand(), statusCommand(), commitCommand(), discardCommand())
+	root.AddCommand(cacheCommand(), serveCommand(), manualCommand(root))
 	return root
+}
+
+func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
+	root.AddGroup(&cobra.Group{ID: title, Title: title})
+	for _, command := range commands {
+		command.GroupID = title
+		root.AddCommand(command)
+	}
 }
 
 func buildVersion() string {

@@ -17,6 +17,7 @@ from bench.experiments import (
     memory,
     merging,
     passthrough,
+    python,
     quantizing,
     reads,
     remote,
@@ -55,6 +56,7 @@ EXPERIMENTS: dict[str, Experiment] = {
     **runtimes.EXPERIMENTS,
     **families.EXPERIMENTS,
     **quantizing.EXPERIMENTS,
+    **python.EXPERIMENTS,
     **scaled.EXPERIMENTS,
     **importance.EXPERIMENTS,
 }

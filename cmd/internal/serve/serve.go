@@ -1,0 +1,98 @@
+// Package serve gives a model's tree to the Python package, as HTTP on a private socket.
+// The two are built together, so the protocol has no version.
+package serve
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	iofs "io/fs"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strconv"
+	"sync"
+
+	"ztfs/formats/model"
+	"ztfs/mmapio"
+)
+
+// Tree is what is served.
+type Tree struct {
+	Model *model.Model
+	// File returns the file of the tree at a path.
+	File func(path string) (mmapio.Source, error)
+}
+
+// Serve answers until ctx ends. It calls ready with the path of the socket.
+func Serve(ctx context.Context, tree Tree, ready func(socket string)) error {
+	dir, err := os.MkdirTemp("", "ztfs-") // Only its owner may enter it.
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	listener, err := net.Listen("unix", filepath.Join(dir, "socket"))
+	if err != nil {
+		return fmt.Errorf("%w; set TMPDIR to a short path on a local disk", err)
+	}
+	routes := http.NewServeMux()
+	routes.Handle("GET /index", handler(tree.index))
+	routes.Handle("GET /size", handler(tree.size))
+	routes.Handle("GET /read", handler(tree.read))
+	server := &http.Server{Handler: routes}
+	go server.Serve(listener) //nolint:errcheck // It ends only by Shutdown.
+	ready(listener.Addr().String())
+	<-ctx.Done()
+	return server.Shutdown(context.Background())
+}
+
+// handler writes nothing if it fails, so that the client gets the message.
+type handler func(w http.ResponseWriter, r *http.Request) error
+
+func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	switch err := h(w, r); {
+	case errors.Is(err, iofs.ErrNotExist):
+		http.Error(w, mmapio.Redact(err.Error()), http.StatusNotFound)
+	case err != nil:
+		http.Error(w, mmapio.Redact(err.Error()), http.StatusInternalServerError)
+	}
+}
+
+func (t Tree) size(w http.ResponseWriter, r *http.Request) error {
+	data, err := t.File(r.FormValue("path"))
+	if err != nil {
+		return err
+	}
+	if err := mmapio.Err(data); err != nil {
+		return err
+	}
+	_, err = fmt.Fprint(w, data.Size())
+	return err
+}
+
+// maxRead bounds the memory of one request.
+const maxRead = 4 << 20
+
+func (t Tree) read(w http.ResponseWriter, r *http.Request) error {
+	path := r.FormValue("path")
+	offset, errOffset := strconv.ParseUint(r.FormValue("offset"), 10, 63)
+	length, errLength := strconv.ParseUint(r.FormValue("length"), 10, 63)
+	if errOffset != nil || errLength != nil || length > maxRead {
+		return fmt.Errorf("a read needs an offset, and a length of at most %d", maxRead)
+	}
+	data, err := t.File(path)
+	if err != nil {
+		return err
+	}
+	buffer := buffers.Get().(*[maxRead]byte)
+	defer buffers.Put(buffer)
+	if err := mmapio.ReadFull(data, buffer[:length], int64(offset)); err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	w.Header().Set("Content-Length", r.FormValue("length")) // Chunks would cost the client a copy.
+	_, err = w.Write(buffer[:length])
+	return err
+}
+
+var buffers = sync.Pool{New: func() any { return new([maxRead]byte) }}
