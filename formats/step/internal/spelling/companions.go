@@ -39,7 +39,7 @@ func (t *translation) readModules() {
 		case ".Pooling":
 			t.readPooling(path.Join(m.Path, model.ConfigFile))
 		default:
-			t.Failf("%s: llama.cpp has nothing like its module %s; remove the file to convert the model without it",
+			t.Failf("%s: ztfs cannot give llama.cpp its module %s; remove the file to convert the model without it",
 				modulesFile, m.Type)
 		}
 	}
