@@ -16,9 +16,16 @@ import (
 )
 
 func TestReaderInTheRootKeepsTheVersionThatItOpened(t *testing.T) {
+	// Without passthrough, the kernel caches writes.
+	for _, flag := range []string{"", "--no-passthrough"} {
+		t.Run("mount "+flag, func(t *testing.T) { checkReaderKeepsItsVersion(t, flag) })
+	}
+}
+
+func checkReaderKeepsItsVersion(t *testing.T, flag string) {
 	const size = 4 << 20
 	s := withSample(t, "m.safetensors")
-	s.Mount("m.safetensors", "mnt")
+	s.Mount("m.safetensors "+flag, "mnt")
 	s.Write("mnt/.staging/embed.bin", bytes.Repeat([]byte("1"), size))
 	reader := openFile(s, "mnt/embed.bin")
 	_, err := reader.ReadAt(make([]byte, 1), 0)

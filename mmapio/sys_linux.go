@@ -62,11 +62,15 @@ func hasLoanLock(fd int) bool {
 	return unix.FcntlFlock(uintptr(fd), unix.F_OFD_GETLK, &lock) == nil && lock.Type == unix.F_RDLCK && lock.Start == loanByte
 }
 
-// isCold reports whether most of a range is not in the page cache. Linux tells since 6.5, of a file that we own or may write.
+// isCold reports whether most of a range is not in the page cache.
+// Linux tells since 6.5, of a file that we own or may write.
 func isCold(fd int, off, length int64) bool {
 	var stat unix.Cachestat_t
 	span := unix.CachestatRange{Off: uint64(off), Len: uint64(length)}
-	return length > 0 && unix.Cachestat(uint(fd), &span, &stat, 0) == nil && int64(stat.Cache)*int64(os.Getpagesize()) < length/2
+	if length <= 0 || unix.Cachestat(uint(fd), &span, &stat, 0) != nil {
+		return false
+	}
+	return int64(stat.Cache)*int64(os.Getpagesize()) < length/2
 }
 
 func dropCached(fd int, off, length int64) { _ = unix.Fadvise(fd, off, length, unix.FADV_DONTNEED) } // Only advice.

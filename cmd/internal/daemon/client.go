@@ -71,7 +71,8 @@ func (c *Client) Unmount(unmount Unmount, log *log.Logger, progress fs.Progress)
 		var e event
 		switch err := c.events.Decode(&e); {
 		case err != nil:
-			return nil, fmt.Errorf("the daemon ended before it had finished; `ztfs status %s` shows what is pending", printable.Argument(c.File))
+			return nil, fmt.Errorf("the daemon ended before it had finished; `ztfs status %s` shows what is pending",
+				printable.Argument(c.File))
 		case e.Error != "":
 			return nil, e.failure()
 		case e.Ended:

@@ -102,7 +102,8 @@ func accept(listener net.Listener, info func() Info, callers chan<- *caller, don
 		}
 		go func() {
 			c := &caller{conn: conn}
-			if json.NewEncoder(conn).Encode(greeting{protocol, info()}) == nil && json.NewDecoder(conn).Decode(&c.request) == nil {
+			greeted := json.NewEncoder(conn).Encode(greeting{protocol, info()}) == nil
+			if greeted && json.NewDecoder(conn).Decode(&c.request) == nil {
 				select {
 				case callers <- c:
 					return

@@ -87,7 +87,9 @@ func (d *daemon) serve(v *fs.Editor) error {
 	if err != nil {
 		return errors.Join(err, d.server.Detach())
 	}
-	info := Info{PID: os.Getpid(), Source: v.Source(), File: v.File(), Access: v.Access().String(), LeftOut: v.LeftOut()}
+	info := Info{
+		PID: os.Getpid(), Source: v.Source(), File: v.File(), Access: v.Access().String(), LeftOut: v.LeftOut(),
+	}
 	if v.Access() != fs.ReadOnly {
 		appendHistory(Outcome{File: v.File(), MountPoint: d.MountPoint, Mounted: true})
 	}

@@ -180,7 +180,7 @@ func (e *ending) stopped() error {
 	return fmt.Errorf("%w; `ztfs commit %s` packs any changes", errStopped, printable.Argument(e.volume.File()))
 }
 
-// check syncs while the mount is still there: on a failing disk, it may be the only place where the changes can be read.
+// check syncs while the mount is still there: on a failing disk, the changes may be readable only there.
 func (e *ending) check(request fs.Request) error {
 	if err := e.volume.Sync(); err != nil && request.Output == "" {
 		return fmt.Errorf("saving the changes: %w; pack them to another disk with --output", err)
@@ -211,7 +211,8 @@ func (e *ending) finish() (*fs.Report, error) {
 	}
 	remedy := fmt.Sprintf("`ztfs commit %s` packs any changes", printable.Argument(v.File()))
 	if err := e.server.Aborted(); err != nil {
-		err = fmt.Errorf("%w\nstopped without packing; %s as they are, and `ztfs mount --resume` shows them", err, remedy)
+		err = fmt.Errorf("%w\nstopped without packing; %s as they are, and `ztfs mount --resume` shows them",
+			err, remedy)
 		e.config.Record(v.File(), nil, err)
 		if asked {
 			return nil, err

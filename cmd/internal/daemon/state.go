@@ -30,7 +30,8 @@ func ownStateDir() (string, error) {
 	dir, _ := stateDir(os.Geteuid())
 	_ = os.Mkdir(dir, 0o700) // It may be there already.
 	if _, private := stateDir(os.Geteuid()); !private {
-		return "", fmt.Errorf("cannot make the private folder %s; set %s to a folder that you can write", dir, stateVariable)
+		return "", fmt.Errorf("cannot make the private folder %s; set %s to a folder that you can write",
+			dir, stateVariable)
 	}
 	return dir, nil
 }

@@ -61,7 +61,8 @@ func mountStatuses() ([]Status, error) {
 	mounts, err := fs.Mounts()
 	statuses := []Status{}
 	for _, mount := range mounts {
-		status := Status{State: "mounted", MountPoint: mount.Dir, Info: Info{File: fs.FileOf(mount.Source)}, mount: mount}
+		status := Status{State: "mounted", MountPoint: mount.Dir, mount: mount}
+		status.File = fs.FileOf(mount.Source)
 		if client := Dial(&mount); client != nil {
 			status.Info = client.Info
 			client.Close()
@@ -100,7 +101,8 @@ func selectStatuses(all []Status, name string) ([]Status, error) {
 
 func statusesOf(all []Status, file string) []Status {
 	matching := slices.DeleteFunc(slices.Clone(all), func(s Status) bool {
-		return !paths.Same(s.File, file) && s.Source != file && (s.Source == "" || !paths.Same(fs.FileOf(s.Source), file))
+		isSource := s.Source == file || s.Source != "" && paths.Same(fs.FileOf(s.Source), file)
+		return !isSource && !paths.Same(s.File, file)
 	})
 	if len(matching) == 0 {
 		matching = append(matching, Status{State: "unmounted", Info: Info{File: file}})

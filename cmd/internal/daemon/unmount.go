@@ -32,8 +32,8 @@ func (u Unmount) Do(dir string, log *log.Logger, progress fs.Progress) (*fs.Repo
 	}
 	report, err := client.Unmount(u, log, progress)
 	if errors.Is(err, errRefused) {
-		err = fmt.Errorf("%w\n%s stays mounted: mend this and try again, or drop the changes with `ztfs umount --discard`",
-			err, mount.Dir)
+		err = fmt.Errorf("%w\n%s stays mounted: mend this and try again, "+
+			"or drop the changes with `ztfs umount --discard`", err, mount.Dir)
 	}
 	return report, err
 }
@@ -50,7 +50,8 @@ func notMounted(name, path string) error {
 	mounts, _ := fs.Mounts()
 	for _, mount := range mounts {
 		if paths.Same(mount.Source, path) {
-			return fmt.Errorf("%s is a container, not its mount point; run `ztfs umount %s`", name, printable.Argument(mount.Dir))
+			return fmt.Errorf("%s is a container, not its mount point; run `ztfs umount %s`",
+				name, printable.Argument(mount.Dir))
 		}
 	}
 	return fmt.Errorf("%s is not a ztfs mount; `ztfs status` lists them", name)

@@ -21,7 +21,8 @@ type plainLines struct {
 }
 
 func (h *header) plainLines(placesOnly bool) *plainLines {
-	l := &plainLines{header: h, whole: h.field.integral(), signed: h.field != unsignedField, symmetric: h.symmetry != general}
+	l := &plainLines{header: h, whole: h.field.integral(), signed: h.field != unsignedField}
+	l.symmetric = h.symmetry != general
 	if !l.whole {
 		l.floats = h.field.words()
 	}

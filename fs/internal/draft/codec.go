@@ -135,7 +135,8 @@ func (c *codec) encode(dst []byte, chunk int64, changed unitSet, allowed model.A
 	defer buffers.Put(room)
 	first := chunk * int64(c.chunkUnits())
 	start, end := changed.bounds()
-	if err := mmapio.ReadFull(c.values, room[start*c.shown:end*c.shown], (first+int64(start))*int64(c.shown)); err != nil {
+	values := room[start*c.shown : end*c.shown]
+	if err := mmapio.ReadFull(c.values, values, (first+int64(start))*int64(c.shown)); err != nil {
 		return nil, err
 	}
 	encodeRun := func(start, end int) error {

@@ -1,7 +1,8 @@
 // Package draft edits a tensor through a file that shows it in another type.
 //
 // Writes go to a scratch copy of that file. When they are acknowledged, the values that they changed are
-// encoded into the tensor's own file. Each is rounded once, however the writes were cut, and all others keep their bits.
+// encoded into the tensor's own file. Each is rounded once, however the writes were cut.
+// All others keep their bits.
 package draft
 
 import (
@@ -42,7 +43,8 @@ type Draft struct {
 	config  Config
 	content *overlay.Scratch
 
-	// settling is taken before mu. A write must not wait for it: settling waits for the kernel, which may wait for writes.
+	// settling is taken before mu. A write must not wait for it, since settling waits for the kernel,
+	// which may wait for writes.
 	settling sync.Mutex
 	kept     bool  // the area has the draft
 	verdict  error // of the last Settle

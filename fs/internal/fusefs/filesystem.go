@@ -148,7 +148,8 @@ func (f *filesystem) Forget(id, lookups uint64) {
 // describe fills out, and returns how long that holds.
 func (f *filesystem) describe(node *tree.Node, out *fuse.Attr) time.Duration {
 	attr := node.Attr()
-	*out = fuse.Attr{Ino: attr.Number, Size: uint64(attr.Size), Mode: uint32(attr.Mode.Perm()) | syscall.S_IFREG, Nlink: 1, Owner: f.owner}
+	*out = fuse.Attr{Ino: attr.Number, Size: uint64(attr.Size), Nlink: 1, Owner: f.owner}
+	out.Mode = uint32(attr.Mode.Perm()) | syscall.S_IFREG
 	if attr.Mode.IsDir() {
 		out.Mode ^= syscall.S_IFREG | syscall.S_IFDIR
 	}

@@ -60,7 +60,8 @@ func (f *File) amend(m *Amendment) error {
 	}
 	copy(m.Data[filled:], m.before[filled:])
 	for _, s := range changed {
-		if err := f.area.withRoom(func() error { return f.write(m.Data[s.start:s.end], m.Offset+s.start) }); err != nil {
+		write := func() error { return f.write(m.Data[s.start:s.end], m.Offset+s.start) }
+		if err := f.area.withRoom(write); err != nil {
 			return err
 		}
 	}

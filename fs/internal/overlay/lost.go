@@ -64,7 +64,8 @@ func (a *Area) journalLoss(f *File) {
 		now = beingWritten
 	}
 	if now != f.journaled && a.store != nil && f.path != "" {
-		_ = a.commit(f, staging.Record{Op: staging.OpLost, File: f.id, Lost: now != complete, Open: now == beingWritten})
+		record := staging.Record{Op: staging.OpLost, File: f.id, Lost: now != complete, Open: now == beingWritten}
+		_ = a.commit(f, record)
 	}
 }
 

@@ -59,7 +59,8 @@ func (p *Pin) save(start, end int64) error {
 			continue
 		}
 		data := make([]byte, part.end-part.start)
-		if err := s.content.fillFrom(s.file, data, part.start, s.content.written.within(part.start, part.end)); err != nil {
+		saved := s.content.written.within(part.start, part.end)
+		if err := s.content.fillFrom(s.file, data, part.start, saved); err != nil {
 			return err
 		}
 		if err := s.write(data, part.start); err != nil {

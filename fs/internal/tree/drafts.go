@@ -248,7 +248,9 @@ func (t *Tree) Changes(allowed model.Allowed) ([]listing.Change, error) {
 			continue
 		}
 		recoded[own] = kept.Path
-		changes = slices.DeleteFunc(changes, func(c listing.Change) bool { return c.Path == kept.Path || c.Path == own })
+		changes = slices.DeleteFunc(changes, func(c listing.Change) bool {
+			return c.Path == kept.Path || c.Path == own
+		})
 		changes = append(changes, listing.Change{Path: own, Data: data, Origin: own})
 	}
 	return changes, errors.Join(problems...)
@@ -260,7 +262,8 @@ func explainKept(name string, form draft.Form, cause error) error {
 	if form.DType != "" {
 		written = fmt.Sprintf(".as/%s/%s.bin", form.DType, stem)
 	}
-	err := fmt.Errorf("%s cannot be stored in its %s tensor: %w; correct it, or remove %s, which holds what was written",
+	err := fmt.Errorf("%s cannot be stored in its %s tensor: %w; "+
+		"correct it, or remove %s, which holds what was written",
 		written, form.Tensor.DType(), cause, name)
 	if errors.Is(cause, convert.ErrOverflow) {
 		return &model.LossError{Loss: model.Overflow, Cause: err}

@@ -100,7 +100,8 @@ func (t *Tree) snapshotOfTensor(stem string) *snapshot {
 	current := t.views.current
 	edited.Metadata = current.root.chain.Model.Metadata
 	s := newSnapshotOf(t.nextEdition(version), newStage(t.Source, t.Steps.Restart(edited), listing.New(edited)))
-	if before := current.root.files.Owner(stem + ".bin"); s.scaled(edited.Tensors[0]) || before != nil && current.scaled(before) {
+	before := current.root.files.Owner(stem + ".bin")
+	if s.scaled(edited.Tensors[0]) || before != nil && current.scaled(before) {
 		return nil
 	}
 	return s

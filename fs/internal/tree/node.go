@@ -61,8 +61,10 @@ var numberSeed = maphash.MakeSeed()
 func (n *Node) Attr() Attr {
 	if n.file != nil {
 		info := n.file.Info()
-		volatile := n.Volatile && !n.writable
-		return Attr{Number: info.Number, Size: n.Data.Size(), Mode: info.Mode, ModTime: info.ModTime, Volatile: volatile}
+		return Attr{
+			Number: info.Number, Size: n.Data.Size(), Mode: info.Mode, ModTime: info.ModTime,
+			Volatile: n.Volatile && !n.writable,
+		}
 	}
 	// The high bit keeps these numbers apart from the counted ones.
 	attr := Attr{Number: maphash.Comparable(numberSeed, n.Key)>>2 | 1<<62, Mode: fs.ModeDir | 0o755, ModTime: n.tree.ModTime}

@@ -10,7 +10,7 @@ import scipy.io
 import scipy.sparse
 
 from bench import access, libraries, models, mounts, writing
-from bench.measure import Stopwatch, contest
+from bench.measure import Stopwatch, Trial, contest
 from bench.results import Experiment, Row, cost
 from bench.values import Array
 from bench.workspace import Workspace, program, run
@@ -71,7 +71,7 @@ def write_zstd(space: Workspace) -> Iterator[Row]:
             run("sync", scratch / "copy.zst")
         return watch.seconds
 
-    trials = {"ztfs": partial(writing.convert, space, model, "zt-zstd"), peer: zstd}
+    trials: dict[str, Trial] = {"ztfs": partial(writing.convert, space, model, "zt-zstd"), peer: zstd}
     yield cost(contest(space, trials), "ztfs", peer, "≤ 0.8")
 
 
