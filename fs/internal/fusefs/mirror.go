@@ -33,8 +33,10 @@ type displacement struct {
 func (d *displacement) count(notifications int) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	if d.notifications == 0 {
+		d.sentBack = map[uint32]bool{}
+	}
 	d.notifications += notifications
-	d.sentBack = map[uint32]bool{}
 }
 
 func (d *displacement) pending() bool {
@@ -61,8 +63,8 @@ func (f *filesystem) watchMirror(name string) (refresh func()) {
 		return func() {}
 	}
 	before, err := f.tree.Lookup(mirror)
-	if err != nil {
-		return func() {} // The kernel remembers no absent name.
+	if err != nil || before.Volatile && !before.Writable() {
+		return func() {} // The kernel remembers neither an absent name nor a changed file's mirror.
 	}
 	return func() {
 		after, _ := f.tree.Lookup(mirror)
@@ -74,20 +76,23 @@ func (f *filesystem) watchMirror(name string) (refresh func()) {
 
 // displace makes sure that the kernel no longer takes n for the file at name.
 func (f *filesystem) displace(n *inode, name string) {
-	parent := f.inodes.find(tree.FolderKey(path.Dir(name)))
-	if parent == nil {
-		return
-	}
 	n.displaced.count(+1)
 	f.server.InodeNotify(n.id, -1, 0) // Dropping its attributes takes no lock.
-	done := make(chan struct{})
+	f.forgetName(name, func() { n.displaced.count(-1) })
+}
+
+// forgetName makes the kernel look name up again, and then calls done. It may return before that.
+func (f *filesystem) forgetName(name string, done func()) {
+	notified := make(chan struct{})
 	go func() {
-		defer close(done)
-		f.server.EntryNotify(parent.id, path.Base(name))
-		n.displaced.count(-1)
+		defer close(notified)
+		defer done()
+		if parent := f.inodes.find(tree.FolderKey(path.Dir(name))); parent != nil {
+			f.server.EntryNotify(parent.id, path.Base(name))
+		}
 	}()
 	select {
-	case <-done:
+	case <-notified:
 	case <-time.After(notifyPatience):
 	}
 }
@@ -100,10 +105,11 @@ func (f *filesystem) Uncache(key tree.Key, off, size int64) {
 }
 
 // Touch implements [tree.Kernel]. A kernel that caches writes takes a file's time from us only for a new inode.
+// The names still mean the same file, so nobody is sent back.
 func (f *filesystem) Touch(key tree.Key, names ...string) {
-	if n := f.inodes.find(key); n != nil {
+	if f.inodes.find(key) != nil {
 		for _, name := range names {
-			f.displace(n, name)
+			f.forgetName(name, func() {})
 		}
 	}
 }
