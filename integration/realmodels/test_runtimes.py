@@ -34,6 +34,7 @@ MISCONVERTED = {
         "roberta",
     ),
     *("granitemoehybrid", "granitemoehybrid-dense", "nemotron_h", "nemotron_h_moe"),
+    *("qwen2_moe", "ernie4_5_moe", "modernbert"),
 }
 # It refuses these as transformers 5 saves them, or for lack of the published tokenizer.
 REFUSED = {

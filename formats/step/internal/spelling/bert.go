@@ -135,7 +135,8 @@ var euroBERT = &family{
 	modelType: "eurobert", class: "EuroBertModel", architecture: "eurobert", encoder: true,
 	defaults: values{"rms_norm_eps": 1e-5},
 	settings: all(dimensions, innerSize, rmsEpsilon("rms_norm_eps"), causal(false), evenHeads, silu, unbiased,
-		assumed("mlp_bias", false), rope(), inert("classifier_pooling", "clf_pooling")),
+		assumed("mlp_bias", false), rope(), inert("classifier_pooling", "clf_pooling"),
+		unread("classifier.pooling_type")),
 	unused:  pretraining,
 	modules: join(embeddings, norms, attention, mlp),
 }

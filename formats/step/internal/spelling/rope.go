@@ -124,17 +124,18 @@ func (t *translation) ropeToConfig(scalings []scaling) {
 
 	found := slices.DeleteFunc(slices.Clone(scalings), func(s scaling) bool { return !s.present(t) })
 	stated := t.statedScaling()
-	if len(found) > 1 || stated != "none" && (len(found) == 0 || found[0].name != stated) {
+	switch {
+	case len(found) > 1 || stated != "none" && (len(found) == 0 || found[0].name != stated):
 		if !t.checking {
 			t.Failf("transformers' %s cannot scale RoPE as this model does (%s, with its other keys and tensors)",
 				t.family.modelType, stated)
 		}
-	} else if len(found) == 1 {
+	case len(found) == 1:
 		parameters := fields.New("rope_scaling", nil, t.Report)
 		parameters.Set("rope_type", found[0].name)
 		found[0].toConfig(t, parameters)
 		t.config.Set("rope_scaling", parameters.Entries)
-	} else if t.family.defaults["rope_parameters"] != nil {
+	case t.family.defaults["rope_parameters"] != nil:
 		t.addRopeParameter("rope_type", "default")
 	}
 }
