@@ -23,12 +23,13 @@ from realmodels import manual_inputs
 REPOSITORY = Path(__file__).parents[2]
 MANUAL = REPOSITORY / "docs"
 BLOCK = re.compile(r"^```(sh|console|python)\n(.*?)^```", re.DOTALL | re.MULTILINE)
-NEED_A_BUILD = {"architecture.md", "performance.md", "python.md"}
+# interop/test_python.py runs python.md. The other two are about building and timing ztfs.
+NOT_RUN_HERE = {"architecture.md", "performance.md", "python.md"}
 HAVE_THEIR_OWN_TEST = {"cluster.md", "libraries.md", "recipes.md"}
 PAGES = sorted(
     str(page.relative_to(MANUAL))
     for page in [*MANUAL.glob("*.md"), *MANUAL.glob("formats/*.md")]
-    if page.name not in NEED_A_BUILD | HAVE_THEIR_OWN_TEST
+    if page.name not in NOT_RUN_HERE | HAVE_THEIR_OWN_TEST
 )
 
 
