@@ -50,7 +50,9 @@ tools: $(GOLANGCI_LINT) $(MINIO) $(LLAMA) $(foreach name,lint interop ztensor1 r
 lint: $(GOLANGCI_LINT) build/venv-lint/ready
 	$(STATIC) go vet ./...
 	$(STATIC) $< run
-	cd integration && ../build/venv-lint/bin/ruff check && ../build/venv-lint/bin/ruff format --check
+	build/venv-lint/bin/ruff check integration cmd/python
+	build/venv-lint/bin/ruff format --check integration cmd/python
+	cd cmd/python && ../../build/venv-lint/bin/mypy .
 	cd integration && ../build/venv-lint/bin/mypy bench
 
 interop: ztfs $(MINIO) build/venv-interop/ready build/venv-ztensor1/ready
@@ -118,7 +120,7 @@ uninstall:
 		share/zsh/site-functions/_ztfs share/fish/vendor_completions.d/ztfs.fish $(HELPERS)
 
 dist: dist-amd64 dist-arm64
-	cd dist && sha256sum ztfs-$(VERSION)-*.tar.gz >SHA256SUMS
+	cd dist && sha256sum ztfs-$(VERSION)-*.tar.gz *.whl >SHA256SUMS
 
 dist-%: NAME = ztfs-$(VERSION)-linux-$*
 dist-%: ztfs
@@ -128,6 +130,7 @@ dist-%: ztfs
 	install -d dist build/$(NAME)/share/doc/ztfs
 	cp -r README.md LICENSE docs build/$(NAME)/share/doc/ztfs
 	tar -C build --owner=0 --group=0 -czf dist/$(NAME).tar.gz $(NAME)
+	GOOS=linux GOARCH=$* $(PYTHON) -m pip wheel -q --no-deps -w dist ./cmd/python
 
 clean:
 	rm -rf ztfs build dist

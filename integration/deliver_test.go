@@ -146,10 +146,10 @@ func TestForceLeavesNoMixedModel(t *testing.T) {
 
 func TestAShareFetchesOnlyItsShards(t *testing.T) {
 	d := newDestination(t, true, 2<<20)
-	for flags, shardSize := range map[string]string{"": "2MiB", " --dtype f64": "4MiB"} {
+	for flags, shardSize := range map[string]string{"": "2MiB", "--dtype f64": "4MiB"} {
 		before := d.server.Sent()
 		d.Run("ztfs convert " + inS3 + "/model.safetensors $OUT --force --share 1-of-4 --max-shard-size " +
-			shardSize + flags)
+			shardSize + " " + flags)
 		assert.InDelta(t, 4<<20, d.server.Sent()-before, 200<<10, flags)
 	}
 	assert.NoDirExists(t, d.server.Home()+"/ztfs", "nothing is kept on disk")
@@ -229,7 +229,7 @@ func TestAnInterruptedUploadIsResumed(t *testing.T) {
 	d := newDestination(t, true, 2<<20)
 	const flags = " --max-shard-size 6MiB"
 	var stalled atomic.Bool
-	d.server.Fail(remotetest.Answer(func(w http.ResponseWriter, r *http.Request) {
+	d.server.Fail(remotetest.Answer(func(_ http.ResponseWriter, r *http.Request) {
 		stalled.Store(true)
 		_, _ = io.Copy(io.Discard, r.Body) // Only then does the server notice that the client has gone.
 		<-r.Context().Done()

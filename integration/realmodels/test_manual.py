@@ -90,9 +90,9 @@ def run_page(shell, inputs, tmp_path, monkeypatch):
     return run
 
 
-def test_first_screen(shell, tmp_path):
-    first_screen = (REPOSITORY / "README.md").read_text().split("It is one static binary")[0]
-    shown = shell("".join(code for _, code in BLOCK.findall(first_screen)))
+def test_the_readmes_remote_example(shell, tmp_path):
+    section = (REPOSITORY / "README.md").read_text().split("\n## Remote models\n")[1]
+    shown = shell("".join(code for _, code in BLOCK.findall(section)))
     assert re.search(r"(?s)family +llama.*no NaN or infinity in 9 tensors.*Paris", shown)
     assert AutoModelForCausalLM.from_pretrained(tmp_path / "shards").dtype == torch.float16
 

@@ -78,7 +78,10 @@ def reshard(space: Workspace) -> Iterator[Row]:
 
 def share(space: Workspace) -> Iterator[Row]:
     with _store(space) as (server, env):
-        for name, steps in {"as stored": [], "to float16": ["--dtype", "float16", "--allow", "overflow"]}.items():
+        for name, steps in {
+            "as stored": [],
+            "to float16": ["--dtype", "float16", "--allow", "overflow"],
+        }.items():
             before, dest = server.sent(), f"s3://{s3.BUCKET}/share-{len(steps)}/"
             flags = [*_shards(space), *steps, "--share", f"1-of-{WORKERS}"]
             run(*env, space.ztfs, "convert", f"s3://{SOURCE}", dest, *flags)
