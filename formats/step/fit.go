@@ -1,9 +1,11 @@
 package step
 
 import (
+	"errors"
 	"slices"
 	"strings"
 
+	"ztfs/formats/internal/gguf"
 	"ztfs/formats/internal/quant"
 	"ztfs/formats/model"
 	"ztfs/formats/step/internal/spelling"
@@ -15,7 +17,15 @@ import (
 type Fit = spelling.Fit
 
 // CheckFit reads no weights. A quantized checkpoint is judged by the weights that its codes stand for.
-func CheckFit(m *model.Model) Fit {
+func CheckFit(m *model.Model) Fit { return checkFitIn(m, m.Origin.Format) }
+
+var errNoGGUF = errors.New("it is spelled for llama.cpp, which reads only GGUF")
+
+// checkFitIn judges m as a container of the named format.
+func checkFitIn(m *model.Model, format string) Fit {
+	if spelling.SpelledForLlamaCpp(m) && format != gguf.Format.Name {
+		return Fit{Unchecked: errNoGGUF}
+	}
 	if spelling.SpelledForLlamaCpp(m) || m.File(model.ConfigFile) == nil {
 		return spelling.CheckFit(m)
 	}
@@ -28,19 +38,19 @@ func CheckFit(m *model.Model) Fit {
 	return spelling.CheckFit(weights)
 }
 
-// CheckStillFits records a mismatch if result, which is about to be written with its files, fits less than source.
-// removed are the tensors that edits have taken out. source is nil for a new container.
-func CheckStillFits(source, result *model.Model, removed []string, report *model.Report) {
+// CheckStillFits records a mismatch if result, which is about to be written in format with its files, fits
+// less than source. removed are the tensors that edits have taken out. source is nil for a new container.
+func CheckStillFits(source, result *model.Model, format *model.Format, removed []string, report *model.Report) {
 	if source == nil || len(result.Tensors) == 0 {
 		return
 	}
 	edited := *result
 	edited.Dropped = slices.Concat(removed, result.Dropped)
-	after := CheckFit(&edited)
+	after := checkFitIn(&edited, format.Name)
 	if after.Unchecked == nil && after.Tensors == nil && after.Tokens == nil {
 		return
 	}
-	before := CheckFit(source)
+	before := checkFitIn(source, gguf.Format.Name) // Any container could be copied into a GGUF.
 	var faults []string
 	switch {
 	case after.Unchecked == nil:

@@ -122,3 +122,14 @@ def test_info_gives_the_size_that_convert_writes(ztfs, folder, tmp_path, dtype):
     written = sum(len(data) for _, data in blocks(narrow).values())
     for source in ([wide], [folder, "--format", "gguf"], [folder, "--for", "llama.cpp"]):
         assert json.loads(ztfs("info", "--json", *source, "--dtype", dtype).stdout)["bytes"] == written
+
+
+def test_llama_cpps_demands_hold_only_in_a_gguf(ztfs, folder, tmp_path):
+    model, half = tmp_path / "m.gguf", tmp_path / "half.safetensors"
+    ztfs("convert", folder, model)
+    ztfs("convert", model, half, "--dtype", "float16")
+    assert load_file(half)["output_norm.weight"].dtype == np.float16
+    assert "not checked" in ztfs("verify", half).stdout
+    ztfs("convert", model, tmp_path / "part.zt", "--include", "blk.0.*")
+    refused = ztfs("convert", model, tmp_path / "part.gguf", "--include", "blk.0.*", check=False)
+    assert "--allow mismatch" in refused.stderr

@@ -8,7 +8,7 @@ import (
 // checkFit refuses a new model that would not load, where the source did. m has the files that are written with it.
 func (p *Plan) checkFit(m *model.Model) {
 	if p.job.Source != nil {
-		step.CheckStillFits(p.job.Source.Model, m, p.Report.Removed, p.findings)
+		step.CheckStillFits(p.job.Source.Model, m, p.format, p.Report.Removed, p.findings)
 	}
 }
 
@@ -21,5 +21,5 @@ func (p *Plan) checkFitInPlace(m *model.Model) {
 	if !p.job.Patch {
 		result = step.Widened(result, p.format)
 	}
-	step.CheckStillFits(source, result, p.Report.Removed, p.findings)
+	step.CheckStillFits(source, result, p.format, p.Report.Removed, p.findings)
 }
