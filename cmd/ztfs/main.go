@@ -120,15 +120,8 @@ hf://OWNER/NAME[@REV][/PATH], https://HOST/FILE or s3://BUCKET/KEY.`,
 	addGroup(root, "Mount a model:",
 		mountCommand(), umountCommand(), runCommand(), statusCommand(), commitCommand(), discardCommand())
 	root.AddCommand(cacheCommand(), serveCommand(), manualCommand(root))
+	groupFlagsByTask(root)
 	return root
-}
-
-func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
-	root.AddGroup(&cobra.Group{ID: title, Title: title})
-	for _, command := range commands {
-		command.GroupID = title
-		root.AddCommand(command)
-	}
 }
 
 func buildVersion() string {
