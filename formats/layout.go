@@ -91,8 +91,9 @@ func withTrueConfig(m *model.Model) (*model.Model, error) {
 		edits = append(edits, model.Setting{Path: []string{locate.WeightsKey}})
 	}
 	named := cmp.Or(config.Text(dtypeKeys...), config.Object("text_config").Text(dtypeKeys...))
-	actual := string(mainFloatType(m))
-	if named != "" && actual != "" && named != actual && quant.Detect(m).Method == "" {
+	q := quant.Detect(m)
+	actual := string(mainFloatType(m, q))
+	if named != "" && actual != "" && named != actual && (q.Method == "" || m.SchemeChosen) {
 		for _, path := range dtypePaths(config, named) {
 			edits = append(edits, model.Setting{Path: path, Value: actual})
 		}
@@ -118,10 +119,13 @@ func dtypePaths(config model.Metadata, dtype string) (paths [][]string) {
 	return paths
 }
 
-// mainFloatType returns the type of most of the weights, if a model can be loaded in it.
-func mainFloatType(c *model.Model) convert.DType {
+// mainFloatType returns the type of most of the weights that have no scales, if a model can be loaded in it.
+func mainFloatType(c *model.Model, q quant.Quantization) convert.DType {
 	counts := map[convert.DType]int64{"": 0}
 	for _, t := range c.Tensors {
+		if q.Codes[t] != "" || q.Helpers[t] != nil {
+			continue
+		}
 		if kind := t.DType().Kind(); kind == convert.KindFloat || kind == convert.KindQuantized {
 			counts[t.DType()] += t.Elements()
 		}

@@ -21,6 +21,8 @@ type Model struct {
 	Kept map[string]bool
 	// SpellingChosen says that --for was given, so that writing the model implies no other.
 	SpellingChosen bool
+	// SchemeChosen says that --quantize was given, so that the types of a pack leave its codes alone.
+	SchemeChosen bool
 	// Importance and TypesFrom are the files of --imatrix and --types-from, for a later --dtype. Either may be nil.
 	Importance, TypesFrom *Companion
 	// Projector is the file of --mmproj, or nil. FindProjectors, if set, looks for that beside a GGUF.

@@ -2,6 +2,7 @@ package step
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -34,5 +35,21 @@ func quantize(m *model.Model, scheme string, env Env) (*model.Model, error) {
 		env.Notices.Addf("weights that were already quantized are quantized again, which adds the two errors; " +
 			"the unquantized model would give a better result")
 	}
-	return quant.Quantize(m, scheme, env.Cache, env.Notices)
+	chosen := *m
+	chosen.SchemeChosen = true
+	return quant.Quantize(&chosen, scheme, env.Cache, env.Notices)
+}
+
+// keepingCodes returns m with the weights that --quantize made spared, as by --keep.
+func keepingCodes(m *model.Model) *model.Model {
+	if !m.SchemeChosen {
+		return m
+	}
+	marked := *m
+	marked.Kept = map[string]bool{}
+	maps.Copy(marked.Kept, m.Kept)
+	for codes := range quant.Detect(m).Codes {
+		marked.Kept[codes.Name] = true
+	}
+	return &marked
 }

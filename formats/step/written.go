@@ -4,9 +4,11 @@ import "ztfs/formats/model"
 
 // Written returns the model as a new container of the given format would hold it: after
 // the --for that the format implies, then in the given types, which may be none.
+// After --quantize, they are the types of the tensors that it left wide.
 func (chain Chain) Written(format *model.Format, asFolder bool, types []string) (*model.Model, error) {
 	chain, err := chain.SpelledFor(format, asFolder)
 	if err == nil && len(types) > 0 {
+		chain.Model = keepingCodes(chain.Model)
 		chain, err = chain.Then(asStep, types...)
 	}
 	if err != nil {

@@ -5,6 +5,7 @@ import json
 import gguf
 import numpy as np
 import pytest
+from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 WIDTH = 256
@@ -133,3 +134,21 @@ def test_llama_cpps_demands_hold_only_in_a_gguf(ztfs, folder, tmp_path):
     ztfs("convert", model, tmp_path / "part.zt", "--include", "blk.0.*")
     refused = ztfs("convert", model, tmp_path / "part.gguf", "--include", "blk.0.*", check=False)
     assert "--allow mismatch" in refused.stderr
+
+
+@pytest.mark.parametrize("scheme", ["fp8", "nvfp4"])
+def test_a_dtype_beside_a_scheme_is_for_the_wide_tensors(ztfs, folder, tmp_path, scheme):
+    def stored_types(path):
+        with safe_open(path / "model.safetensors", "numpy") as file:
+            return {name: file.get_slice(name).get_dtype() for name in list(file.keys())}
+
+    (folder / "config.json").write_text(json.dumps(CONFIG | {"dtype": "float32"}))
+    ztfs("convert", folder, f"{tmp_path}/alone/", "--quantize", scheme)
+    ztfs("convert", folder, f"{tmp_path}/both/", "--quantize", scheme, "--dtype", "float16")
+    wide = {f"model.{name}.weight": "F16" for name in ["embed_tokens", *NORMS]}
+    assert stored_types(tmp_path / "both") == stored_types(tmp_path / "alone") | wide
+    alone, both = (json.loads((tmp_path / name / "config.json").read_text()) for name in ("alone", "both"))
+    assert both == alone | {"dtype": "float16"}
+
+    done = ztfs("convert", tmp_path / "both", f"{tmp_path}/plain/", "--dtype", "float32")
+    assert f" {len(stored_types(folder))} in all" in done.stdout + done.stderr

@@ -149,6 +149,7 @@ func (p *Plan) prepareNew(c *model.Model) (err error) {
 	if err != nil {
 		return err
 	}
+	p.Report.Tensors = len(c.Tensors) // Scales that were applied are gone.
 	step.CheckRuntime(c, p.format, p.findings)
 	c = p.leaveBehind(c)
 	var projector []model.Output
