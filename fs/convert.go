@@ -34,6 +34,10 @@ func Convert(ctx context.Context, o Options, progress Progress) (*Report, error)
 	if o.Source == "" || o.Output == "" {
 		return nil, errNoName
 	}
+	if len(o.Steps["imatrix"]) > 0 && len(o.Steps["dtype"]) == 0 && o.Settings.DType == "" {
+		return nil, errors.New("--imatrix guides only --dtype and --types-from; " +
+			"give a type, as with --dtype q4_k_m, or leave it out")
+	}
 	one := o
 	one.Library = NoLibrary
 	var several error

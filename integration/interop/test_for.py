@@ -152,3 +152,9 @@ def test_a_dtype_beside_a_scheme_is_for_the_wide_tensors(ztfs, folder, tmp_path,
 
     done = ztfs("convert", tmp_path / "both", f"{tmp_path}/plain/", "--dtype", "float32")
     assert f" {len(stored_types(folder))} in all" in done.stdout + done.stderr
+
+
+def test_an_importance_matrix_needs_a_type(ztfs, folder, tmp_path):
+    done = ztfs("convert", folder, tmp_path / "m.gguf", "--imatrix", tmp_path / "imatrix.gguf", check=False)
+    assert done.returncode != 0 and "give a type" in done.stderr
+    assert not (tmp_path / "m.gguf").exists()
