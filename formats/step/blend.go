@@ -5,6 +5,7 @@ import (
 
 	"ztfs/formats/model"
 	"ztfs/formats/step/internal/merge"
+	"ztfs/formats/step/internal/spelling"
 )
 
 var blendStep = &Step{
@@ -19,11 +20,27 @@ var blendStep = &Step{
 			}
 			// The result has the first model's types, so only the true values of another can be meant.
 			for i, other := range opened {
-				if opened[i].Model, err = dequantize(other.Model, env); err != nil {
+				opened[i].Model, err = dequantize(other.Model, env)
+				if err == nil {
+					opened[i].Model, err = spelledLike(c, opened[i].Model, env)
+				}
+				if err != nil {
 					return nil, fmt.Errorf("%s: %w", other.Source, err)
 				}
 			}
 			return merge.Blend(c, opened, mergeEnv(env))
 		}, err
 	},
+}
+
+// spelledLike returns other in the spelling of m. New names alone would not do, since the order of rows differs too.
+func spelledLike(m, other *model.Model, env Env) (*model.Model, error) {
+	quiet := Env{Cache: env.Cache} // Only other's tensors are used, so nothing is to be said of its settings.
+	switch isGGUF, otherIsGGUF := spelling.SpelledForLlamaCpp(m), spelling.SpelledForLlamaCpp(other); {
+	case isGGUF && !otherIsGGUF && modelType(other) != "":
+		return forLlamaCpp(other, quiet)
+	case otherIsGGUF && !isGGUF && modelType(m) != "":
+		return forTransformers(other, quiet)
+	}
+	return other, nil
 }

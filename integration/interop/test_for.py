@@ -158,3 +158,15 @@ def test_an_importance_matrix_needs_a_type(ztfs, folder, tmp_path):
     done = ztfs("convert", folder, tmp_path / "m.gguf", "--imatrix", tmp_path / "imatrix.gguf", check=False)
     assert done.returncode != 0 and "give a type" in done.stderr
     assert not (tmp_path / "m.gguf").exists()
+
+
+def test_a_blend_crosses_spellings(ztfs, folder, tmp_path):
+    model, tensors = tmp_path / "m.gguf", load_file(folder / "model.safetensors")
+    ztfs("convert", folder, model)
+    save_file({name: -values for name, values in tensors.items()}, folder / "model.safetensors")
+
+    ztfs("convert", folder, f"{tmp_path}/mean/", "--blend", model)
+    mean = load_file(tmp_path / "mean/model.safetensors")
+    assert mean.keys() == tensors.keys() and not any(values.any() for values in mean.values())
+    ztfs("convert", model, tmp_path / "mean.gguf", "--blend", folder)
+    assert not any(tensor.data.any() for tensor in gguf.GGUFReader(tmp_path / "mean.gguf").tensors)
