@@ -6,6 +6,7 @@ import (
 	"ztfs/formats/internal/gguf"
 	"ztfs/formats/internal/safetensors"
 	"ztfs/formats/model"
+	"ztfs/formats/step/internal/merge"
 	"ztfs/formats/step/internal/spelling"
 )
 
@@ -17,7 +18,7 @@ func (chain Chain) SpelledFor(format *model.Format, asFolder bool) (Chain, error
 	switch fromGGUF := spelling.SpelledForLlamaCpp(m); {
 	case m.SpellingChosen:
 		return chain, nil
-	case !fromGGUF && format == gguf.Format && m.Origin.Format != gguf.Format.Name && modelType(m) != "":
+	case !fromGGUF && format == gguf.Format && m.Origin.Format != gguf.Format.Name && isForTransformers(m):
 		runtime = llamaCpp
 	case fromGGUF && format == safetensors.Format && m.Origin.Format == gguf.Format.Name && asFolder:
 		runtime = transformers
@@ -31,6 +32,11 @@ func (chain Chain) SpelledFor(format *model.Format, asFolder bool) (Chain, error
 			runtime, err)
 	}
 	return spelled, nil
+}
+
+// isForTransformers reports whether m is a folder that transformers or PEFT loads.
+func isForTransformers(m *model.Model) bool {
+	return modelType(m) != "" || m.File("adapter_config.json") != nil && merge.IsAdapter(m)
 }
 
 // CheckRuntime reports a model that crosses into or out of GGUF in a spelling that the other side does not read.

@@ -170,3 +170,17 @@ def test_a_blend_crosses_spellings(ztfs, folder, tmp_path):
     assert mean.keys() == tensors.keys() and not any(values.any() for values in mean.values())
     ztfs("convert", model, tmp_path / "mean.gguf", "--blend", folder)
     assert not any(tensor.data.any() for tensor in gguf.GGUFReader(tmp_path / "mean.gguf").tensors)
+
+
+def test_an_adapter_needs_its_base_to_become_a_gguf(ztfs, folder, tmp_path):
+    adapter, module = tmp_path / "adapter", "base_model.model.model.layers.0.self_attn.q_proj"
+    adapter.mkdir()
+    factors = {f"{module}.lora_A.weight": np.ones((1, WIDTH), "f4"), f"{module}.lora_B.weight": np.ones((WIDTH, 1), "f4")}
+    save_file(factors, adapter / "adapter_model.safetensors")
+    (adapter / "adapter_config.json").write_text(json.dumps({"peft_type": "LORA", "r": 1, "lora_alpha": 1}))
+
+    assert "--base" in ztfs("convert", adapter, tmp_path / "a.gguf", check=False).stderr
+    ztfs("convert", adapter, tmp_path / "a.gguf", "--base", folder)
+    assert "blk.0.attn_q.weight.lora_a" in blocks(tmp_path / "a.gguf")
+    ztfs("convert", adapter, tmp_path / "plain.gguf", "--for", "none")
+    assert blocks(tmp_path / "plain.gguf").keys() == factors.keys()
