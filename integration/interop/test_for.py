@@ -1,6 +1,7 @@
 """--for through a mount: gguf-py reads the GGUF, and safetensors the way back."""
 
 import json
+import re
 
 import gguf
 import numpy as np
@@ -175,7 +176,10 @@ def test_a_blend_crosses_spellings(ztfs, folder, tmp_path):
 def test_an_adapter_needs_its_base_to_become_a_gguf(ztfs, folder, tmp_path):
     adapter, module = tmp_path / "adapter", "base_model.model.model.layers.0.self_attn.q_proj"
     adapter.mkdir()
-    factors = {f"{module}.lora_A.weight": np.ones((1, WIDTH), "f4"), f"{module}.lora_B.weight": np.ones((WIDTH, 1), "f4")}
+    factors = {
+        f"{module}.lora_A.weight": np.ones((1, WIDTH), "f4"),
+        f"{module}.lora_B.weight": np.ones((WIDTH, 1), "f4"),
+    }
     save_file(factors, adapter / "adapter_model.safetensors")
     (adapter / "adapter_config.json").write_text(json.dumps({"peft_type": "LORA", "r": 1, "lora_alpha": 1}))
 
@@ -184,3 +188,13 @@ def test_an_adapter_needs_its_base_to_become_a_gguf(ztfs, folder, tmp_path):
     assert "blk.0.attn_q.weight.lora_a" in blocks(tmp_path / "a.gguf")
     ztfs("convert", adapter, tmp_path / "plain.gguf", "--for", "none")
     assert blocks(tmp_path / "plain.gguf").keys() == factors.keys()
+
+
+def test_layers_renumbers_what_quantize_left_wide(ztfs, folder, tmp_path):
+    steps = ["--layers", "0,0", "--quantize", "fp8", "--keep", "*.1.mlp.down_proj.*"]
+    ztfs("convert", folder, f"{tmp_path}/two/", *steps)
+    ztfs("convert", tmp_path / "two", f"{tmp_path}/three/", "--layers", "1,0,1")
+    ignored = json.loads((tmp_path / "three/config.json").read_text())["quantization_config"]["ignore"]
+    patterns = [re.compile(pattern.removeprefix("re:")) for pattern in ignored]
+    wide = [any(p.match(f"model.layers.{layer}.mlp.down_proj") for p in patterns) for layer in range(3)]
+    assert wide == [True, False, True]

@@ -158,21 +158,32 @@ func (r renumbering) withConfig(m *model.Model, before model.Metadata) (*model.M
 // layerInPattern matches a pattern of names that singles out some layers.
 var layerInPattern = regexp.MustCompile(`(layers?|\bh)\\?\.[(\[\d]`)
 
+// oneModule takes apart a pattern that stands for one module under any outer names, as --quantize writes it.
+var oneModule = regexp.MustCompile(`^(re:\(\[a-z_\]\+\\\.\)\*)((?:\w|\\\.)+)(\$|\(\\\.\.\*\)\?\$)$`)
+
+// newModules is [renumbering.newNames] for a name or a pattern in a quantizer's settings.
+func (r renumbering) newModules(name string) (names []string) {
+	if parts := oneModule.FindStringSubmatch(name); parts != nil {
+		for _, module := range r.newModules(strings.ReplaceAll(parts[2], `\.`, ".")) {
+			names = append(names, parts[1]+regexp.QuoteMeta(module)+parts[3])
+		}
+		return names
+	}
+	if _, _, _, plain := r.layerOf(name); !plain && layerInPattern.MatchString(name) && !towers.MatchString(name) &&
+		!r.isDraft(name) {
+		r.Failf("config.json picks layers to quantize by the pattern %q, "+
+			"which ztfs cannot renumber; add --dequant", name)
+	}
+	return r.newNames(name)
+}
+
 // moduleNames renumbers the modules that a quantizer's settings name, in lists and as keys.
 func (r renumbering) moduleNames(value any) any {
-	rename := func(name string) []string {
-		if _, _, _, plain := r.layerOf(name); !plain && layerInPattern.MatchString(name) && !towers.MatchString(name) &&
-			!r.isDraft(name) {
-			r.Failf("config.json picks layers to quantize by the pattern %q, "+
-				"which ztfs cannot renumber; add --dequant", name)
-		}
-		return r.newNames(name)
-	}
 	switch value := value.(type) {
 	case model.Metadata:
 		object := model.Metadata{}
 		for _, entry := range value {
-			for _, key := range rename(entry.Key) {
+			for _, key := range r.newModules(entry.Key) {
 				object = append(object, model.Entry{Key: key, Value: r.moduleNames(entry.Value)})
 			}
 		}
@@ -181,7 +192,7 @@ func (r renumbering) moduleNames(value any) any {
 		list := []any{}
 		for _, item := range value {
 			if name, ok := item.(string); ok {
-				list = append(list, fields.List(rename(name))...)
+				list = append(list, fields.List(r.newModules(name))...)
 			} else {
 				list = append(list, item)
 			}
