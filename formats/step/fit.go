@@ -70,7 +70,10 @@ func CheckStillFits(source, result *model.Model, format *model.Format, removed [
 		return
 	}
 	remedy := ""
-	if len(edited.Dropped) > 0 {
+	switch {
+	case len(edited.Dropped) > 0 && after.Family == "": // --layers needs to know the family.
+		remedy = "; a lone .safetensors file may hold any part"
+	case len(edited.Dropped) > 0:
 		remedy = "; --layers drops whole layers, and a lone .safetensors file may hold any part"
 	}
 	report.Lossf(model.Mismatch, "the result would not load as it should: %s%s", strings.Join(faults, "; "), remedy)

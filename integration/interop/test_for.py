@@ -198,3 +198,10 @@ def test_layers_renumbers_what_quantize_left_wide(ztfs, folder, tmp_path):
     patterns = [re.compile(pattern.removeprefix("re:")) for pattern in ignored]
     wide = [any(p.match(f"model.layers.{layer}.mlp.down_proj") for p in patterns) for layer in range(3)]
     assert wide == [True, False, True]
+
+
+def test_layers_is_advised_only_for_a_known_family(ztfs, folder, tmp_path):
+    for family, advised in {"llama": True, "unheard_of": False}.items():
+        (folder / "config.json").write_text(json.dumps(CONFIG | {"model_type": family}))
+        refusal = ztfs("convert", folder, f"{tmp_path}/out/", "--exclude", "*.mlp.*", check=False).stderr
+        assert "--allow mismatch" in refusal and ("--layers" in refusal) == advised
