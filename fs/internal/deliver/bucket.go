@@ -37,6 +37,9 @@ func (b Bucket) List(ctx context.Context, dir string) (names []string, _ error) 
 // Check implements [Destination].
 func (b Bucket) Check(ctx context.Context, name string) (string, error) { return b.Label(ctx, name) }
 
+// Replacing implements [Destination]. The bucket's policy decides who reads an object.
+func (b Bucket) Replacing(_, _ []string) Destination { return b }
+
 // Put implements [Destination].
 func (b Bucket) Put(ctx context.Context, file model.Output, label string, progress func(int64)) (Pending, error) {
 	data := file.Data

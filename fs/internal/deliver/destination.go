@@ -20,6 +20,9 @@ type Destination interface {
 	List(ctx context.Context, dir string) ([]string, error)
 	// Check returns the label of a file, or "" if another program has written or changed it.
 	Check(ctx context.Context, name string) (label string, err error)
+	// Replacing returns the destination for a model that takes the place of these files, and is to be as private
+	// as they are. The weights among them pass their access on to new files that have no namesake.
+	Replacing(files, weights []string) Destination
 	// Put writes a file that no one sees yet. progress is told how many bytes it has taken.
 	Put(ctx context.Context, file model.Output, label string, progress func(int64)) (Pending, error)
 	// Remove succeeds if there is no such file.

@@ -1,6 +1,7 @@
 package deliver
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
@@ -34,6 +35,10 @@ type Folder struct {
 	Disk disk.Disk
 	// Path is absolute. The folder is made if it is missing.
 	Path string
+
+	// namesakes and weights have the access of the files that are being replaced.
+	namesakes map[string]*disk.Access
+	weights   *disk.Access
 }
 
 // Address implements [Destination].
@@ -82,14 +87,37 @@ func (f Folder) Check(_ context.Context, name string) (string, error) {
 	return string(receipt), nil
 }
 
+// Replacing implements [Destination]. It looks now, since the old files go before the first new one appears.
+func (f Folder) Replacing(files, weights []string) Destination {
+	f.namesakes = map[string]*disk.Access{}
+	for _, name := range files {
+		f.namesakes[name] = accessAfter(f.Address(name))
+	}
+	f.weights = accessAfter(disk.MostPrivate(f.Path, weights))
+	return f
+}
+
+// accessAfter returns the access of the file that succeeds one, or nil. Its owner must be able to label it.
+func accessAfter(path string) *disk.Access {
+	access := disk.AccessOf(path)
+	if access != nil {
+		access.Mode = access.Mode.Perm() | 0o600
+	}
+	return access
+}
+
 // Put implements [Destination].
 func (f Folder) Put(ctx context.Context, file model.Output, label string, progress func(int64)) (Pending, error) {
 	if err := f.makeFolder("."); err != nil {
 		return nil, err
 	}
 	p := &pendingFile{folder: f, name: file.Name, label: label, path: f.Address(scratchOf(file.Name) + rand.Text())}
+	access, mode := cmp.Or(f.namesakes[file.Name], f.weights), fs.FileMode(0o666)
+	if access != nil {
+		mode = 0o600 // Until it has the old file's owner.
+	}
 	var err error
-	p.file, err = f.Disk.Until(ctx).Create(p.path, 0o666)
+	p.file, err = f.Disk.Until(ctx).Create(p.path, mode)
 	if err != nil {
 		return nil, err
 	}
@@ -97,6 +125,9 @@ func (f Folder) Put(ctx context.Context, file model.Output, label string, progre
 	w.Progress = progress
 	if err = file.Write(w); err == nil {
 		err = w.Flush()
+	}
+	if err == nil && access != nil {
+		err = p.file.SetAccess(access)
 	}
 	if err != nil {
 		p.Abort()

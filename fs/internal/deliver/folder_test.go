@@ -105,3 +105,26 @@ func TestALabelOfALaterVersionIsNotTrusted(t *testing.T) {
 	_, err = job.Run(t.Context())
 	require.ErrorContains(t, err, "--force")
 }
+
+func TestEveryRunKeepsAPrivateModelPrivate(t *testing.T) {
+	to := Folder{Path: t.TempDir()}
+	for name, mode := range map[string]os.FileMode{"model.safetensors": 0o600, model.ConfigFile: 0o644} {
+		require.NoError(t, os.WriteFile(to.Address(name), []byte("old"), mode))
+	}
+	share, err := step.ParseShare("0-of-2")
+	require.NoError(t, err)
+	job := jobFor(to, "new")
+	job.Force, job.Share = true, &share
+	_, err = job.Run(t.Context())
+	require.NoError(t, err)
+	require.NoFileExists(t, to.Address("model.safetensors"))
+
+	job.Share, job.Resume = nil, true
+	_, err = job.Run(t.Context())
+	require.NoError(t, err)
+	for _, name := range job.names() {
+		info, err := os.Stat(to.Address(name))
+		require.NoError(t, err)
+		require.Equal(t, os.FileMode(0o600), info.Mode(), name)
+	}
+}

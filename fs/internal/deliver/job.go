@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"path"
 	"slices"
 	"sync"
@@ -71,6 +72,7 @@ func (j Job) Run(ctx context.Context) (Result, error) {
 	if err := j.check(found); err != nil {
 		return Result{}, err
 	}
+	j.To = j.To.Replacing(slices.Sorted(maps.Keys(found.labels)), found.weights)
 	r := &run{Job: j, found: found}
 	r.clear = sync.OnceValue(func() error { return j.removeOld(ctx, found) })
 	shards, rest := j.split()

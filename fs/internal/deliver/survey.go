@@ -47,6 +47,8 @@ func (j Job) names() []string {
 type survey struct {
 	// labels has the files that the model replaces: its namesakes, and earlier weights.
 	labels map[string]string
+	// weights are those of them that hold tensors, whichever job wrote them.
+	weights []string
 	// rivals would be applied to the new model. others are of no concern to it.
 	rivals, others []string
 }
@@ -74,6 +76,9 @@ func (j Job) survey(ctx context.Context) (survey, error) {
 				s.others = append(s.others, name)
 			}
 			continue
+		}
+		if slices.Contains(weights, name) || formats.WholeName(name) == formats.WholeName(j.entry()) {
+			s.weights = append(s.weights, name)
 		}
 		group.Go(func() error {
 			label, err := j.To.Check(ctx, name)

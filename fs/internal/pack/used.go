@@ -9,6 +9,7 @@ import (
 
 	"ztfs/formats"
 	"ztfs/formats/model"
+	"ztfs/fs/internal/disk"
 	"ztfs/internal/paths"
 )
 
@@ -84,7 +85,7 @@ func (p *Plan) removeEarlierShards(dir string, written []string) {
 	}
 	existing := filesIn(dir, ".")
 	existing = slices.DeleteFunc(existing, func(name string) bool { return formats.WholeName(name) != whole })
-	p.inheritAccess(dir, existing)
+	p.predecessor = disk.MostPrivate(dir, existing)
 	for _, name := range existing {
 		if !slices.Contains(written, name) {
 			p.addBelow(dir, model.Output{Name: name}, nil)
@@ -110,7 +111,7 @@ func (p *Plan) clearFolder(dir string, written []string) {
 			rivals = append(rivals, name) // Under a name of the user's own, it may be worth keeping.
 		}
 	}
-	p.inheritAccess(dir, slices.Concat(earlier, weights))
+	p.predecessor = disk.MostPrivate(dir, slices.Concat(earlier, weights))
 
 	var removed []string
 	for _, name := range weights {
@@ -133,17 +134,6 @@ func (p *Plan) clearFolder(dir string, written []string) {
 	p.moveAside(dir, slices.DeleteFunc(rivals, func(name string) bool { return slices.Contains(removed, name) }))
 	for _, name := range distinct(removed) {
 		p.addBelow(dir, model.Output{Name: name}, nil)
-	}
-}
-
-// inheritAccess has the new files take the access of the most private of the weights that they succeed.
-func (p *Plan) inheritAccess(dir string, weights []string) {
-	narrowest := os.ModePerm + 1
-	for _, name := range weights {
-		file := filepath.Join(dir, name)
-		if info, err := os.Stat(file); err == nil && info.Mode().Perm()&0o077 < narrowest {
-			p.predecessor, narrowest = file, info.Mode().Perm()&0o077
-		}
 	}
 }
 

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 
 	"ztfs/formats"
@@ -78,7 +77,7 @@ func (p *Plan) write(d disk.Disk, o output, progress func(int64)) (int64, error)
 	if !exists(like) {
 		like = p.predecessor
 	}
-	old, _ := os.Stat(like)
+	old := disk.AccessOf(like)
 	mode := fs.FileMode(0o666)
 	if old != nil {
 		mode = 0o600 // Until it has the old file's owner.
@@ -91,11 +90,10 @@ func (p *Plan) write(d disk.Disk, o output, progress func(int64)) (int64, error)
 	w.Progress = progress
 	err = cmp.Or(o.Write(w), w.Flush())
 	if err == nil && old != nil && o.patch == nil {
-		mode = old.Mode()
 		if like != o.path || o.replacesLink && isLink(o.path) {
-			mode = mode.Perm() | 0o600 // A file of the user's own takes the place of, say, a cache's blob.
+			old.Mode = old.Mode.Perm() | 0o600 // A file of the user's own takes the place of, say, a cache's blob.
 		}
-		err = keepAccess(file, like, old, mode)
+		err = file.SetAccess(old)
 	}
 	if err == nil && !p.unsynced {
 		err = file.Sync()
