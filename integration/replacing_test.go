@@ -133,6 +133,18 @@ func TestAllowIsRememberedWithTheChanges(t *testing.T) {
 	assert.Empty(t, tensorNames(s, "m.safetensors"))
 }
 
+func TestCommitOfAMountPointSaysWhereTheChangesAre(t *testing.T) {
+	s := withSample(t, "m.safetensors")
+	daemon := s.Mount("--rw m.safetensors", "mnt")
+	s.Run("printf more 1<>mnt/embed.bin")
+	s.Fails(1, "ztfs commit mnt/.staging", "lies in a mount", "ztfs umount")
+	require.NoError(t, daemon.Signal(syscall.SIGTERM))
+	s.AwaitExit(daemon)
+	s.Fails(1, "ztfs commit mnt", "no longer mounted", "m.safetensors")
+	s.Fails(1, "ztfs discard mnt", "no longer mounted", "m.safetensors")
+	s.Run("ztfs commit m.safetensors && ztfs commit mnt")
+}
+
 func TestPatchNeedsRoomForTheHolesThatItFills(t *testing.T) {
 	if os.Geteuid() != 0 {
 		t.Skip("only root can mount a small disk")

@@ -19,6 +19,9 @@ func commitCommand() *cobra.Command {
 For a mount with --create or --output, FILE is the new container.`,
 		func(args []string) error {
 			o.Source = args[0]
+			if err := daemon.CheckNotMountPoint(o.Source); err != nil {
+				return err
+			}
 			return writeAndReport(o, func(ctx context.Context, o fs.Options, progress fs.Progress) (*fs.Report, error) {
 				return fs.Commit(ctx, o, request, progress)
 			})
@@ -42,6 +45,9 @@ func discardCommand() *cobra.Command {
 		"Drop the changes to FILE that a crash, a shutdown or a failed pack left behind.",
 		func(args []string) error {
 			o.Source = args[0]
+			if err := daemon.CheckNotMountPoint(o.Source); err != nil {
+				return err
+			}
 			file, pending, err := fs.FindLeftovers(context.Background(), *o)
 			if pending == nil {
 				return err

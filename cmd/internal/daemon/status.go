@@ -10,6 +10,7 @@ import (
 
 	"ztfs/fs"
 	"ztfs/internal/paths"
+	"ztfs/internal/printable"
 )
 
 // Status is one mount, or one file that is not mounted.
@@ -118,6 +119,31 @@ func lastMountedOn(dir string) string {
 		}
 	}
 	return ""
+}
+
+// CheckNotMountPoint refuses a name that was given for a model with changes, but is a place where they were made:
+// a path within a mount, or an empty folder on which that model was last mounted.
+func CheckNotMountPoint(name string) error {
+	path, err := fs.MountPoint(name)
+	if err != nil {
+		return err
+	}
+	mounts, _ := fs.Mounts() // Without FUSE there may be no such table.
+	for _, mount := range mounts {
+		if path != mount.Dir && paths.Within(mount.Dir, path) {
+			return fmt.Errorf("%s lies in a mount; `ztfs umount %s` packs its changes, or drops them with --discard",
+				name, printable.Argument(mount.Dir))
+		}
+	}
+	entries, err := os.ReadDir(path)
+	if err != nil || len(entries) > 0 || fs.HasStagingFolder(path) {
+		return nil
+	}
+	if file := lastMountedOn(path); file != "" && fs.HasStagingFolder(file) {
+		return fmt.Errorf("%s is no longer mounted, and changes are kept with the model; name that instead: %s",
+			name, printable.Argument(file))
+	}
+	return nil
 }
 
 // leftBehind returns the files that were mounted once, are not among the known ones, and still have a staging folder.
