@@ -145,6 +145,13 @@ func TestCommitOfAMountPointSaysWhereTheChangesAre(t *testing.T) {
 	s.Run("ztfs commit m.safetensors && ztfs commit mnt")
 }
 
+func TestALibraryDoesNotReplaceTheWorkingDirectory(t *testing.T) {
+	s := withSample(t, "m.safetensors")
+	s.Run("mkdir -p run/a run/b out && cp m.safetensors run/a/ && cp m.safetensors run/b/")
+	s.Fails(1, "cd out && ztfs convert ../run ./", "working directory", "out/models/")
+	s.Run("cd out && ztfs convert ../run models/ && ztfs diff ../m.safetensors models/b")
+}
+
 func TestPatchNeedsRoomForTheHolesThatItFills(t *testing.T) {
 	if os.Geteuid() != 0 {
 		t.Skip("only root can mount a small disk")

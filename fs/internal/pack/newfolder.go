@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"syscall"
 
+	"github.com/moby/sys/mountinfo"
+
 	"ztfs/fs/internal/disk"
 	"ztfs/internal/paths"
 	"ztfs/mmapio"
@@ -34,6 +36,12 @@ func BeginFolder(d disk.Disk, dest string) (*NewFolder, error) {
 	if len(entries) > 0 {
 		return nil, fmt.Errorf("%s is not empty, and ztfs writes a library only as a new folder; "+
 			"choose another, or remove it", dest)
+	}
+	// No rename replaces a mount point, and a shell would be left in the folder that was replaced.
+	working, _ := os.Getwd()
+	if mounted, _ := mountinfo.Mounted(dest); mounted || paths.Same(dest, working) {
+		return nil, fmt.Errorf("%s is a mount point or the working directory, and ztfs writes a library only "+
+			"as a new folder; name one within it, such as %s/", dest, filepath.Join(dest, "models"))
 	}
 	if err := os.MkdirAll(filepath.Dir(dest), 0o777); err != nil {
 		return nil, err
