@@ -9,6 +9,7 @@ import (
 	"bytes"
 	"cmp"
 	"errors"
+	"fmt"
 	"io"
 	"maps"
 	"runtime"
@@ -180,6 +181,10 @@ func (d *Draft) Settle() error {
 
 // apply encodes on all cores. Without a codec, it compares the whole file with the tensor.
 func (d *Draft) apply(c *codec, changed map[int64]unitSet) error {
+	if d.config.Target.Unlinked() {
+		return fmt.Errorf("the tensor was replaced, reverted or removed while this file was open, "+
+			"so open it again: %w", mmapio.ErrChanged)
+	}
 	chunks := slices.Sorted(maps.Keys(changed))
 	if c == nil {
 		var err error

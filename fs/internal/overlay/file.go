@@ -70,6 +70,13 @@ func (f *File) info() Info {
 // Size returns the present size.
 func (f *File) Size() int64 { return f.Info().Size }
 
+// Unlinked reports whether f has lost its name, so that no pack will see it.
+func (f *File) Unlinked() bool {
+	f.area.mu.RLock()
+	defer f.area.mu.RUnlock()
+	return f.path == ""
+}
+
 // Original returns the base's data that f began as, or nil once f has been edited.
 func (f *File) Original() mmapio.Source {
 	f.area.mu.RLock()

@@ -106,6 +106,26 @@ func TestDraftLeavesAnotherWritersValuesAlone(t *testing.T) {
 	require.Equal(t, float32s(1, 4), u.read(".as/float32/w0.bin"))
 }
 
+func TestWriteToAViewOfARevertedTensorIsNotAcknowledged(t *testing.T) {
+	const name = ".as/float32/w0.bin"
+	u := newUser(t, ReadWrite, bfloat16s(1)...)
+	original := u.read("w0.bin")
+	node := u.lookup(name)
+	require.NoError(t, node.Open(true))
+	defer node.Close()
+	require.NoError(t, node.Write([]byte(float32s(64)), 0))
+	require.NoError(t, node.Acknowledge())
+	require.NoError(t, u.Remove(".staging/w0.bin"))
+
+	require.NoError(t, node.Write([]byte(float32s(32)), 0))
+	require.ErrorIs(t, node.Acknowledge(), mmapio.ErrChanged)
+	require.Equal(t, original, u.read("w0.bin"))
+	require.Empty(t, u.Area.Incomplete())
+
+	require.NoError(t, u.patch(name, 0, float32s(32)))
+	require.Equal(t, float32s(32), u.read(name)[:4])
+}
+
 func TestWhatATensorCannotTakeIsKeptUntilItIsCorrected(t *testing.T) {
 	const name = ".as/float32/w.bin"
 	half := model.NewTensor("w", convert.Float16, []int64{2}, mmapio.Bytes([]byte(asFloat16)))
