@@ -16,9 +16,8 @@ import (
 )
 
 func jobFor(to Folder, identity string) Job {
-	job := Job{To: to, Identity: identity, Folder: true, Reads: func(string) bool { return false }, Progress: func(_,
-		_ int64) {
-	}}
+	job := Job{To: to, Identity: identity, Folder: true}
+	job.Reads, job.Progress = func(string) bool { return false }, func(_, _ int64) {}
 	for _, name := range []string{
 		"model.safetensors.index.json", "model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors",
 		model.ConfigFile,

@@ -142,7 +142,8 @@ func (j Job) old(found survey) (first, then []string) {
 }
 
 func isEntry(name string) bool {
-	return strings.HasSuffix(name, ".index.json") || strings.Contains(name, "-00001-of-")
+	isFirstSplit := strings.Contains(name, "-00001-of-") && path.Ext(name) == ".gguf"
+	return isFirstSplit || strings.HasSuffix(name, ".index.json")
 }
 
 // check refuses a destination that the job may not change.
