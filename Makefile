@@ -27,7 +27,7 @@ demo: ztfs
 # The integration tests build the binary themselves, which Go's test cache cannot see.
 # The simulated power cuts hunt no races, and take six times as long with the detector.
 test:
-	go test $(RACE) -count=1 -skip PowerCut ./...
+	go test $(RACE) -count=1 -timeout 20m -skip PowerCut ./...
 	$(STATIC) go test -count=1 -run PowerCut ./fs
 
 test-arm64:

@@ -8,7 +8,6 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -89,13 +88,20 @@ func TestFileThatIsOpenWhenTheDaemonDiesIsIncomplete(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s := withHalves(t)
 			daemon := s.Mount("--rw m.safetensors", "mnt")
-			file, err := os.OpenFile(s.Path("mnt/"+name), os.O_WRONLY, 0)
-			require.NoError(t, err)
-			_, err = file.WriteAt([]byte("cached"), 2000)
-			require.NoError(t, err)
+			write := func() *os.File {
+				file, err := os.OpenFile(s.Path("mnt/"+name), os.O_WRONLY, 0)
+				require.NoError(t, err)
+				_, err = file.WriteAt([]byte("cached"), 2000)
+				require.NoError(t, err)
+				return file
+			}
+			file := write()
 			s.Run("cp mnt/w.json closed; cat closed >mnt/w.json")
 			assert.NotContains(t, s.Run("ztfs status mnt").Stdout, "incomplete")
-			time.Sleep(300 * time.Millisecond) // Each command that was started has closed its copy of the descriptor.
+			require.NoError(t, file.Close())
+
+			// No command may start from here on, since it would close its copy of the descriptor.
+			file = write()
 			s.Kill(daemon)
 			require.Error(t, file.Close())
 			s.Run(plainUmount("mnt"))

@@ -149,9 +149,11 @@ func TestStreamDecodesOnceInAnyOrder(t *testing.T) {
 func TestRereadingStopsDecoding(t *testing.T) {
 	for name, kind := range sourceKinds {
 		var y tally
-		src := kind(&y, smallCache(t, t.TempDir()), Bytes(sample()))
+		c := smallCache(t, t.TempDir())
+		src := kind(&y, c, Bytes(sample()))
 		for _, order := range []func(int) []int{forwards, backwards, shuffled, forwards} {
 			assertSample(t, src, order)
+			c.workers.Wait() // Reading ahead may outlast the reads.
 		}
 		decoded := y.decoded.Load()
 		assertSample(t, src, shuffled)
