@@ -25,14 +25,8 @@ from runtimes.test_t5 import check_t5
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # llama.cpp's converter loses a setting of these, or writes a file that llama.cpp cannot run.
 MISCONVERTED = {
-    *(
-        "gemma3-odd-pattern",
-        "gemma3-no-window",
-        "qwen3-attention-factor",
-        "qwen3_vl_moe",
-        "mistral",
-        "roberta",
-    ),
+    *("gemma3-odd-pattern", "gemma3-no-window", "qwen3-attention-factor"),
+    *("qwen3_vl_moe", "mistral", "roberta"),
     *("granitemoehybrid", "granitemoehybrid-dense", "nemotron_h", "nemotron_h_moe"),
     *("qwen2_moe", "ernie4_5_moe", "modernbert"),
 }

@@ -46,7 +46,7 @@ def test_llama_cpp_merges_a_split_model_that_was_edited(ztfs, mount, quantized_g
     first, merged = min(tmp_path.glob("*.gguf")), tmp_path / "merged.gguf"
     root = mount(first, "--rw")
     np.save(root / "extra.npy", np.ones((2, 3), np.float32))
-    ztfs("umount", root)
+    ztfs("umount", root, "--allow", "mismatch")  # llama.cpp has no place for such a tensor.
     split("--merge", first, merged)
     ztfs("diff", first, merged)
     assert len(gguf.GGUFReader(merged).tensors) == len(gguf.GGUFReader(quantized_gguf).tensors) + 1
