@@ -1,6 +1,9 @@
 package spelling
 
-import "regexp"
+import (
+	"regexp"
+	"slices"
+)
 
 const tokenTypesKey = "tokenizer.ggml.token_type_count"
 
@@ -104,18 +107,31 @@ var modernRope = all(formerly("rope_theta", "global_rope_theta"), rope(), settin
 	},
 })
 
+// statedActivation takes back the name that llama.cpp's converter copies from config.json.
+var statedActivation = setting{toConfig: func(t *translation) {
+	const name = "hidden_activation"
+	stated := t.keys.Text(t.key(name))
+	if slices.Contains([]string{"gelu", "gelu_new", "gelu_pytorch_tanh", "gelu_fast", "silu"}, stated) {
+		t.config.Set(name, stated)
+	} else if stated != "" {
+		t.cannot(t.keys, t.key(name), "ztfs knows only a %s with GELU or SiLU", t.family.modelType)
+	}
+}}
+
 var modernBERT = &family{
 	modelType: "modernbert", class: "ModernBertModel", architecture: "modern-bert", encoder: true,
 	defaults: values{"norm_eps": 1e-5, "local_attention": 128, "rope_theta": 160_000.0,
 		"local_rope_theta": defaultTheta},
 	settings: all(layerCount("num_hidden_layers"), count("max_position_embeddings", "context_length"),
 		count("hidden_size", "embedding_length"), innerSize, count("num_attention_heads", "attention.head_count"),
-		normEpsilon("norm_eps"), causal(false), gelu("hidden_activation", "gelu"), modernRope,
+		normEpsilon("norm_eps"), causal(false), gelu("hidden_activation", "gelu"), statedActivation, modernRope,
 		count("local_attention", windowKey),
 		byLayer(windowed, slidingTypes(exceptFirstOfEvery("global_attn_every_n_layers", 3)),
 			exceptFirstOfEvery(windowPatternKey, 3)),
 		unbiased, assumed("norm_bias", false), assumed("mlp_bias", false),
-		unread("classifier.output_labels", "attention.layer_norm_rms_epsilon"),
+		unread("attention.layer_norm_rms_epsilon"),
+		// llama.cpp's converter describes a classifier even for a model that has none.
+		unread("classifier.output_labels", "classifier.pooling_type", "classifier.activation"),
 		inert("global_attn_every_n_layers", "layer_norm_eps", "position_embedding_type", "decoder_bias",
 			"reference_compile",
 			"classifier_pooling", "classifier_activation", "sparse_pred_ignore_index")),

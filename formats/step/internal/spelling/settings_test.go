@@ -131,3 +131,18 @@ func TestAnyBandsAreFitted(t *testing.T) {
 		}
 	}
 }
+
+func TestAModernBERTWithoutAClassifierMayDescribeOne(t *testing.T) {
+	there := toGGUF(t, checkpoint(t, "modernbert", nil))
+	there = withKey(there, "modern-bert.classifier.pooling_type", int64(2))
+	_, config := back(t, withKey(there, "modern-bert.classifier.activation", "gelu"))
+	assert.Equal(t, "modernbert", config["model_type"])
+}
+
+func TestAStatedActivationComesBack(t *testing.T) {
+	there := toGGUF(t, checkpoint(t, "modernbert", nil))
+	_, config := back(t, withKey(there, "modern-bert.hidden_activation", "silu"))
+	assert.Equal(t, "silu", config["hidden_activation"])
+	_, err := ForTransformers(withKey(there, "modern-bert.hidden_activation", "reglu"), Env{})
+	assert.ErrorContains(t, err, `hidden_activation is "reglu"`)
+}
