@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 from transformers import AutoTokenizer
 
-from runtimes import tiny
+from realmodels import published
+from runtimes import test_t5, tiny
 from runtimes.cases import KINDS
 from runtimes.compare import (
     check_back,
@@ -20,40 +21,36 @@ from runtimes.compare import (
     sample,
     torch_outputs,
 )
-from runtimes.test_t5 import check_t5
+from runtimes.test_t5 import check_t5, check_t5_back, make_t5
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
-# llama.cpp's converter loses a setting of these, or writes a file that llama.cpp cannot run.
+# llama.cpp's converter loses a setting of these. Their families have other cases.
 MISCONVERTED = {
-    *("gemma3-odd-pattern", "gemma3-no-window", "qwen3-attention-factor"),
-    *("qwen3_vl_moe", "mistral", "roberta"),
-    *("granitemoehybrid", "granitemoehybrid-dense", "nemotron_h", "nemotron_h_moe"),
-    *("qwen2_moe", "ernie4_5_moe", "modernbert"),
+    "gemma3-odd-pattern",  # sliding_window_pattern
+    "gemma3-no-window",  # layer_types
+    "qwen3-attention-factor",  # attention_factor
 }
-# It refuses these as transformers 5 saves them, or for lack of the published tokenizer.
 REFUSED = {
-    "mixtral-fused",
-    "mistral-alternating",
-    "gpt_neox",
-    "hunyuan_v1_dense",
-    "glm4",
-    "glm4_moe",
-    "glm4_moe_lite",
+    "mixtral-fused",  # It knows Mixtral's experts only apart.
+    "mistral-alternating",  # It does not know MinistralForCausalLM.
 }
+T5_CLASSES = ["T5ForConditionalGeneration", "T5EncoderModel"]  # It does not know UMT5EncoderModel.
 CONVERTED = [*(case for case in tiny.CASES if case not in MISCONVERTED | REFUSED), "smollm"]
 
 
 @pytest.fixture(scope="module")
 def converted(cache_folder, tmp_path_factory):
-    """Holds a folder for each of CONVERTED, and NAME.gguf by llama.cpp's converter."""
+    """Holds a folder for each of CONVERTED and T5_CLASSES, and NAME.gguf by llama.cpp's converter."""
     script = os.environ.get("LLAMA_CPP_CONVERTER") or pytest.skip(
         "set LLAMA_CPP_CONVERTER to llama.cpp's convert_hf_to_gguf.py"
     )
     root = tmp_path_factory.mktemp("converted")
     (root / "smollm").symlink_to(cache_folder(SMOLLM))
     for case in set(CONVERTED) & set(tiny.CASES):
-        tiny.make(case, root / case)
-    folders = [root / case for case in CONVERTED]
+        published.make(case, root / case)
+    for name in T5_CLASSES:
+        make_t5(root / name, name, "gated-gelu")
+    folders = [root / case for case in CONVERTED + T5_CLASSES]
     run(sys.executable, Path(tiny.__file__).with_name("converter.py"), script, *folders)
     yield root
     (root / "smollm.gguf").unlink()
@@ -70,6 +67,14 @@ def test_the_converter_s_gguf_goes_back(ztfs, converted, tmp_path, case):
     folder = converted / case
     want = torch_outputs(folder, sample(folder)[1])
     check_back(ztfs, folder, converted / f"{case}.gguf", tmp_path / "back", want)
+
+
+# The converter loses the factor by which a T5 with a tied head scales its logits, so these are untied.
+@pytest.mark.parametrize("name", T5_CLASSES)
+def test_the_converter_s_t5_goes_back(ztfs, converted, tmp_path, name):
+    ids = encoder_of(converted / name)(test_t5.TEXT)
+    want = test_t5.outputs(converted / name, name, ids)
+    check_t5_back(ztfs, converted / f"{name}.gguf", tmp_path / "back", name, ids, want)
 
 
 def test_smollm_runs_alike(ztfs, cache_folder, tmp_path):

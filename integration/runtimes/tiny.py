@@ -3,7 +3,7 @@
 import copy
 import io
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -30,7 +30,9 @@ def _save(tokenizer: Tokenizer, folder: Path, **special: str) -> None:
     fast.save_pretrained(folder)
 
 
-def byte_level(folder: Path, pattern: str | None = None) -> None:
+def byte_level(
+    folder: Path, pattern: str | None = None, template: str = "", more: Sequence[str] = ()
+) -> None:
     tokenizer = Tokenizer(models.BPE(ignore_merges=pattern == LLAMA3))
     stages = [pre_tokenizers.Split(Regex(pattern), "isolated")] if pattern else []
     stages.append(pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=not pattern))
@@ -38,11 +40,11 @@ def byte_level(folder: Path, pattern: str | None = None) -> None:
     alphabet = pre_tokenizers.ByteLevel.alphabet()
     trainer = trainers.BpeTrainer(vocab_size=500, initial_alphabet=alphabet, show_progress=False)
     tokenizer.train_from_iterator(CORPUS, trainer)
-    tokenizer.add_special_tokens(["<|begin|>", "<|endoftext|>", "<|turn|>"])
+    tokenizer.add_special_tokens(["<|begin|>", "<|endoftext|>", "<|turn|>", *more])
     tokenizer.add_tokens(["<tool>"])
-    if pattern == LLAMA3:
-        begin = [("<|begin|>", tokenizer.token_to_id("<|begin|>"))]
-        tokenizer.post_processor = processors.TemplateProcessing("<|begin|> $A", special_tokens=begin)
+    if template:
+        ends = [(token, tokenizer.token_to_id(token)) for token in template.split() if token != "$A"]
+        tokenizer.post_processor = processors.TemplateProcessing(template, special_tokens=ends)
     _save(tokenizer, folder, bos_token="<|begin|>", eos_token="<|endoftext|>")
     (folder / "pre-tokenizer.txt").write_text({None: "gpt-2", LLAMA3: "llama-bpe", QWEN2: "qwen2"}[pattern])
 
@@ -93,7 +95,9 @@ def word_piece(folder: Path) -> None:
 
 TOKENIZERS: dict[str, Callable[[Path], None]] = {
     "gpt2": byte_level,
-    "llama3": partial(byte_level, pattern=LLAMA3),
+    "llama3": partial(byte_level, pattern=LLAMA3, template="<|begin|> $A"),
+    "enclosing": partial(byte_level, template="<|begin|> $A <|endoftext|>"),
+    "glm": partial(byte_level, more=["[gMASK]", "<|user|>", "<|observation|>"]),
     "qwen": partial(byte_level, pattern=QWEN2),
     "sentence_piece": sentence_piece,
     "gemma": partial(sentence_piece, prefix=False),
@@ -112,11 +116,12 @@ def auto_class(config: Any) -> Any:
     return transformers.AutoModel if is_encoder(config) else transformers.AutoModelForCausalLM
 
 
-def make(case: str, folder: Path) -> None:
+def make(case: str, folder: Path, tokenizer: str | None = None, **changes: Any) -> None:
     folder.mkdir()
-    model_type, tokenizer, settings = copy.deepcopy(CASES[case])
-    TOKENIZERS[tokenizer](folder)
+    model_type, usual_tokenizer, settings = copy.deepcopy(CASES[case])
+    TOKENIZERS[tokenizer or usual_tokenizer](folder)
     text = settings.get("text_config", settings)
+    text.update(changes)
     text.update(
         {"vocab_size": VOCABULARY, "bos_token_id": None, "eos_token_id": None, "pad_token_id": None} | text
     )
