@@ -7,12 +7,21 @@ import "ztfs/formats/model"
 // After --quantize, they are the types of the tensors that it left wide.
 func (chain Chain) Written(format *model.Format, asFolder bool, types []string) (*model.Model, error) {
 	chain, err := chain.SpelledFor(format, asFolder)
-	if err == nil && len(types) > 0 {
-		chain.Model = keepingCodes(chain.Model)
-		chain, err = chain.Then(asStep, types...)
-	}
 	if err != nil {
 		return nil, err
 	}
-	return chain.For(format)
+	return chain.Copied(format, types)
+}
+
+// Copied is [Chain.Written] with no --for implied.
+func (chain Chain) Copied(format *model.Format, types []string) (*model.Model, error) {
+	if len(types) == 0 {
+		return chain.For(format)
+	}
+	chain.Model = keepingCodes(chain.Model)
+	typed, err := chain.Then(asStep, types...)
+	if err != nil {
+		return nil, err
+	}
+	return typed.For(format)
 }

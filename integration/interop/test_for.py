@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 
 import gguf
 import numpy as np
@@ -205,3 +206,18 @@ def test_layers_is_advised_only_for_a_known_family(ztfs, folder, tmp_path):
         (folder / "config.json").write_text(json.dumps(CONFIG | {"model_type": family}))
         refusal = ztfs("convert", folder, f"{tmp_path}/out/", "--exclude", "*.mlp.*", check=False).stderr
         assert "--allow mismatch" in refusal and ("--layers" in refusal) == advised
+
+
+def test_copying_between_mounts_changes_only_the_container(ztfs, mount, folder, tmp_path):
+    root = mount(tmp_path / "copy.gguf", "--create")
+    shutil.copytree(mount(folder), root, dirs_exist_ok=True)
+    assert "--for llama.cpp" in ztfs("umount", root).stderr
+    assert blocks(tmp_path / "copy.gguf").keys() == load_file(folder / "model.safetensors").keys()
+
+
+def test_a_vector_that_llama_cpp_does_not_read_keeps_its_type(ztfs, tmp_path):
+    vectors = dict.fromkeys(["edges", "output_norm.weight"], np.ones(4, "f2"))
+    save_file(vectors, tmp_path / "m.safetensors", {"general.architecture": "sample"})
+    ztfs("convert", tmp_path / "m.safetensors", tmp_path / "m.gguf")
+    types = {name: kind.name for name, (kind, _) in blocks(tmp_path / "m.gguf").items()}
+    assert types == {"edges": "F16", "output_norm.weight": "F32"}

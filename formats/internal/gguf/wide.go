@@ -81,7 +81,7 @@ func tooNarrow(t *model.Tensor, architecture string) bool {
 		return false
 	}
 	if len(t.Shape) < 2 {
-		return is16Bit
+		return is16Bit && strings.Contains(t.Name, ".") // llama.cpp reads no vector whose name lacks a dot.
 	}
 	return (is16Bit || t.DType().Kind() == convert.KindQuantized) && float32Matrices.MatchString(t.Name)
 }

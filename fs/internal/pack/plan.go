@@ -189,6 +189,9 @@ func (p *Plan) replacesAnything() bool {
 // retype applies an implied --for and --dtype, and gives the tensors the form that they have in the new format.
 func (p *Plan) retype(c *model.Model) (*model.Model, error) {
 	env := step.Env{Notices: &p.edit.Notices, Allowed: p.job.Allowed}
+	if p.job.Source == nil { // Copying into a new container changes only the container.
+		return step.Start(c, env).Copied(p.format, p.job.DType.Arguments())
+	}
 	return step.Start(c, env).Written(p.format, p.job.Folder != "", p.job.DType.Arguments())
 }
 
