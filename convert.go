@@ -10,7 +10,8 @@ import (
 	"ztfs/fs"
 )
 
-// ConvertOptions are the flags of the same names that `ztfs convert` takes. The zero value changes only the format.
+// ConvertOptions are the flags of the same names that `ztfs convert` takes.
+// As there, a transformers folder that becomes a GGUF is spelled for llama.cpp, and the other way round.
 type ConvertOptions struct {
 	// Steps holds the arguments of steps by their flags' names, as in {"dtype": {"bfloat16"}, "dequant": nil}.
 	Steps map[string][]string
@@ -25,7 +26,8 @@ type ConvertOptions struct {
 }
 
 // Convert writes the model at source to dest, which is a model's folder if it ends in a slash.
-// If it fails, or ctx ends first, dest is left as it was. Notices go to the standard logger.
+// If it fails, or ctx ends first, a local dest is left as it was; on S3, finished shards may stay.
+// Notices go to the standard logger.
 func Convert(ctx context.Context, source, dest string, options ConvertOptions) error {
 	o, err := options.resolve()
 	if err != nil {
