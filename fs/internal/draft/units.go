@@ -30,16 +30,15 @@ func (s unitSet) addDiffering(first, width int, a, b []byte) {
 
 // differing compares at most 64 units.
 func differing(a, b []byte, width int) (mask uint64) {
-	bit := uint64(1)
-	if width == 4 { // Nearly every edit is of float32, and this is several times as fast.
-		for ; len(a) >= 4 && len(b) >= 4; a, b, bit = a[4:], b[4:], bit<<1 {
-			if binary.LittleEndian.Uint32(a) != binary.LittleEndian.Uint32(b) {
-				mask |= bit
-			}
+	if width == 4 && len(a) == 4*64 { // Nearly every edit is of float32, and this is many times as fast.
+		a, b := (*[4 * 64]byte)(a), (*[4 * 64]byte)(b)
+		for at := 0; at < len(a); at += 4 {
+			flipped := binary.LittleEndian.Uint32(a[at:]) ^ binary.LittleEndian.Uint32(b[at:])
+			mask = mask>>1 | -uint64(flipped)&(1<<63)
 		}
 		return mask
 	}
-	for ; len(a) > 0; a, b, bit = a[width:], b[width:], bit<<1 {
+	for bit := uint64(1); len(a) > 0; a, b, bit = a[width:], b[width:], bit<<1 {
 		if !bytes.Equal(a[:width], b[:width]) {
 			mask |= bit
 		}
