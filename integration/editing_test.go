@@ -88,26 +88,40 @@ func TestFileThatIsOpenWhenTheDaemonDiesIsIncomplete(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s := withHalves(t)
 			daemon := s.Mount("--rw m.safetensors", "mnt")
-			write := func() *os.File {
-				file, err := os.OpenFile(s.Path("mnt/"+name), os.O_WRONLY, 0)
-				require.NoError(t, err)
-				_, err = file.WriteAt([]byte("cached"), 2000)
-				require.NoError(t, err)
-				return file
-			}
-			file := write()
+			file, err := os.OpenFile(s.Path("mnt/"+name), os.O_WRONLY, 0)
+			require.NoError(t, err)
 			s.Run("cp mnt/w.json closed; cat closed >mnt/w.json")
 			assert.NotContains(t, s.Run("ztfs status mnt").Stdout, "incomplete")
-			require.NoError(t, file.Close())
 
-			// No command may start from here on, since it would close its copy of the descriptor.
-			file = write()
+			copied, err := syscall.Dup(int(file.Fd()))
+			require.NoError(t, err)
+			require.NoError(t, syscall.Close(copied))
+			_, err = os.Stat(file.Name()) // It must not spare the write its own question.
+			require.NoError(t, err)
+			_, err = file.WriteAt([]byte("cached"), 2000)
+			require.NoError(t, err)
 			s.Kill(daemon)
 			require.Error(t, file.Close())
 			s.Run(plainUmount("mnt"))
 			s.Fails(1, "ztfs commit m.safetensors", "incomplete: w.bin;", "--allow incomplete")
 		})
 	}
+}
+
+func TestFileThatIsMappedWhenTheDaemonDiesIsIncomplete(t *testing.T) {
+	s := withHalves(t)
+	daemon := s.Mount("--rw m.safetensors", "mnt")
+	s.Run("cp mnt/w.json closed; cat closed >mnt/w.json; cp mnt/w.bin cached")
+	file, err := os.OpenFile(s.Path("mnt/w.bin"), os.O_RDWR, 0)
+	require.NoError(t, err)
+	mapped, err := syscall.Mmap(int(file.Fd()), 0, 4096, syscall.PROT_WRITE, syscall.MAP_SHARED)
+	require.NoError(t, err)
+	require.NoError(t, file.Close())
+	copy(mapped, "cached")
+	s.Kill(daemon)
+	require.NoError(t, syscall.Munmap(mapped))
+	s.Run(plainUmount("mnt"))
+	s.Fails(1, "ztfs commit m.safetensors", "incomplete: w.bin;", "--allow incomplete")
 }
 
 func TestCopyThatTheFormatCannotHoldIsSaidOnce(t *testing.T) {

@@ -131,7 +131,7 @@ func (f *filesystem) enter(node tree.Node, name string, version uint64, out *fus
 		f.prune(f.rootPruner.add(n.id, keptInRoot))
 	}
 	out.NodeId = n.id
-	out.SetAttrTimeout(f.describe(&n.Node, &out.Attr))
+	out.SetAttrTimeout(f.describe(n, &out.Attr))
 	// A change that came meanwhile could not find the inode, so it has not told the kernel.
 	if !node.Volatile && f.tree.Area.Version() == version {
 		out.SetEntryTimeout(forever)
@@ -146,8 +146,8 @@ func (f *filesystem) Forget(id, lookups uint64) {
 }
 
 // describe fills out, and returns how long that holds.
-func (f *filesystem) describe(node *tree.Node, out *fuse.Attr) time.Duration {
-	attr := node.Attr()
+func (f *filesystem) describe(n *inode, out *fuse.Attr) time.Duration {
+	attr := n.Attr()
 	*out = fuse.Attr{Ino: attr.Number, Size: uint64(attr.Size), Nlink: 1, Owner: f.owner}
 	out.Mode = uint32(attr.Mode.Perm()) | syscall.S_IFREG
 	if attr.Mode.IsDir() {
@@ -156,10 +156,10 @@ func (f *filesystem) describe(node *tree.Node, out *fuse.Attr) time.Duration {
 	// With no blocks, tar --sparse would take the file for one hole.
 	out.Blocks, out.Blksize = (out.Size+511)/512, preferredIO
 	out.SetTimes(&attr.ModTime, &attr.ModTime, &attr.ModTime)
-	if attr.Volatile {
+	switch takesWrites := n.Writable() && n.Data != nil; {
+	case attr.Volatile, takesWrites && f.writers.trusted(n):
 		return 0
-	}
-	if node.Writable() && node.Data != nil {
+	case takesWrites:
 		return writerChecksIn
 	}
 	return forever
@@ -171,10 +171,11 @@ func (f *filesystem) GetAttr(_ <-chan struct{}, in *fuse.GetAttrIn, out *fuse.At
 	if n.opens.Load() == 0 && n.displaced.sendsBack(in.Pid) {
 		return statusStale
 	}
+	f.writers.doubt(in.Fh(), true) // The kernel names a handle before it caches a write to it.
 	if failure := f.writers.takeFailure(in.Fh()); !failure.Ok() {
 		return failure
 	}
-	timeout := f.describe(&n.Node, &out.Attr)
+	timeout := f.describe(n, &out.Attr)
 	if !n.displaced.pending() {
 		out.SetTimeout(timeout)
 	}

@@ -54,7 +54,7 @@ func (f *filesystem) open(n *inode, flags uint32, out *fuse.OpenOut) error {
 	case forWriting(flags):
 		// Every write goes through the kernel's cache. One that went round it would be undone by a mapping of its page.
 		out.OpenFlags, out.Fh = fuse.FOPEN_KEEP_CACHE, f.handles.Add(1)
-		f.writers.add(out.Fh, n)
+		f.writers.add(out.Fh, n, flags&syscall.O_ACCMODE == syscall.O_RDWR)
 	default:
 		out.OpenFlags = fuse.FOPEN_KEEP_CACHE | fuse.FOPEN_NOFLUSH
 		f.prime(n)

@@ -124,7 +124,7 @@ func (f *filesystem) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.At
 	if modTime, given := in.GetMTime(); given {
 		n.SetModTime(modTime)
 	}
-	out.SetTimeout(f.describe(&n.Node, &out.Attr))
+	out.SetTimeout(f.describe(n, &out.Attr))
 	return f.status("setattr", n.name, err)
 }
 
@@ -168,8 +168,11 @@ func (f *filesystem) Fsync(_ <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
 // Flush is a close. The kernel has sent the file's dirty pages before it.
 func (f *filesystem) Flush(_ <-chan struct{}, in *fuse.FlushIn) fuse.Status {
 	n := f.inodes.get(in.NodeId)
-	defer f.writers.close(in.Fh)
-	return f.status("close", n.name, n.Acknowledge())
+	err := n.Acknowledge()
+	f.writers.close(in.Fh)
+	// A write through another descriptor of the handle must now ask for attributes, and so tell us of itself.
+	f.server.InodeNotify(n.id, -1, 0)
+	return f.status("close", n.name, err)
 }
 
 func (f *filesystem) FsyncDir(cancel <-chan struct{}, in *fuse.FsyncIn) fuse.Status {

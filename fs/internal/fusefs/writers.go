@@ -8,7 +8,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 )
 
-// releasePatience is how long after a close the kernel gets to say that it was the file's last.
+// releasePatience is how long after a close an idle writer counts as done. One that writes is noticed at once.
 const releasePatience = 100 * time.Millisecond
 
 // writers follows the handles that are open for writing. The kernel may hold writes to them
@@ -23,6 +23,8 @@ type writers struct {
 
 type writer struct {
 	inode *inode
+	// mappable says that it is open for reading too. Nothing tells us of a write to a mapping.
+	mappable bool
 	// closed says that a descriptor of the handle was closed. The kernel waits for
 	// that FLUSH, whereas it sends RELEASE in the background, and drops it at an unmount.
 	closed  bool
@@ -31,10 +33,10 @@ type writer struct {
 	failure fuse.Status
 }
 
-func (w *writers) add(handle uint64, n *inode) {
+func (w *writers) add(handle uint64, n *inode, mappable bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.handles[handle] = &writer{inode: n}
+	w.handles[handle] = &writer{inode: n, mappable: mappable}
 	w.setDoubt(w.handles[handle], true)
 }
 
@@ -52,15 +54,32 @@ func (w *writers) setDoubt(h *writer, doubted bool) {
 	}
 }
 
-// close takes a handle to be done with, until it proves to have another descriptor or a mapping.
+// close takes a handle to be done with, until it proves to have another descriptor.
+// One that may have a mapping stays in doubt until its release.
 func (w *writers) close(handle uint64) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if h := w.handles[handle]; h != nil {
-		h.closed = true
+	h := w.handles[handle]
+	if h == nil {
+		return
+	}
+	h.closed = true
+	if !h.mappable {
 		w.setDoubt(h, false)
 		time.AfterFunc(releasePatience, func() { w.doubt(handle, true) })
 	}
+}
+
+// trusted reports whether n has a handle that is taken to be done with.
+func (w *writers) trusted(n *inode) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, h := range w.handles {
+		if h.inode == n && h.closed && !h.doubted {
+			return true
+		}
+	}
+	return false
 }
 
 func (w *writers) release(handle uint64) {
