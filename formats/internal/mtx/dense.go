@@ -83,7 +83,7 @@ func (r *valueReader) refill() error {
 	var workers errgroup.Group
 	for _, b := range blocks {
 		workers.Go(func() error {
-			p, err := r.file.load(b, withValues)
+			p, err := r.file.load(b)
 			if err != nil {
 				return err
 			}

@@ -1,6 +1,7 @@
 package mtx
 
 import (
+	"bytes"
 	"fmt"
 	"math"
 	"sync"
@@ -17,9 +18,9 @@ type parsed struct {
 	mistake error
 }
 
-var parsedPool = sync.Pool{New: func() any { return &parsed{text: make([]byte, blockSize)} }}
+var parsedPool = sync.Pool{New: func() any { return &parsed{text: make([]byte, blockSize+1+lookAhead)} }}
 
-// detail says what is needed of the entries.
+// detail says what is needed of the entries. Floats are checked in either case.
 type detail bool
 
 const (
@@ -29,23 +30,28 @@ const (
 
 func (p *parsed) parse(h *header, detail detail) {
 	p.entries, p.lineOf, p.lines, p.mistake = p.entries[:0], p.lineOf[:0], 0, nil
-	plain := h.plainLines(detail == placesOnly)
+	plain := h.plainLines(detail)
 	words := make([][]byte, 0, 4)
-	for rest := p.text; len(rest) > 0 && p.mistake == nil; {
-		var e entry
+	rest := p.text
+	if !bytes.HasSuffix(rest, []byte("\n")) {
+		rest = append(rest, '\n')
+	}
+	for len(rest) > 0 && p.mistake == nil {
 		p.lines++
-		if length := plain.parse(rest, &e); length > 0 {
-			p.entries, p.lineOf, rest = append(p.entries, e), append(p.lineOf, p.lines), rest[length:]
+		p.entries = append(p.entries, entry{})
+		e := &p.entries[len(p.entries)-1]
+		if length := plain.parse(rest, e); length > 0 {
+			p.lineOf, rest = append(p.lineOf, p.lines), rest[length:]
 			continue
 		}
 		var line []byte
 		line, rest = cutLine(rest)
-		if words = appendWords(words[:0], line); len(words) == 0 {
-			continue
+		if words = appendWords(words[:0], line); len(words) > 0 {
+			if *e, p.mistake = h.parseEntry(words); p.mistake == nil {
+				p.lineOf = append(p.lineOf, p.lines)
+			}
 		}
-		if e, p.mistake = h.parseEntry(words); p.mistake == nil {
-			p.entries, p.lineOf = append(p.entries, e), append(p.lineOf, p.lines)
-		}
+		p.entries = p.entries[:len(p.lineOf)]
 	}
 }
 

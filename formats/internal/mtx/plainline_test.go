@@ -1,7 +1,11 @@
 package mtx
 
 import (
+	"fmt"
+	"math"
+	"math/rand/v2"
 	"slices"
+	"strconv"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -18,7 +22,7 @@ func TestPlainLinesAgreeWithTheGeneralParser(t *testing.T) {
 			for i := range 4 * len(fields) {
 				h := &header{coordinate: i%2 == 0, symmetry: []symmetry{general, skew}[i/2%2], field: fields[i/4], rows: 3, cols: 3}
 				var got entry
-				length := h.plainLines(false).parse([]byte(line+"1234567"), &got)
+				length := h.plainLines(withValues).parse([]byte(line + "12345678")[:len(line)], &got)
 				if length == 0 || !h.coordinate && h.field == patternField {
 					continue
 				}
@@ -32,6 +36,28 @@ func TestPlainLinesAgreeWithTheGeneralParser(t *testing.T) {
 		}
 	})
 	require.Greater(t, taken, 100)
+}
+
+func TestPlainFloatsAreRoundedAsStrconvRoundsThem(t *testing.T) {
+	check := func(word string) {
+		want, err := strconv.ParseFloat(word, 64)
+		require.NoError(t, err)
+		got, end := plainFloat([]byte(word + "\n12345678")[:len(word)+1], 0, withValues)
+		if end != len(word) || math.Float64bits(got) != math.Float64bits(want) {
+			t.Fatalf("%s gave %v, up to %d", word, got, end)
+		}
+	}
+	for _, word := range []string{"0", "-0.0", "1.", "9999999999999999999", "18446744073709551617", "1e-27", "1e-28", "1E+2"} {
+		check(word)
+	}
+	random := rand.New(rand.NewPCG(1, 2))
+	for range 100_000 {
+		check(fmt.Sprintf("%de%d", random.Uint64()>>random.IntN(64), 2-random.IntN(32)))
+		check(strconv.FormatFloat(random.NormFloat64(), "ef"[random.IntN(2)], random.IntN(20), 64))
+		// Halfway between two floats, and to either side of that.
+		places, odd := random.IntN(4), (1<<53+random.Uint64N(1<<53))|1
+		check(fmt.Sprintf("%de-%d", odd*powersOfFive[places]+random.Uint64N(3)-1, places))
+	}
 }
 
 func TestSortCells(t *testing.T) {

@@ -36,7 +36,7 @@ func read(in model.Input) (*model.Container, error) {
 	if err != nil {
 		return nil, streamError(err, 1)
 	}
-	s := &scan{file: &file{text: in.Source}}
+	s := &scan{file: &file{text: in.Source}, order: order{row: -1, col: -1}}
 	if err := s.run(t); err != nil {
 		return nil, err
 	}
@@ -49,10 +49,8 @@ func read(in model.Input) (*model.Container, error) {
 	}
 	matrix := &model.Tensor{Name: torchsla.MatrixName, Shape: []int64{f.rows, f.cols}}
 	if f.coordinate {
-		if s.notByRow && s.notByColumn {
-			if err := f.addUpRepeats(); err != nil {
-				return nil, err
-			}
+		if err := s.addUpRepeats(); err != nil {
+			return nil, err
 		}
 		matrix.Layout, matrix.Parts = model.SparseCOO, f.sparse(in.Cache)
 		matrix.Parts[1].Stored = &model.Stored{File: in.Name, Encoding: t.encoding()}
@@ -85,12 +83,10 @@ type oddDiagonal struct {
 type scan struct {
 	*file
 	offset, lines, seen int64
-	// Entries that rise strictly, in either order, name no cell twice.
-	previous              entry
-	notByRow, notByColumn bool
-	column                int64 // of the array form's next entry on the diagonal
-	oddDiagonal           int64 // entries there that the symmetry forbids
-	commentBytes          int64 // after the size line
+	order               order
+	column              int64 // of the array form's next entry on the diagonal
+	oddDiagonal         int64 // entries there that the symmetry forbids
+	commentBytes        int64 // after the size line
 }
 
 func (s *scan) run(text io.Reader) error {
@@ -164,14 +160,17 @@ func (s *scan) skipPreamble(data []byte) ([]byte, error) {
 
 func (s *scan) addBlock(p *parsed, offset int64) error {
 	b := block{offset: offset, size: int64(len(p.text)), line: s.lines, first: s.seen, count: int64(len(p.entries))}
-	for i, e := range p.entries {
-		if err := s.addEntry(e); err != nil {
-			return &lineError{s.lines + int64(p.lineOf[i]), err}
-		}
-		if s.hasMirror(e) {
-			b.mirrors++
-		}
+	if left := s.entries - s.seen; b.count > left {
+		cause := fmt.Errorf("there are more entries than the %d that the size line gives", s.entries)
+		return &lineError{s.lines + int64(p.lineOf[left]), cause}
 	}
+	if s.coordinate {
+		s.checkOrder(p.entries)
+	}
+	if s.symmetry != general {
+		b.mirrors = s.countMirrors(p.entries)
+	}
+	s.seen += b.count
 	if s.lines += int64(p.lines); p.mistake != nil {
 		return &lineError{s.lines, p.mistake}
 	}
@@ -182,34 +181,31 @@ func (s *scan) addBlock(p *parsed, offset int64) error {
 	return nil
 }
 
-func (s *scan) addEntry(e entry) error {
-	if s.seen == s.entries {
-		return fmt.Errorf("there are more entries than the %d that the size line gives", s.entries)
+// countMirrors also counts what is odd on the diagonal.
+func (s *scan) countMirrors(entries []entry) (mirrors int64) {
+	for i, e := range entries {
+		onDiagonal := s.coordinate && e.row == e.col
+		if !s.coordinate && s.symmetry == hermitian && s.seen+int64(i) == s.columnStart(s.column) {
+			s.column, onDiagonal = s.column+1, true
+		}
+		if onDiagonal && !s.symmetry.allowsOnDiagonal(e.value) {
+			s.oddDiagonal++
+		}
+		if e.row != e.col {
+			mirrors++
+		}
 	}
-	onDiagonal := s.coordinate && e.row == e.col
-	if !s.coordinate && s.symmetry == hermitian && s.seen == s.columnStart(s.column) {
-		s.column, onDiagonal = s.column+1, true
-	}
-	if onDiagonal && !s.symmetry.allowsOnDiagonal(e.value) {
-		s.oddDiagonal++
-	}
-	if last := s.previous; s.seen > 0 {
-		s.notByRow = s.notByRow || e.row < last.row || e.row == last.row && e.col <= last.col
-		s.notByColumn = s.notByColumn || e.col < last.col || e.col == last.col && e.row <= last.row
-	}
-	s.previous = e
-	s.seen++
-	return nil
+	return mirrors
 }
 
 // load parses a block again. The caller returns the result to parsedPool.
-func (f *file) load(b block, detail detail) (*parsed, error) {
+func (f *file) load(b block) (*parsed, error) {
 	p := parsedPool.Get().(*parsed)
 	p.text = p.text[:b.size]
 	if err := mmapio.ReadFull(f.text, p.text, b.offset); err != nil {
 		return nil, err
 	}
-	if p.parse(&f.header, detail); p.mistake != nil || int64(len(p.entries)) != b.count {
+	if p.parse(&f.header, withValues); p.mistake != nil || int64(len(p.entries)) != b.count {
 		return nil, mmapio.ErrChanged
 	}
 	return p, nil

@@ -197,6 +197,20 @@ func TestLinesAndRepeatsAreFollowedAcrossBlocks(t *testing.T) {
 	require.ErrorContains(t, err, fmt.Sprintf("line %d:", entries+3))
 }
 
+func TestALateEntryIsAddedToOneAmongSortedBlocks(t *testing.T) {
+	const size = 100
+	text := fmt.Appendf(nil, "%scoordinate real general\n%d %d %d\n", banner, size, size, size*size+1)
+	want := make([]complex128, size*size)
+	for i := range want {
+		text, want[i] = fmt.Appendf(text, "%d %d %80d\n", i/size+1, i%size+1, i), complex(float64(i), 0)
+	}
+	require.Greater(t, len(text), 3*blockSize)
+	want[2] += 0.5
+	c := mustRead(t, string(text)+"1 3 0.5")
+	require.EqualValues(t, 8*size*size, c.Tensors[0].Parts[0].Data.Size())
+	require.Equal(t, want, elements(t, c))
+}
+
 func TestAnArrayIsGatheredAcrossBlocks(t *testing.T) {
 	const size = 130
 	text := fmt.Appendf(nil, "%sarray complex skew-symmetric\n%d %d\n", banner, size, size)
