@@ -190,7 +190,9 @@ func (s *cached) readAhead(off, length int64) {
 	limit := min(s.cache.size/4, int64(2+2*runtime.GOMAXPROCS(0))<<20)
 	last := s.blockAt(off + min(length+min(ahead, limit), s.cache.size/2, s.size-off) - 1)
 	if s.stream != nil {
-		s.stream.decodeThrough(last)
+		if s.stream.decodeThrough(last); s.run > slotSize {
+			s.stream.startSuccessors()
+		}
 		return
 	}
 	for s.horizon = max(s.horizon, first+1); s.horizon <= last && len(s.cache.queue) < maxQueue; s.horizon++ {

@@ -24,6 +24,7 @@ type stream struct {
 	source    *cached
 	decoder   decoder
 	blockSize int64
+	successor *stream // see [InSeries]
 
 	busy    bool          // a goroutine is using the decoder
 	parking *list.Element // in the cache's list, while the decoder is idle and open

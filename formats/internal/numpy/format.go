@@ -109,6 +109,7 @@ func readArchive(c *model.Container, in model.Input) error {
 		return err
 	}
 	var damage error
+	var arrays []mmapio.Source
 	for i, entry := range archive.Entries {
 		if i%headsAtOnce == 0 {
 			zipfile.PrefetchHeads(archive.Entries[i:min(i+headsAtOnce, len(archive.Entries))])
@@ -119,7 +120,8 @@ func readArchive(c *model.Container, in model.Input) error {
 		case archive.Find(entry.Name) != entry:
 			err = unsupported("a later member has the same name, and NumPy takes that")
 		case isArray(entry.Name):
-			err = addEntry(c, entry, in)
+			data := entry.Data(in.Cache)
+			arrays, err = append(arrays, data), addEntry(c, entry, data, in)
 		case !model.ValidFileName(entry.Name):
 			err = unsupported("its name is no plain path")
 		default:
@@ -136,6 +138,9 @@ func readArchive(c *model.Container, in model.Input) error {
 			damage = fmt.Errorf("array %q: %w", entry.Name, err)
 		}
 	}
+	if _, local := mmapio.Locate(in.Source, 0); local { // A wrong guess would cost a download.
+		mmapio.InSeries(arrays)
+	}
 	c.Origin.LeftOut = append(c.Origin.LeftOut, archive.Trailing...)
 	if c.Origin.Verify = func() error { return damage }; len(c.Tensors) == 0 {
 		return damage
@@ -143,8 +148,7 @@ func readArchive(c *model.Container, in model.Input) error {
 	return nil
 }
 
-func addEntry(c *model.Container, entry *zipfile.Entry, in model.Input) error {
-	data := entry.Data(in.Cache)
+func addEntry(c *model.Container, entry *zipfile.Entry, data mmapio.Source, in model.Input) error {
 	a, err := readMember(entry, data)
 	if err != nil {
 		return err
