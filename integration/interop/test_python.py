@@ -108,6 +108,16 @@ def test_failures_have_the_commands_message(plain, tmp_path):
         model["large"]
 
 
+def test_damage_in_the_middle_of_a_read_has_its_message(tmp_path):
+    path = tmp_path / "m.npz"
+    np.savez(path, w=TENSORS["large"][:200])
+    damaged = bytearray(path.read_bytes())
+    damaged[len(damaged) // 2] ^= 1
+    path.write_bytes(damaged)
+    with package.open(path) as model, pytest.raises(package.Error, match="CRC"):
+        model["w"]
+
+
 def test_a_replaced_file_is_not_mapped(plain, tmp_path):
     with package.open(plain) as model:
         save_file(

@@ -71,28 +71,33 @@ func (t Tree) size(w http.ResponseWriter, r *http.Request) error {
 	return err
 }
 
-// maxRead bounds the memory of one request.
-const maxRead = 4 << 20
+// pieceSize keeps decoded bytes in the processor's cache until they are sent.
+const pieceSize = 256 << 10
 
+var buffers = sync.Pool{New: func() any { return new([pieceSize]byte) }}
+
+// read cuts its answer short at a failure after the first piece. The client asks for the rest, and so gets the message.
 func (t Tree) read(w http.ResponseWriter, r *http.Request) error {
 	path := r.FormValue("path")
-	offset, errOffset := strconv.ParseUint(r.FormValue("offset"), 10, 63)
-	length, errLength := strconv.ParseUint(r.FormValue("length"), 10, 63)
-	if errOffset != nil || errLength != nil || length > maxRead {
-		return fmt.Errorf("a read needs an offset, and a length of at most %d", maxRead)
+	offset, errOffset := strconv.ParseUint(r.FormValue("offset"), 10, 62)
+	length, errLength := strconv.ParseUint(r.FormValue("length"), 10, 62)
+	if errOffset != nil || errLength != nil {
+		return errors.New("a read needs an offset and a length")
 	}
 	data, err := t.File(path)
 	if err != nil {
 		return err
 	}
-	buffer := buffers.Get().(*[maxRead]byte)
+	buffer := buffers.Get().(*[pieceSize]byte)
 	defer buffers.Put(buffer)
-	if err := mmapio.ReadFull(data, buffer[:length], int64(offset)); err != nil {
-		return fmt.Errorf("%s: %w", path, err)
-	}
 	w.Header().Set("Content-Length", r.FormValue("length")) // Chunks would cost the client a copy.
-	_, err = w.Write(buffer[:length])
-	return err
+	for sent := uint64(0); sent < length && err == nil; sent += pieceSize {
+		piece := buffer[:min(pieceSize, length-sent)]
+		if err = mmapio.ReadFull(data, piece, int64(offset+sent)); err == nil {
+			_, err = w.Write(piece)
+		} else if sent == 0 {
+			return fmt.Errorf("%s: %w", path, err)
+		}
+	}
+	return nil
 }
-
-var buffers = sync.Pool{New: func() any { return new([maxRead]byte) }}

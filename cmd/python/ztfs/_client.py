@@ -13,12 +13,20 @@ from urllib.parse import urlencode
 
 from ztfs._command import Error
 
-_PIECE = 1 << 20
+# A thread asks for this much at a time.
+_LEAST, _MOST = 1 << 20, 16 << 20
 _THREADS = min(2 * (os.cpu_count() or 1), 16)
 
 
 class Missing(Error):
     """The tree has no such file."""
+
+
+class _Socket(socket.socket):
+    """Fills a buffer in one system call, and not in one turn of the interpreter for each packet."""
+
+    def recv_into(self, buffer: Any, nbytes: int = 0, flags: int = socket.MSG_WAITALL) -> int:
+        return super().recv_into(buffer, nbytes, flags)
 
 
 @dataclass(frozen=True)
@@ -30,10 +38,11 @@ class Client:
     @contextmanager
     def _request(self, route: str, **query: str | int) -> Iterator[http.client.HTTPResponse]:
         with closing(http.client.HTTPConnection("ztfs")) as connection:
-            connection.sock = socket.socket(socket.AF_UNIX)
+            connection.sock = _Socket(socket.AF_UNIX)
             try:
                 connection.sock.connect(self.socket_path)
-                connection.request("GET", f"{route}?{urlencode(query, errors='surrogateescape')}")
+                target = f"{route}?{urlencode(query, errors='surrogateescape')}"
+                connection.request("GET", target, headers={"Connection": "close"})
                 response = connection.getresponse()
                 if response.status != http.client.OK:
                     kind = Missing if response.status == http.client.NOT_FOUND else Error
@@ -51,16 +60,18 @@ class Client:
             return int(response.read())
 
     def read_into(self, buffer: memoryview, path: str, offset: int = 0) -> None:
-        def read_piece(start: int) -> None:
-            piece = buffer[start : start + _PIECE]
-            with self._request("/read", path=path, offset=offset + start, length=len(piece)) as response:
-                if response.readinto(piece) < len(piece):
-                    raise ConnectionResetError
+        share = min(max(len(buffer) // _THREADS + 1, _LEAST), _MOST)
 
-        if len(buffer) <= _PIECE:
-            return read_piece(0)
+        def read_share(start: int) -> None:
+            end = min(start + share, len(buffer))
+            while start < end:  # A failure cuts the answer short, and is told to the next request.
+                with self._request("/read", path=path, offset=offset + start, length=end - start) as response:
+                    start += response.readinto(buffer[start:end])
+
+        if len(buffer) <= share:
+            return read_share(0)
         with ThreadPoolExecutor(_THREADS) as pool:
-            list(pool.map(read_piece, range(0, len(buffer), _PIECE)))
+            list(pool.map(read_share, range(0, len(buffer), share)))
 
 
 class RawFile(io.RawIOBase):
