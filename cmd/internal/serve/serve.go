@@ -40,11 +40,18 @@ func Serve(ctx context.Context, tree Tree, ready func(socket string)) error {
 	routes.Handle("GET /index", handler(tree.index))
 	routes.Handle("GET /size", handler(tree.size))
 	routes.Handle("GET /read", handler(tree.read))
-	server := &http.Server{Handler: routes}
+	server := &http.Server{Handler: routes, ConnState: widen}
 	go server.Serve(listener) //nolint:errcheck // It ends only by Shutdown.
 	ready(listener.Addr().String())
 	<-ctx.Done()
 	return server.Shutdown(context.Background())
+}
+
+// widen lets us decode a piece while the client takes the last.
+func widen(conn net.Conn, state http.ConnState) {
+	if state == http.StateNew {
+		_ = conn.(*net.UnixConn).SetWriteBuffer(2 * pieceSize) // A narrow one is only slower.
+	}
 }
 
 // handler writes nothing if it fails, so that the client gets the message.
