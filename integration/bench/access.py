@@ -64,13 +64,17 @@ def check_arrays(arrays: Mapping[str, Array], want: Digests) -> None:
         _expect(digest(arrays[name]), expected, f"tensor {name!r}")
 
 
+def file_digest(path: str | Path) -> int:
+    got = xxh3_64()
+    with open(path, "rb", buffering=0) as file:
+        while count := file.readinto(_buffer):
+            got.update(_buffer[:count])
+    return int(got.intdigest())
+
+
 def check_files(root: Path, want: Digests) -> None:
     for path, expected in zip(files(root, want), want.values(), strict=True):
-        got = xxh3_64()
-        with open(path, "rb", buffering=0) as file:
-            while count := file.readinto(_buffer):
-                got.update(_buffer[:count])
-        _expect(got.intdigest(), expected, path)
+        _expect(file_digest(path), expected, path)
 
 
 def _within(path: Path) -> list[str]:

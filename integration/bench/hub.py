@@ -7,6 +7,8 @@ from huggingface_hub import snapshot_download
 from bench.workspace import Unavailable
 
 GPT2 = "openai-community/gpt2"
+DINOV2 = "facebook/dinov2-small"
+WHISPER = "openai/whisper-small"
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 

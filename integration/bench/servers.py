@@ -14,7 +14,7 @@ from bench import access, mounts
 from bench.formats import FORMATS
 from bench.measure import Stopwatch
 from bench.models import Digests, Model
-from bench.workspace import REPOSITORY, Workspace, program, run
+from bench.workspace import Workspace, go_program, program, run
 
 # Cold has nothing in the page cache, first has the container, and repeated has the mounted files too.
 State = Literal["cold", "first", "repeated"]
@@ -76,20 +76,13 @@ def plain(space: Workspace, model: Model) -> Served:
 
 
 @cache
-def _no_work_binary(space: Workspace) -> Path:
-    binary = space.folder / "nowork"
-    run(program("go"), "build", "-o", binary, "./integration/bench/nowork", cwd=REPOSITORY)
-    return binary
-
-
-@cache
 def _constant_digest(size: int) -> int:
     return access.digest(np.full(size, NO_WORK_BYTE, np.uint8))
 
 
 def no_work(space: Workspace, model: Model) -> Served:
     folder = _plain_files(space, model)
-    mount = partial(mounts.peer, [_no_work_binary(space), folder], announces=True)
+    mount = partial(mounts.peer, [go_program(space, "nowork"), folder], announces=True)
     return Served(folder, mount, {tensor.name: _constant_digest(tensor.size) for tensor in model.tensors})
 
 

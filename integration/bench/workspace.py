@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parents[2]
@@ -68,3 +69,10 @@ class Workspace:
                 run("sync", "--file-system", scratch)
                 os.rename(scratch / name, path)
         return path
+
+
+@cache
+def go_program(space: Workspace, name: str) -> Path:
+    """Builds one of the benchmark's own programs."""
+    run(program("go"), "build", "-o", space.folder / name, f"./integration/bench/{name}", cwd=REPOSITORY)
+    return space.folder / name

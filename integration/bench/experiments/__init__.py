@@ -11,6 +11,7 @@ from bench.experiments import (
     importance,
     in_place,
     indexes,
+    interfaces,
     kernels,
     looking,
     many,
@@ -57,6 +58,7 @@ EXPERIMENTS: dict[str, Experiment] = {
     **families.EXPERIMENTS,
     **quantizing.EXPERIMENTS,
     **python.EXPERIMENTS,
+    **interfaces.EXPERIMENTS,
     **scaled.EXPERIMENTS,
     **importance.EXPERIMENTS,
 }

@@ -23,7 +23,7 @@ from bench.workspace import REPOSITORY, Workspace, run
 Arrays = Iterator[tuple[str, Array]]
 
 
-def _package(space: Workspace) -> Any:
+def import_package(space: Workspace) -> Any:
     """Imports the checkout's package, with the binary under test."""
     sys.path.insert(0, str(REPOSITORY / "cmd/python"))
     os.environ["PATH"] = f"{space.ztfs.parent}{os.pathsep}{os.environ['PATH']}"
@@ -42,7 +42,7 @@ def _with_gguf(path: Path) -> Arrays:
 def _compare(
     space: Workspace, path: Path, peer: str, library: Callable[[Path], Arrays], **steps: str
 ) -> dict[str, float]:
-    package, results = _package(space), []
+    package, results = import_package(space), []
 
     def ours(path: Path) -> Arrays:
         with package.open(path, **steps) as model:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +17,7 @@ from bench import access, mounts
 from bench.measure import Peaks, Stopwatch, contest
 from bench.models import Model, matrix
 from bench.results import Experiment, Row, speeds
-from bench.workspace import MIB, REPOSITORY, Unavailable, Workspace, program, run
+from bench.workspace import MIB, Unavailable, Workspace, go_program, program
 
 FILE = "model.safetensors"
 LATENCY, CONNECTION_SPEED = "30ms", 25e6
@@ -64,16 +64,9 @@ def remote_model(space: Workspace) -> Model:
     return Model("remote", [matrix(space, f"layer.{i:02}", 16 * MIB) for i in range(32)], "random")
 
 
-@cache
-def _server_binary(space: Workspace) -> Path:
-    binary = space.folder / "slowserver"
-    run(program("go"), "build", "-o", binary, "./integration/bench/slowserver", cwd=REPOSITORY)
-    return binary
-
-
 @contextmanager
 def slow_server(space: Workspace, flags: Sequence[object], served: object) -> Iterator[Server]:
-    command = map(str, [_server_binary(space), *flags, served])
+    command = map(str, [go_program(space, "slowserver"), *flags, served])
     with subprocess.Popen(list(command), stdout=subprocess.PIPE, text=True) as process:
         try:
             assert process.stdout
