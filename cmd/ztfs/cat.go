@@ -34,8 +34,9 @@ func cat(v *fs.Reader, name string) error {
 	if err != nil {
 		return err
 	}
+	widenPipe(os.Stdout)
 	// Hiding the file's ReadFrom makes the copy use this buffer, and not a small one of its own.
-	if _, err := io.CopyBuffer(struct{ io.Writer }{os.Stdout}, mmapio.NewReader(data), make([]byte, 1<<20)); err != nil {
+	if _, err := io.CopyBuffer(struct{ io.Writer }{os.Stdout}, mmapio.NewReader(data), make([]byte, 256<<10)); err != nil {
 		return fmt.Errorf("%s: %w", name, err)
 	}
 	return nil
