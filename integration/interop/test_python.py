@@ -108,14 +108,27 @@ def test_failures_have_the_commands_message(plain, tmp_path):
         model["large"]
 
 
-def test_damage_in_the_middle_of_a_read_has_its_message(tmp_path):
+@pytest.mark.parametrize("dtype", [None, "float64"], ids=["mapped", "served"])
+def test_damage_has_its_message(tmp_path, dtype):
     path = tmp_path / "m.npz"
     np.savez(path, w=TENSORS["large"][:200])
     damaged = bytearray(path.read_bytes())
     damaged[len(damaged) // 2] ^= 1
     path.write_bytes(damaged)
-    with package.open(path) as model, pytest.raises(package.Error, match="CRC"):
-        model["w"]
+    with package.open(path, dtype=dtype) as model:
+        for read in (lambda: model["w"], lambda: dict(model.items())):
+            with pytest.raises(package.Error, match="CRC"):
+                read()
+
+
+def test_items_come_in_order_and_may_be_left_early(source):
+    with package.open(source) as model:
+        assert [name for name, _ in model.items()] == list(model)
+        for name, array in model.items():
+            assert_same(array, TENSORS[name])
+        unfinished = iter(model.items())
+        next(unfinished)
+    unfinished.close()
 
 
 def test_a_replaced_file_is_not_mapped(plain, tmp_path):

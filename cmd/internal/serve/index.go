@@ -20,6 +20,8 @@ type array struct {
 	DType convert.DType `json:"dtype,omitempty"`
 	Shape []int64       `json:"shape,omitzero"`
 	Plain *plainBytes   `json:"plain,omitempty"`
+	// Digest says that a client which maps all of the tensor must have it checked.
+	Digest bool `json:"digest,omitempty"`
 }
 
 // plainBytes is a place in a local file that the client may map, if the file is still the same.
@@ -47,15 +49,17 @@ func describe(t *model.Tensor) array {
 	case !t.Plain() || t.DType().Block().Elements != 1:
 		a.View = ".as/float32/"
 	default:
-		a.DType, a.Shape, a.Plain = t.DType(), append([]int64{}, t.Shape...), locate(t.Parts[0])
+		part := t.Parts[0]
+		a.DType, a.Shape, a.Plain = t.DType(), append([]int64{}, t.Shape...), locate(mmapio.Unchecked(part.Data))
+		_, unguarded := mmapio.Locate(part.Data, 0)
+		a.Digest = a.Plain != nil && !unguarded
 	}
 	return a
 }
 
-func locate(part model.Part) *plainBytes {
-	extent, isPlain := mmapio.Locate(part.Data, 0)
-	hasDigest := part.Stored != nil && part.Stored.Verify != nil
-	if !isPlain || extent.Length < part.Data.Size() || hasDigest {
+func locate(data mmapio.Source) *plainBytes {
+	extent, isPlain := mmapio.Locate(data, 0)
+	if !isPlain || extent.Length < data.Size() {
 		return nil
 	}
 	info := extent.File.Info()

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	iofs "io/fs"
 	"net"
 	"net/http"
@@ -39,6 +40,7 @@ func Serve(ctx context.Context, tree Tree, ready func(socket string)) error {
 	routes := http.NewServeMux()
 	routes.Handle("GET /index", handler(tree.index))
 	routes.Handle("GET /size", handler(tree.size))
+	routes.Handle("GET /check", handler(tree.check))
 	routes.Handle("GET /read", handler(tree.read))
 	server := &http.Server{Handler: routes, ConnState: widen}
 	go server.Serve(listener) //nolint:errcheck // It ends only by Shutdown.
@@ -97,7 +99,7 @@ func (t Tree) read(w http.ResponseWriter, r *http.Request) error {
 	}
 	buffer := buffers.Get().(*[pieceSize]byte)
 	defer buffers.Put(buffer)
-	w.Header().Set("Content-Length", r.FormValue("length")) // Chunks would cost the client a copy.
+	w.Header().Set("Content-Type", "application/octet-stream")
 	for sent := uint64(0); sent < length && err == nil; sent += pieceSize {
 		piece := buffer[:min(pieceSize, length-sent)]
 		if err = mmapio.ReadFull(data, piece, int64(offset+sent)); err == nil {
@@ -105,6 +107,22 @@ func (t Tree) read(w http.ResponseWriter, r *http.Request) error {
 		} else if sent == 0 {
 			return fmt.Errorf("%s: %w", path, err)
 		}
+	}
+	return nil
+}
+
+// check reads a file through, which checks its digest.
+func (t Tree) check(_ http.ResponseWriter, r *http.Request) error {
+	path := r.FormValue("path")
+	data, err := t.File(path)
+	if err != nil {
+		return err
+	}
+	buffer := buffers.Get().(*[pieceSize]byte)
+	defer buffers.Put(buffer)
+	// Hiding Discard's ReadFrom makes the copy use this buffer.
+	if _, err := io.CopyBuffer(struct{ io.Writer }{io.Discard}, mmapio.NewReader(data), buffer[:]); err != nil {
+		return fmt.Errorf("%s: %w", path, err)
 	}
 	return nil
 }

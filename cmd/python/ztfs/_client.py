@@ -1,12 +1,11 @@
 """Reads files of the tree from `ztfs serve`."""
 
-import http.client
 import io
 import os
 import socket
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlencode
@@ -14,8 +13,8 @@ from urllib.parse import urlencode
 from ztfs._command import Error
 
 # A thread asks for this much at a time.
-_LEAST, _MOST = 1 << 20, 16 << 20
-_THREADS = min(2 * (os.cpu_count() or 1), 16)
+_LEAST, _MOST = 4 << 20, 16 << 20
+THREADS = min(2 * (os.cpu_count() or 1), 16)
 
 
 class Missing(Error):
@@ -36,20 +35,24 @@ class Client:
     socket_path: str
 
     @contextmanager
-    def _request(self, route: str, **query: str | int) -> Iterator[http.client.HTTPResponse]:
-        with closing(http.client.HTTPConnection("ztfs")) as connection:
-            connection.sock = _Socket(socket.AF_UNIX)
-            try:
-                connection.sock.connect(self.socket_path)
-                target = f"{route}?{urlencode(query, errors='surrogateescape')}"
-                connection.request("GET", target, headers={"Connection": "close"})
-                response = connection.getresponse()
-                if response.status != http.client.OK:
-                    kind = Missing if response.status == http.client.NOT_FOUND else Error
+    def _request(self, route: str, **query: str | int) -> Iterator[io.BufferedReader]:
+        """Speaks HTTP/1.0 by itself, since http.client takes longer over a header than ztfs over a small tensor."""
+        request = f"GET {route}?{urlencode(query, errors='surrogateescape')} HTTP/1.0\r\n\r\n"
+        try:
+            with _Socket(socket.AF_UNIX) as connection, connection.makefile("rb") as response:
+                connection.connect(self.socket_path)
+                connection.sendall(request.encode())
+                status = response.readline().split()[1:2]
+                while response.readline().strip():
+                    pass
+                if not status:
+                    raise ConnectionResetError
+                if status != [b"200"]:
+                    kind = Missing if status == [b"404"] else Error
                     raise kind(response.read().decode(errors="replace").strip())
                 yield response
-            except (OSError, http.client.HTTPException) as cause:
-                raise Error("the model is closed, or its ztfs process has ended; open it again") from cause
+        except OSError as cause:
+            raise Error("the model is closed, or its ztfs process has ended; open it again") from cause
 
     def index(self) -> bytes:
         with self._request("/index") as response:
@@ -59,8 +62,13 @@ class Client:
         with self._request("/size", path=path) as response:
             return int(response.read())
 
+    def check(self, path: str) -> None:
+        """Has the child read a file, and so check its digest."""
+        with self._request("/check", path=path):
+            pass
+
     def read_into(self, buffer: memoryview, path: str, offset: int = 0) -> None:
-        share = min(max(len(buffer) // _THREADS + 1, _LEAST), _MOST)
+        share = min(max(len(buffer) // THREADS + 1, _LEAST), _MOST)
 
         def read_share(start: int) -> None:
             end = min(start + share, len(buffer))
@@ -70,7 +78,7 @@ class Client:
 
         if len(buffer) <= share:
             return read_share(0)
-        with ThreadPoolExecutor(_THREADS) as pool:
+        with ThreadPoolExecutor(THREADS) as pool:
             list(pool.map(read_share, range(0, len(buffer), share)))
 
 

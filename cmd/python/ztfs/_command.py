@@ -68,9 +68,9 @@ class Child:
 
     def _new_messages(self) -> str:
         descriptor = self._messages.fileno()
-        text = os.pread(descriptor, os.fstat(descriptor).st_size - self._told, self._told)
-        self._told += len(text)
-        return text.decode(errors="replace")
+        told = self._told  # Threads may race to here. At worst a notice is told twice.
+        self._told = size = os.fstat(descriptor).st_size
+        return os.pread(descriptor, size - told, told).decode(errors="replace")
 
     def tell(self) -> None:
         """Passes on the child's notices. A notebook shows sys.stderr, but not what a child inherits."""

@@ -1,11 +1,13 @@
 """A model as a mapping from names to arrays."""
 
 import io
+import itertools
 import json
 import math
 import operator
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import ItemsView, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
@@ -13,7 +15,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from ztfs._client import Client, Missing, RawFile
+from ztfs._client import THREADS, Client, Missing, RawFile
 from ztfs._command import Child, Error, Flag, StrPath, operand, options
 from ztfs._mapping import Place, map_bytes
 
@@ -36,6 +38,10 @@ class _Tensor:
     dtype: str | None = None
     shape: list[int] | None = None
     plain: Place | None = None
+    digest: bool = False
+
+    def worth_reading_ahead(self) -> bool:
+        return self.shape is not None and math.prod(self.shape) <= 1 << 22 and (self.digest or not self.plain)
 
 
 def _numpy_type(name: str) -> np.dtype[Any]:
@@ -86,9 +92,24 @@ class Model(Mapping[str, NDArray[Any]]):
     def __getitem__(self, name: str) -> NDArray[Any]:
         tensor = self._tensors[name]
         mapped = self._map(tensor)
-        if mapped is not None:
-            return mapped
-        return self._read(tensor.view + tensor.stem, tensor.dtype, tensor.shape)
+        if mapped is None:
+            return self._read(tensor.view + tensor.stem, tensor.dtype, tensor.shape)
+        if tensor.digest:
+            self._client.check(tensor.stem + ".bin")
+        return mapped
+
+    def items(self) -> ItemsView[str, NDArray[Any]]:
+        """Reads a few small tensors ahead, since much of their time is spent waiting for the child."""
+        return _Items(self)
+
+    def _items_ahead(self) -> Iterator[tuple[str, NDArray[Any]]]:
+        early = (name for name, tensor in self._tensors.items() if tensor.worth_reading_ahead())
+        with ThreadPoolExecutor(THREADS) as pool:
+            started: dict[str, Future[NDArray[Any]]] = {}
+            for name in self:
+                for later in itertools.islice(early, THREADS - len(started)):
+                    started[later] = pool.submit(self.__getitem__, later)
+                yield name, started.pop(name).result() if name in started else self[name]
 
     def slice(self, name: str) -> "Slicer":
         """Returns an object that takes NumPy's basic indexing, and reads only what that needs."""
@@ -125,6 +146,13 @@ class Model(Mapping[str, NDArray[Any]]):
         if self._child:
             self._child.tell()
         return array
+
+
+class _Items(ItemsView[str, NDArray[Any]]):
+    _mapping: Model
+
+    def __iter__(self) -> Iterator[tuple[str, NDArray[Any]]]:
+        return self._mapping._items_ahead()
 
 
 class Slicer:
