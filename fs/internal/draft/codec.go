@@ -183,36 +183,3 @@ func (c *codec) explain(cause error, unit int64) error {
 	}
 	return unfit("%w, %s element %d", cause, place, unit*int64(elements))
 }
-
-// Recode returns the stored bytes of the tensor with the values of file. It goes through all of them, to check them.
-func (f Form) Recode(file mmapio.Source, allowed model.Allowed) (mmapio.Source, error) {
-	c, err := f.codecFor(file)
-	if err != nil {
-		return nil, err
-	}
-	stored, chunkSize := f.Tensor.Data(), int64(c.chunkUnits()*c.stored)
-	fill := func(p []byte, off int64) error {
-		room := buffers.Get().(*[chunkBytes]byte)
-		defer buffers.Put(room)
-		for len(p) > 0 {
-			chunk := off / chunkSize
-			data, _ := mmapio.Clip(room[:chunkSize], chunk*chunkSize, stored.Size())
-			changed, err := c.changedSince(stored, chunk)
-			if err = errors.Join(err, mmapio.ReadFull(stored, data, chunk*chunkSize)); err != nil {
-				return err
-			}
-			if _, err := c.encode(data, chunk, changed, allowed); err != nil {
-				return err
-			}
-			n := copy(p, data[off%chunkSize:])
-			p, off = p[n:], off+int64(n)
-		}
-		return nil
-	}
-	for chunk := range c.chunks() {
-		if err := fill(make([]byte, 1), chunk*chunkSize); err != nil {
-			return nil, err
-		}
-	}
-	return mmapio.Func(stored.Size(), fill), nil
-}

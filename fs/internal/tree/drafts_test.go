@@ -158,6 +158,17 @@ func TestWhatATensorCannotTakeIsKeptUntilItIsCorrected(t *testing.T) {
 	require.ErrorContains(t, err, "block that starts at element 32")
 }
 
+func TestAKeptDraftDoesNotUndoALaterWrite(t *testing.T) {
+	u := newUser(t, ReadWrite, model.NewTensor("w", convert.Float16, []int64{2}, mmapio.Zeros(4)))
+	require.ErrorIs(t, u.patch(".as/float32/w.bin", 0, float32s(0.1, 1e9)), draft.ErrUnfit)
+	_, err := u.Changes(model.Allowed{model.Overflow})
+	require.NoError(t, err)
+
+	u.write("w.bin", "\x00\x44\x00\x44")
+	_, err = u.Changes(model.AllLosses())
+	require.ErrorContains(t, err, "changed in another way since; correct it, or remove w.float32.draft")
+}
+
 func TestOnlyPlainViewsOfPlainWeightsTakeWrites(t *testing.T) {
 	tensors := []*model.Tensor{
 		ramp(convert.BFloat16, 256),
