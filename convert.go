@@ -52,7 +52,11 @@ func (c ConvertOptions) resolve() (fs.Options, error) {
 	o := fs.Options{Steps: steps, Log: log.Default()}
 	o.Settings = fs.Settings{Format: c.Format, MaxShardSize: c.MaxShardSize, Force: c.Force}
 	// The pack applies the dtype, since the format may keep some tensors wide.
-	o.Settings.DType = step.Types(strings.Join(steps["dtype"], "\n"))
+	for _, argument := range steps["dtype"] {
+		if o.Settings.DType, err = o.Settings.DType.With(argument); err != nil {
+			return fs.Options{}, err
+		}
+	}
 	delete(steps, "dtype")
 	if len(c.Allow) > 0 {
 		o.Allowed, err = model.ParseAllowed(strings.Join(c.Allow, ","))

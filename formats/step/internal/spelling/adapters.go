@@ -178,5 +178,5 @@ func withColumns(shape []int64, columns int64) []int64 {
 }
 
 func (t *translation) addAdapted(weight string, down, up *model.Tensor) {
-	t.result = append(t.result, renamed(down, weight+".lora_a"), renamed(up, weight+".lora_b"))
+	t.result = append(t.result, down.WithName(weight+".lora_a"), up.WithName(weight+".lora_b"))
 }

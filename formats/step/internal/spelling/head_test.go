@@ -27,7 +27,7 @@ func TestAnEmbedderNeedsNoHead(t *testing.T) {
 func TestAHeadThatLlamaCppWouldIgnoreMustEqualTheEmbeddings(t *testing.T) {
 	source := checkpoint(t, "gemma2", nil)
 	embedding := find(t, source, "model.embed_tokens.weight")
-	same := toGGUF(t, adding(source, renamed(embedding, "lm_head.weight")))
+	same := toGGUF(t, adding(source, embedding.WithName("lm_head.weight")))
 	modeltest.RequireSameTensors(t, toGGUF(t, source).Tensors, same.Tensors)
 
 	there, err := ForLlamaCpp(adding(source, counting("lm_head.weight", 7, embedding.Shape...)), Env{})

@@ -100,7 +100,7 @@ func (r renumbering) tensors() []*model.Tensor {
 			if name == tensor.Name {
 				byLayer[layer] = append(byLayer[layer], tensor)
 			} else {
-				byLayer[layer] = append(byLayer[layer], renamed(tensor, name))
+				byLayer[layer] = append(byLayer[layer], tensor.WithName(name))
 			}
 		}
 	}

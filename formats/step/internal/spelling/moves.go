@@ -14,12 +14,6 @@ import (
 // The moves in this file take a tensor as a flat run of elements. Whole blocks move as they are stored, so
 // quantized rows are never quantized again. A move that would cut a block gives float32.
 
-func renamed(tensor *model.Tensor, name string) *model.Tensor {
-	changed := *tensor
-	changed.Name = name
-	return &changed
-}
-
 func withData(tensor *model.Tensor, dtype convert.DType, shape []int64, data mmapio.Source) *model.Tensor {
 	changed := model.NewTensor(tensor.Name, dtype, shape, data)
 	changed.Attributes = tensor.Attributes
@@ -107,7 +101,7 @@ func (t *translation) ofOneType(pieces []*model.Tensor) (convert.DType, []mmapio
 // concatenate fills a place with the pieces, as ranges of their files if they are of one type.
 func (t *translation) concatenate(p place, pieces []*model.Tensor) *model.Tensor {
 	if len(pieces) == 1 {
-		return renamed(t.reshaped(pieces[0], p.shape), p.name)
+		return t.reshaped(pieces[0], p.shape).WithName(p.name)
 	}
 	dtype, data := t.ofOneType(pieces)
 	return model.NewTensor(p.name, dtype, p.shape, mmapio.Join(data...))

@@ -76,7 +76,7 @@ func (t *translation) addTower() {
 		t.stackExperts()
 	}
 	for i, tensor := range t.result {
-		t.result[i] = renamed(tensor, s.textName(tensor.Name))
+		t.result[i] = tensor.WithName(s.textName(tensor.Name))
 	}
 	t.result = append(t.result, v.result...)
 	t.nestConfig(s, v.config)
@@ -121,7 +121,7 @@ func (t *translation) towerFromGGUF(s *seeing) {
 		if s.tower == gemma3Tower {
 			name = strings.Replace(name, "vision_tower.", "vision_tower.vision_model.", 1)
 		}
-		t.result = append(t.result, renamed(tensor, s.towerPrefix+name))
+		t.result = append(t.result, tensor.WithName(s.towerPrefix+name))
 	}
 	t.accountForRest()
 }

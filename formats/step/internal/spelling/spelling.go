@@ -180,7 +180,7 @@ func (t *translation) loadable() (*model.Model, error) {
 	}
 	for _, tensor := range t.model.Tensors {
 		if name := model.LoadedName(tensor.Name); name != tensor.Name {
-			tensor = renamed(tensor, name)
+			tensor = tensor.WithName(name)
 		}
 		pieces := []*model.Tensor{tensor}
 		if mlxExperts.MatchString(tensor.Name) {

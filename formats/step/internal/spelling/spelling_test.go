@@ -262,7 +262,7 @@ func TestGemma3LeavesItsVisionTower(t *testing.T) {
 		"text_config": tinyConfig("gemma3_text", nil)})
 	whole.Tensors = []*model.Tensor{counting("vision_tower.patch.weight", 0, 2)}
 	for _, tensor := range text.Tensors {
-		whole.Tensors = append(whole.Tensors, renamed(tensor, "language_model."+tensor.Name))
+		whole.Tensors = append(whole.Tensors, tensor.WithName("language_model."+tensor.Name))
 	}
 	modeltest.RequireSameTensors(t, toGGUF(t, text).Tensors, toGGUF(t, whole).Tensors)
 }

@@ -204,7 +204,7 @@ func (t *translation) tensorsFromGGUF() {
 			continue
 		}
 		for i, tensor := range t.slotToTorch(s, slices.Clone(tensors)) {
-			t.add(tensors, renamed(t.dequantized(tensor), t.family.torchName(s, s.torch[i])))
+			t.add(tensors, t.dequantized(tensor).WithName(t.family.torchName(s, s.torch[i])))
 		}
 	}
 	t.accountForRest()
