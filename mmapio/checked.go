@@ -55,6 +55,19 @@ func CheckNow(src Source) error {
 	return c.finish()
 }
 
+// checkFirst is for a reader that will take size bytes of src in small scattered reads. If that is most
+// of a local [Checked] source, one pass for the digest costs far less than the guard on each read.
+func checkFirst(src Source, size int64) error {
+	c, ok := src.(checked)
+	if !ok || size <= c.whole.Size()/2 {
+		return nil
+	}
+	if _, local := Locate(c.whole, 0); !local {
+		return nil
+	}
+	return CheckNow(src)
+}
+
 // Unchecked returns src without the guard of [Checked].
 func Unchecked(src Source) Source {
 	if c, ok := src.(checked); ok {
@@ -117,7 +130,8 @@ func (c *check) see(p []byte, off int64) error {
 		}
 	}
 	end := off + int64(len(p))
-	if off <= c.hashed && c.hashed < end {
+	inTurn := off <= c.hashed && c.hashed < end
+	if inTurn {
 		c.hash(p[c.hashed-off:])
 	} else if off > c.hashed && len(c.ahead) < maxAhead {
 		if c.ahead == nil {
@@ -126,10 +140,13 @@ func (c *check) see(p []byte, off int64) error {
 		c.ahead[off] = max(c.ahead[off], end)
 	}
 	c.seen += int64(len(p))
-	if c.seen >= c.due {
+	switch {
+	case c.seen >= c.due:
 		return c.finish()
+	case inTurn:
+		return c.catchUp()
 	}
-	return c.catchUp()
+	return nil
 }
 
 func (c *check) hash(p []byte) {

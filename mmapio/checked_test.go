@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"errors"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -73,4 +75,21 @@ func TestCheckedTakesAFailedReadForNoDamage(t *testing.T) {
 	require.ErrorIs(t, err, ErrTemporary)
 	failure = nil
 	require.NoError(t, CheckNow(src))
+}
+
+func TestATransposedLocalArrayIsCheckedBeforeItsFirstRow(t *testing.T) {
+	const side = 2048
+	good := sample()[:side*side]
+	path := filepath.Join(t.TempDir(), "array")
+	require.NoError(t, os.WriteFile(path, good, 0o600))
+	file, err := Open(path)
+	require.NoError(t, err)
+	defer file.Close()
+	for want, failure := range map[*[]byte]error{&good: nil, new([]byte): ErrCorrupt} {
+		src := Checked(file, func() Digest { return &sameAs{want: *want} })
+		row, err := Head(smallCache(t, t.TempDir()).FromColumnMajor(src, 1, side, side), 2)
+		if require.ErrorIs(t, err, failure); err == nil {
+			require.Equal(t, []byte{good[0], good[side]}, row)
+		}
+	}
 }

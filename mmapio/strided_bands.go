@@ -37,6 +37,9 @@ func (c *Cache) Strided(src Source, offset int64, itemSize int, shape, strides [
 		row = run
 	}
 	return c.Bands(array.Size(), row, bandBytes/row, func(dst []byte, off int64) error {
+		if err := checkFirst(src, array.Size()); err != nil {
+			return err
+		}
 		return ReadFull(array, dst, off)
 	})
 }
