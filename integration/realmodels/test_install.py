@@ -1,6 +1,7 @@
 """The Python package installs as the README says, and then reads and mounts a real model."""
 
 import os
+import platform
 import subprocess
 import sys
 from pathlib import Path
@@ -21,9 +22,8 @@ with ztfs.open(sys.argv[1]) as model, ztfs.mount(sys.argv[1], ro=True) as folder
 def test_a_new_environment_reads_and_mounts(cache_folder, state_dir, tmp_path, way):
     requirement = f"git+file://{REPOSITORY}#subdirectory=cmd/python"
     if way == "wheel":
-        build = [sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", tmp_path, "./cmd/python"]
-        subprocess.run(build, cwd=REPOSITORY, check=True)
-        (requirement,) = tmp_path.glob("*.whl")
+        subprocess.run(["make", "dist", f"PYTHON={sys.executable}"], cwd=REPOSITORY, check=True)
+        (requirement,) = REPOSITORY.glob(f"dist/*_{platform.machine()}.whl")
     subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
     subprocess.run([tmp_path / "venv/bin/pip", "install", "-q", "--no-compile", requirement], check=True)
 
