@@ -23,7 +23,7 @@ from realmodels import manual_inputs
 REPOSITORY = Path(__file__).parents[2]
 MANUAL = REPOSITORY / "docs"
 BLOCK = re.compile(r"^```(sh|console|python)\n(.*?)^```", re.DOTALL | re.MULTILINE)
-# interop/test_python.py runs python.md. The other two are about building and timing ztfs.
+# interop/test_python.py runs python.md. The other two have no examples.
 NOT_RUN_HERE = {"architecture.md", "performance.md", "python.md"}
 HAVE_THEIR_OWN_TEST = {"cluster.md", "libraries.md", "recipes.md"}
 PAGES = sorted(
