@@ -29,7 +29,7 @@ func (e *Editor) Mount(dir string, options MountOptions, needed ...string) (*Ser
 // files or the needed paths, since opening one would call back into the mount.
 func (r *Reader) Mount(dir string, options MountOptions, needed ...string) (*Server, error) {
 	options.Name, options.Sources = cmp.Or(options.Name, r.Source()), r.localFiles()
-	options.MayStall, options.Preload = r.usedNetwork() != nil, options.Preload || options.PreloadSize > 0
+	options.MayStall, options.Preload = r.Remote(), options.Preload || options.PreloadSize > 0
 	needed = append(needed, r.options.CacheDir)
 	if cache, err := mmapio.DiskCache(r.options.CacheDir).Dir(); err == nil && options.MayStall {
 		needed = append(needed, cache)

@@ -291,6 +291,9 @@ func (r *Reader) ReadFile(name string) (mmapio.Source, error) { return r.tree.Fi
 // FS returns the files that a mount would show.
 func (r *Reader) FS() iofs.FS { return tree.FS{Tree: r.tree} }
 
+// Remote reports whether any input is fetched over a network.
+func (r *Reader) Remote() bool { return r.usedNetwork() != nil }
+
 // Close releases the model's files. No read may be in progress.
 func (r *Reader) Close() (err error) {
 	r.cancel()

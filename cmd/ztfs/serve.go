@@ -27,7 +27,7 @@ func serveCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		tree := serve.Tree{Model: r.Container(), File: r.ReadFile}
+		tree := serve.Tree{Model: r.Container(), File: r.ReadFile, Remote: r.Remote()}
 		err = serve.Serve(ctx, tree, func(socket string) { fmt.Println(socket) })
 		return errors.Join(err, r.Close())
 	})

@@ -131,6 +131,15 @@ def test_items_come_in_order_and_may_be_left_early(source):
     unfinished.close()
 
 
+def test_a_remote_model_reads_like_a_local_one(s3, plain):
+    s3.make_bucket("python")
+    s3.fput_object("python", plain.name, str(plain))
+    with package.open(f"s3://python/{plain.name}", disk_cache_size=0) as model:
+        assert len(model.items()) == len(TENSORS)
+        for name, array in model.items():
+            assert_same(array, TENSORS[name])
+
+
 def test_a_replaced_file_is_not_mapped(plain, tmp_path):
     with package.open(plain) as model:
         save_file(

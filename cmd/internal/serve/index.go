@@ -38,7 +38,7 @@ func (t Tree) index(w http.ResponseWriter, _ *http.Request) error {
 		arrays[i] = describe(tensor)
 	}
 	metadata := json.RawMessage(model.AppendJSON(nil, t.Model.Metadata))
-	return json.NewEncoder(w).Encode(map[string]any{"tensors": arrays, "metadata": metadata})
+	return json.NewEncoder(w).Encode(map[string]any{"tensors": arrays, "metadata": metadata, "remote": t.Remote})
 }
 
 func describe(t *model.Tensor) array {

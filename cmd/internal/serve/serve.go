@@ -24,6 +24,8 @@ type Tree struct {
 	Model *model.Model
 	// File returns the file of the tree at a path.
 	File func(path string) (mmapio.Source, error)
+	// Remote tells the client to read in order, so that we can fetch far ahead of it.
+	Remote bool
 }
 
 // Serve answers until ctx ends. It calls ready with the path of the socket.

@@ -14,7 +14,6 @@ from ztfs._command import Error
 
 # A thread asks for this much at a time.
 _LEAST, _MOST = 4 << 20, 16 << 20
-THREADS = min(2 * (os.cpu_count() or 1), 16)
 
 
 class Missing(Error):
@@ -33,6 +32,7 @@ class Client:
     """Each request has a connection of its own, so threads and forks share nothing."""
 
     socket_path: str
+    threads: int = min(2 * (os.cpu_count() or 1), 16)
 
     @contextmanager
     def _request(self, route: str, **query: str | int) -> Iterator[io.BufferedReader]:
@@ -68,7 +68,7 @@ class Client:
             pass
 
     def read_into(self, buffer: memoryview, path: str, offset: int = 0) -> None:
-        share = min(max(len(buffer) // THREADS + 1, _LEAST), _MOST)
+        share = min(max(len(buffer) // self.threads + 1, _LEAST), _MOST)
 
         def read_share(start: int) -> None:
             end = min(start + share, len(buffer))
@@ -78,7 +78,7 @@ class Client:
 
         if len(buffer) <= share:
             return read_share(0)
-        with ThreadPoolExecutor(THREADS) as pool:
+        with ThreadPoolExecutor(self.threads) as pool:
             list(pool.map(read_share, range(0, len(buffer), share)))
 
 

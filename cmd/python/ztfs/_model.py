@@ -15,7 +15,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from ztfs._client import THREADS, Client, Missing, RawFile
+from ztfs._client import Client, Missing, RawFile
 from ztfs._command import Child, Error, Flag, StrPath, operand, options
 from ztfs._mapping import Place, map_bytes
 
@@ -62,6 +62,8 @@ class Model(Mapping[str, NDArray[Any]]):
         weakref.finalize(self, child.end, check=False)
         self._client = Client(child.greeting)
         index = json.loads(self._client.index())
+        if index["remote"]:  # The child fetches far ahead of a reader that goes in order.
+            self._client = Client(child.greeting, threads=1)
         self._tensors = {entry["name"]: _Tensor(**entry) for entry in index["tensors"]}
         self.metadata: dict[str, Any] = index["metadata"]
         child.tell()
@@ -100,14 +102,14 @@ class Model(Mapping[str, NDArray[Any]]):
 
     def items(self) -> ItemsView[str, NDArray[Any]]:
         """Reads a few small tensors ahead, since much of their time is spent waiting for the child."""
-        return _Items(self)
+        return _Items(self) if self._client.threads > 1 else super().items()
 
     def _items_ahead(self) -> Iterator[tuple[str, NDArray[Any]]]:
         early = (name for name, tensor in self._tensors.items() if tensor.worth_reading_ahead())
-        with ThreadPoolExecutor(THREADS) as pool:
+        with ThreadPoolExecutor(self._client.threads) as pool:
             started: dict[str, Future[NDArray[Any]]] = {}
             for name in self:
-                for later in itertools.islice(early, THREADS - len(started)):
+                for later in itertools.islice(early, self._client.threads - len(started)):
                     started[later] = pool.submit(self.__getitem__, later)
                 yield name, started.pop(name).result() if name in started else self[name]
 
