@@ -130,7 +130,7 @@ func (f *filesystem) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.At
 
 func (f *filesystem) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32, fuse.Status) {
 	n := f.inodes.get(in.NodeId)
-	f.writers.doubt(in.Fh, true)
+	f.writers.wrote(in.Fh)
 	status := f.status("write", n.name, n.Write(data, int64(in.Offset)))
 	if !status.Ok() && in.WriteFlags&fuse.WRITE_CACHE != 0 {
 		// The kernel marks the pages clean, and tells only close and fsync. A program that writes until the

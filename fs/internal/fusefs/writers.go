@@ -8,7 +8,8 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 )
 
-// releasePatience is how long after a close an idle writer counts as done. One that writes is noticed at once.
+// releasePatience is how long after a close the kernel gets to say that it was the file's last.
+// A write call within that time is noticed at once.
 const releasePatience = 100 * time.Millisecond
 
 // writers follows the handles that are open for writing. The kernel may hold writes to them
@@ -23,8 +24,8 @@ type writers struct {
 
 type writer struct {
 	inode *inode
-	// mappable says that it is open for reading too. Nothing tells us of a write to a mapping.
-	mappable bool
+	// mappable says that it is open for reading too, and written that a write to it has arrived.
+	mappable, written bool
 	// closed says that a descriptor of the handle was closed. The kernel waits for
 	// that FLUSH, whereas it sends RELEASE in the background, and drops it at an unmount.
 	closed  bool
@@ -54,8 +55,17 @@ func (w *writers) setDoubt(h *writer, doubted bool) {
 	}
 }
 
-// close takes a handle to be done with, until it proves to have another descriptor.
-// One that may have a mapping stays in doubt until its release.
+func (w *writers) wrote(handle uint64) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if h := w.handles[handle]; h != nil {
+		h.written = true
+		w.setDoubt(h, true)
+	}
+}
+
+// close takes a handle to be done with, until it proves to have another descriptor or a mapping. Nothing tells
+// us of a write to a mapping, so a handle that is closed before any write, as numpy.memmap does it, stays in doubt.
 func (w *writers) close(handle uint64) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -64,7 +74,7 @@ func (w *writers) close(handle uint64) {
 		return
 	}
 	h.closed = true
-	if !h.mappable {
+	if h.written || !h.mappable {
 		w.setDoubt(h, false)
 		time.AfterFunc(releasePatience, func() { w.doubt(handle, true) })
 	}
