@@ -116,7 +116,7 @@ def test_damage_has_its_message(tmp_path, dtype):
     damaged[len(damaged) // 2] ^= 1
     path.write_bytes(damaged)
     with package.open(path, dtype=dtype) as model:
-        for read in (lambda: model["w"], lambda: dict(model.items())):
+        for read in (lambda: model.slice("w")[:], lambda: model["w"], lambda: dict(model.items())):
             with pytest.raises(package.Error, match="CRC"):
                 read()
 

@@ -165,7 +165,8 @@ class Slicer:
 
     def __getitem__(self, index: Any) -> NDArray[Any]:
         spec = ",".join(map(_spell, index if isinstance(index, tuple) else [index])) or "..."
-        mapped = self._model._map(self._tensor)
+        # The child checks the digest if the slice turns out to be the whole tensor.
+        mapped = None if self._tensor.digest else self._model._map(self._tensor)
         if mapped is not None:
             return np.asarray(mapped[index])
         try:
