@@ -24,8 +24,8 @@ type writers struct {
 
 type writer struct {
 	inode *inode
-	// mappable says that it is open for reading too, and written that a write to it has arrived.
-	mappable, written bool
+	// likelyMapped says that it is open for reading too, and that no write to it has arrived.
+	likelyMapped bool
 	// closed says that a descriptor of the handle was closed. The kernel waits for
 	// that FLUSH, whereas it sends RELEASE in the background, and drops it at an unmount.
 	closed  bool
@@ -37,7 +37,7 @@ type writer struct {
 func (w *writers) add(handle uint64, n *inode, mappable bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.handles[handle] = &writer{inode: n, mappable: mappable}
+	w.handles[handle] = &writer{inode: n, likelyMapped: mappable}
 	w.setDoubt(w.handles[handle], true)
 }
 
@@ -59,7 +59,7 @@ func (w *writers) wrote(handle uint64) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if h := w.handles[handle]; h != nil {
-		h.written = true
+		h.likelyMapped = false
 		w.setDoubt(h, true)
 	}
 }
@@ -74,7 +74,7 @@ func (w *writers) close(handle uint64) {
 		return
 	}
 	h.closed = true
-	if h.written || !h.mappable {
+	if !h.likelyMapped {
 		w.setDoubt(h, false)
 		time.AfterFunc(releasePatience, func() { w.doubt(handle, true) })
 	}
