@@ -114,12 +114,12 @@ func TestFileThatIsMappedWhenTheDaemonDiesIsIncomplete(t *testing.T) {
 	s.Run("cp mnt/w.json closed; cat closed >mnt/w.json; cp mnt/w.bin cached")
 	file, err := os.OpenFile(s.Path("mnt/w.bin"), os.O_RDWR, 0)
 	require.NoError(t, err)
-	mapped, err := syscall.Mmap(int(file.Fd()), 0, 4096, syscall.PROT_WRITE, syscall.MAP_SHARED)
-	require.NoError(t, err)
-	require.NoError(t, file.Close())
-	copy(mapped, "cached")
-	s.Kill(daemon)
-	require.NoError(t, syscall.Munmap(mapped))
+	require.NoError(t, withMapping(file, 4096, syscall.PROT_WRITE, func(mapping []byte) error {
+		err := file.Close()
+		copy(mapping, "cached")
+		s.Kill(daemon)
+		return err
+	}))
 	s.Run(plainUmount("mnt"))
 	s.Fails(1, "ztfs commit m.safetensors", "incomplete: w.bin;", "--allow incomplete")
 }

@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"io"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -35,8 +34,11 @@ func cat(v *fs.Reader, name string) error {
 		return err
 	}
 	widenPipe(os.Stdout)
-	// Hiding the file's ReadFrom makes the copy use this buffer, and not a small one of its own.
-	if _, err := io.CopyBuffer(struct{ io.Writer }{os.Stdout}, mmapio.NewReader(data), make([]byte, 256<<10)); err != nil {
+	err = mmapio.EachChunk(data, 256<<10, func(chunk []byte, _ int64) error {
+		_, err := os.Stdout.Write(chunk)
+		return err
+	})
+	if err != nil {
 		return fmt.Errorf("%s: %w", name, err)
 	}
 	return nil

@@ -32,7 +32,6 @@ func serveCommand() *cobra.Command {
 		return errors.Join(err, r.Close())
 	})
 	command.Hidden = true
-	addStepFlags(command, o)
-	addCacheFlags(command, o)
+	addSourceFlags(command, o)
 	return command
 }

@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	iofs "io/fs"
 	"net"
 	"net/http"
@@ -120,10 +119,7 @@ func (t Tree) check(_ http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	buffer := buffers.Get().(*[pieceSize]byte)
-	defer buffers.Put(buffer)
-	// Hiding Discard's ReadFrom makes the copy use this buffer.
-	if _, err := io.CopyBuffer(struct{ io.Writer }{io.Discard}, mmapio.NewReader(data), buffer[:]); err != nil {
+	if err := mmapio.EachChunk(data, pieceSize, func([]byte, int64) error { return nil }); err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
 	return nil

@@ -13,7 +13,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import gguf
 import h5py
 import numpy as np
 import onnx
@@ -24,7 +23,7 @@ from safetensors import safe_open
 from xxhash import xxh3_64
 
 from bench import access, hub, libraries, mounts
-from bench.experiments.python import import_package
+from bench.experiments.python import import_package, with_gguf
 from bench.libraries import Arrays
 from bench.measure import Stopwatch, contest
 from bench.models import Digests
@@ -62,10 +61,6 @@ def _save_pytorch(arrays: Arrays, path: Path) -> None:
     torch.save({name: torch.from_numpy(array) for name, array in arrays.items()}, path)
 
 
-def _gguf(path: Path) -> Named:
-    return ((t.name, gguf.dequantize(t.data, t.tensor_type)) for t in gguf.GGUFReader(path).tensors)
-
-
 def _npz(path: Path) -> Named:
     with np.load(path) as file:
         yield from file.items()
@@ -98,7 +93,7 @@ CASES = {
     "safetensors": Case("safetensors", "safe_open", partial(_safetensors, torch.float32), []),
     "as-bfloat16": Case("safetensors", "torch", partial(_safetensors, torch.bfloat16), [], "bfloat16"),
     "pytorch": Case("pt", "torch.load", _pytorch, _save_pytorch),
-    "q8_0": Case("gguf", "gguf-py", _gguf, ["--dtype=q8_0"], "float32"),
+    "q8_0": Case("gguf", "gguf-py", with_gguf, ["--dtype=q8_0"], "float32"),
     "npz-compressed": Case("npz", "NumPy", _npz, _save_npz),
     "zt-zstd": Case("zt", "ztensor", _ztensor, ["--compress=zstd"]),
     "onnx": Case("onnx", "onnx", _onnx, libraries.save_onnx),

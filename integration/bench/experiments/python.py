@@ -35,7 +35,7 @@ def _with_safetensors(path: Path) -> Arrays:
     return ((name, file.get_tensor(name)) for name in file.keys())  # noqa: SIM118 (it is no dict)
 
 
-def _with_gguf(path: Path) -> Arrays:
+def with_gguf(path: Path) -> Arrays:
     return ((t.name, gguf.dequantize(t.data, t.tensor_type)) for t in gguf.GGUFReader(path).tensors)
 
 
@@ -73,7 +73,7 @@ def quantized(space: Workspace) -> Iterator[Row]:
     types = ["--dtype=*[024].mlp.down_proj.*=q6_k", "--dtype=*v_proj*=q6_k", "--dtype=*=q4_k"]
     source = model.source(space)
     path = space.cached("python.gguf", lambda path: run(space.ztfs, "convert", source, path, *types))
-    seconds = _compare(space, path, "gguf-py", _with_gguf, dtype="float32")
+    seconds = _compare(space, path, "gguf-py", with_gguf, dtype="float32")
     return speeds(seconds, 2 * model.size, {"gguf-py": "≥ 3"})
 
 
